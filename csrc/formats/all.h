@@ -1,0 +1,24 @@
+// The list of weight formats. A format's place in it indexes every kernel set's table of products.
+#pragma once
+
+#include "formats/floats.h"
+#include "formats/q4_0.h"
+#include "formats/q4_k.h"
+#include "formats/q5_0.h"
+#include "formats/q5_k.h"
+#include "formats/q6_k.h"
+#include "formats/q8_0.h"
+
+namespace kt {
+
+template <class... Formats>
+struct FormatList {
+  static constexpr int kCount = sizeof...(Formats);
+};
+
+using AllFormats = FormatList<F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K>;
+
+template <class F>
+concept Quantized = requires { typename F::Stored; };
+
+}  // namespace kt

@@ -1,0 +1,43 @@
+// The two 16-bit float types, converted without any instruction-set extension.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+namespace kt {
+
+struct Half {
+  uint16_t bits;
+};
+
+struct BFloat {
+  uint16_t bits;
+};
+
+inline float to_float(float value) { return value; }
+
+inline float to_float(BFloat value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
+
+inline float to_float(Half value) {
+  const uint32_t sign = uint32_t{value.bits & 0x8000u} << 16, magnitude = value.bits & 0x7fffu;
+  const uint32_t subnormal = std::bit_cast<uint32_t>(static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24f);
+  const uint32_t normal = (magnitude << 13) + (magnitude >= 0x7c00 ? 0x70000000u : 0x38000000u);
+  return std::bit_cast<float>(sign | (magnitude < 0x400 ? subnormal : normal));
+}
+
+// Rounds to nearest, ties to even, as the F16C instructions do.
+inline Half to_half(float value) {
+  const uint32_t bits = std::bit_cast<uint32_t>(value), magnitude = bits & 0x7fffffffu;
+  uint32_t result;
+  if (magnitude >= 0x47800000u) {
+    result = magnitude > 0x7f800000u ? 0x7e00 : 0x7c00;
+  } else if (magnitude < 0x38800000u) {
+    // Floats near 0.5 are 2^-24 apart, as subnormal halves are, so the addition does the rounding.
+    result = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5f) - std::bit_cast<uint32_t>(0.5f);
+  } else {
+    result = (magnitude - 0x38000000u + 0xfff + (magnitude >> 13 & 1)) >> 13;
+  }
+  return {static_cast<uint16_t>((bits >> 16 & 0x8000) | result)};
+}
+
+}  // namespace kt

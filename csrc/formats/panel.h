@@ -1,0 +1,134 @@
+// The packed weight layout. A matrix is a run of panels of 16 rows, and a panel is a run of blocks along the columns.
+// Rows are interleaved so that a vector lane is an output row: a product needs no shuffle and no horizontal sum.
+// A block has exactly the bits that its 16 rows have in the file.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+
+#include "formats/half.h"
+#include "formats/unroll.h"
+
+namespace kt {
+
+inline constexpr int kPanelRows = 16;
+inline constexpr int kStepColumns = 4;    // the bytes that one 32-bit lane multiplies at once
+inline constexpr int kSliceColumns = 32;  // the fewest columns that fill whole lines at every code width
+inline constexpr int kSliceSteps = kSliceColumns / kStepColumns;
+
+// Four bytes of each row: one 512-bit vector.
+struct Line {
+  uint32_t row[kPanelRows];
+};
+
+// `width` bits of a code, from bit `to` up, are kept in every byte of a line, `shift` bits higher.
+struct Field {
+  int line, shift, width, to;
+  consteval uint32_t mask() const { return (((1u << width) - 1) << to) * 0x01010101u; }
+};
+
+struct Fields {
+  int count;
+  Field at[3];
+};
+
+// Where the codes of one step are kept. Most steps get one field, which unpacks with a single AND.
+consteval Fields fields_of(int bits, int step) {
+  if (bits == 8) return {1, {{step, 0, 8, 0}}};
+  if (bits == 4) return {1, {{step / 2, step % 2 * 4, 4, 0}}};
+  if (bits == 6) {
+    const int line = step / 4 * 3;
+    if (step % 4 < 3) return {1, {{line + step % 4, 0, 6, 0}}};
+    return {3, {{line, 6, 2, 0}, {line + 1, 4, 2, 2}, {line + 2, 2, 2, 4}}};
+  }
+  if (step < 5) return {1, {{step, 0, 5, 0}}};
+  if (step < 7) return {2, {{step - 5, 5, 3, 0}, {step - 2, 2, 2, 3}}};
+  return {3, {{2, 5, 3, 0}, {3, 4, 1, 3}, {4, 3, 1, 4}}};
+}
+
+// 4 * Steps unsigned codes of each row, Bits wide.
+template <int Bits, int Steps = kSliceSteps>
+struct Codes {
+  static_assert((Bits == 4 || Bits == 5 || Bits == 6 || Bits == 8) && Bits * Steps % 8 == 0);
+  static constexpr int kLines = Bits * Steps / 8;
+  Line lines[kLines];
+
+  // Takes the codes four to a word, as bytes.
+  KT_INLINE void set_row(int row, const uint32_t (&steps)[Steps]) {
+    uint32_t words[kLines] = {};
+    KT_UNROLL(Step, Steps, {
+      KT_UNROLL(Index, fields_of(Bits, Step).count, {
+        constexpr Field field = fields_of(Bits, Step).at[Index];
+        words[field.line] |= (steps[Step] & field.mask()) << field.shift;
+      });
+    });
+    for (int line = 0; line < kLines; line++) lines[line].row[row] = words[line];
+  }
+
+  void get_row(int row, uint8_t* codes) const {
+    uint32_t steps[Steps] = {};
+    KT_UNROLL(Step, Steps, {
+      KT_UNROLL(Index, fields_of(Bits, Step).count, {
+        constexpr Field field = fields_of(Bits, Step).at[Index];
+        steps[Step] |= lines[field.line].row[row] >> field.shift & field.mask();
+      });
+    });
+    std::memcpy(codes, steps, sizeof steps);
+  }
+
+  // One step of all rows, a byte a code, in the vector type of the instruction set S.
+  template <class S, int Step>
+  KT_INLINE typename S::Ints unpack() const {
+    typename S::Ints codes = S::zero_ints();
+    KT_UNROLL(Index, fields_of(Bits, Step).count, {
+      constexpr Field field = fields_of(Bits, Step).at[Index];
+      codes = codes | S::template bits<field.shift, field.mask()>(S::load_words(lines + field.line));
+    });
+    return codes;
+  }
+};
+
+// 32 columns: weight = d * (code - Zero).
+template <int Bits, int Zero>
+struct FlatBlock {
+  static constexpr int kColumns = 32, kGroup = 32, kBits = Bits, kZero = Zero;
+  static constexpr bool kHasScales = false, kHasMins = false;
+  Half d[1][kPanelRows];
+  Codes<Bits> codes[1];
+};
+
+// 256 columns in groups: weight = d[0] * scale * (code - Zero) - d[1] * min.
+// `scales` holds each group's signed scale, and then each group's min.
+template <int Bits, int Zero, int Group, int ScaleBits, bool HasMins>
+struct SuperBlock {
+  static constexpr int kColumns = 256, kGroup = Group, kBits = Bits, kZero = Zero;
+  static constexpr bool kHasScales = true, kHasMins = HasMins;
+  Half d[1 + HasMins][kPanelRows];
+  Codes<ScaleBits, (1 + HasMins) * kColumns / Group / kStepColumns> scales;
+  Codes<Bits> codes[kColumns / kSliceColumns];
+};
+
+// Plain floats. BF16 keeps two columns in a lane, which is what the BF16 dot-product instructions take.
+template <class Value, int Columns>
+struct FloatBlock {
+  using Element = Value;
+  static constexpr int kColumns = Columns;
+  Value values[kPanelRows][Columns];
+};
+
+// Four bytes of a file's block, which may lie at any address.
+KT_INLINE uint32_t word_at(const uint8_t* bytes) {
+  uint32_t word;
+  std::memcpy(&word, bytes, sizeof word);
+  return word;
+}
+
+// The same field of four bytes at once.
+template <int Width>
+KT_INLINE uint32_t byte_fields(const uint8_t* bytes, int shift) {
+  return word_at(bytes) >> shift & ((1u << Width) - 1) * 0x01010101u;
+}
+
+static_assert(std::endian::native == std::endian::little, "model files and the packed layout are little-endian");
+
+}  // namespace kt

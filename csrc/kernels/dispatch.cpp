@@ -1,0 +1,69 @@
+#include "kernels/dispatch.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#ifdef KT_X86
+#include <cpuid.h>
+#endif
+
+namespace kt {
+
+#ifdef KT_X86
+std::vector<std::string> cpu_features() {
+  enum Register { kEax, kEbx, kEcx, kEdx };
+  const auto reported = [](unsigned leaf, unsigned subleaf, Register which, int bit) {
+    unsigned r[4];
+    return __get_cpuid_count(leaf, subleaf, r + kEax, r + kEbx, r + kEcx, r + kEdx) && (r[which] >> bit & 1);
+  };
+  // The registers that the operating system saves on a context switch. A hypervisor can withhold them.
+  unsigned saved = 0, unused;
+  if (reported(1, 0, kEcx, 27)) asm volatile("xgetbv" : "=a"(saved), "=d"(unused) : "c"(0));
+  constexpr unsigned kYmm = 0x06, kZmm = 0xe6;
+
+  constexpr struct {
+    const char* name;
+    unsigned leaf, subleaf;
+    Register which;
+    int bit;
+    unsigned state;
+  } kFeatures[] = {
+      {"avx", 1, 0, kEcx, 28, kYmm},        {"fma", 1, 0, kEcx, 12, kYmm},      {"f16c", 1, 0, kEcx, 29, kYmm},
+      {"avx2", 7, 0, kEbx, 5, kYmm},        {"avx512f", 7, 0, kEbx, 16, kZmm},  {"avx512dq", 7, 0, kEbx, 17, kZmm},
+      {"avx512bw", 7, 0, kEbx, 30, kZmm},   {"avx512vl", 7, 0, kEbx, 31, kZmm}, {"avx512_vnni", 7, 0, kEcx, 11, kZmm},
+      {"avx512_bf16", 7, 1, kEax, 5, kZmm},
+  };
+  std::vector<std::string> features;
+  for (const auto& f : kFeatures) {
+    if ((saved & f.state) == f.state && reported(f.leaf, f.subleaf, f.which, f.bit)) features.push_back(f.name);
+  }
+  return features;
+}
+#else
+std::vector<std::string> cpu_features() { return {}; }
+#endif
+
+std::vector<KernelSet> kernel_sets() {
+  std::vector<KernelSet> sets{{"portable", &kPortableKernels, {}}};
+#ifdef KT_X86
+  std::vector<std::string> needs{"avx", "fma", "f16c", "avx2"};
+  sets.push_back({"avx2", &kAvx2Kernels, needs});
+#ifndef KT_EMULATE_AVX512
+  needs.insert(needs.end(), {"avx512f", "avx512dq", "avx512bw", "avx512vl", "avx512_vnni", "avx512_bf16"});
+#endif
+  sets.push_back({"avx512", &kAvx512Kernels, needs});
+#endif
+  for (const std::string& feature : cpu_features()) {
+    for (KernelSet& set : sets) std::erase(set.missing_features, feature);
+  }
+  return sets;
+}
+
+const Kernels& find_kernels(const std::string& name) {
+  for (const KernelSet& set : kernel_sets()) {
+    if (set.name == name && set.missing_features.empty()) return *set.kernels;
+  }
+  throw std::invalid_argument("the kernel set " + name + " cannot run on this processor");
+}
+
+}  // namespace kt

@@ -1,0 +1,28 @@
+// The kernel sets in this build, and which of them this processor can run.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "kernels/kernels.h"
+
+namespace kt {
+
+extern const Kernels kPortableKernels, kAvx2Kernels, kAvx512Kernels;
+
+struct KernelSet {
+  std::string name;
+  const Kernels* kernels;
+  std::vector<std::string> missing_features;
+};
+
+// The features that matter to the kernels, as CPUID reports them and the operating system enables them.
+std::vector<std::string> cpu_features();
+
+// Slowest first.
+std::vector<KernelSet> kernel_sets();
+
+// Throws std::invalid_argument if the set is unknown or would crash here.
+const Kernels& find_kernels(const std::string& name);
+
+}  // namespace kt

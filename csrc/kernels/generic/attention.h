@@ -1,0 +1,111 @@
+// Attention of some query rows to one segment of one head's pages.
+// A lane is a key while scoring and a value column while summing, so neither needs a horizontal sum.
+#pragma once
+
+#include "kernels/generic/tiles.h"
+#include "kernels/generic/vectors.h"
+
+namespace kt {
+
+template <class S>
+class AttentionKernels {
+  using Floats = typename S::Floats;
+  static constexpr int kWidth = 32;  // of both kinds of matrix in a page
+  static_assert(kPageTokens == kWidth && kValueStrip == kWidth);
+
+  // sums += left[R][depth] * right[depth][16 * N], prefetching as much of `upcoming` as it reads.
+  template <int R, int N>
+  static KT_INLINE void multiply_add(Floats (&sums)[R][N], const float* left, size_t left_stride, const Half* right,
+                                     int depth, const Half* upcoming) {
+    for (size_t k = 0; k < size_t(depth); k++) {
+      __builtin_prefetch(upcoming + k * kWidth);
+      Floats row[N];
+      KT_UNROLL(n, N, { row[n] = S::load(right + k * kWidth + 16 * n); });
+      KT_UNROLL(r, R, {
+        const Floats factor = S::splat(left[r * left_stride + k]);
+        KT_UNROLL(n, N, { sums[r][n] = S::fma(factor, row[n], sums[r][n]); });
+      });
+    }
+  }
+
+  // Starts R x N sums at zero, lets `body` add to them, and stores them.
+  template <int R, int N, class Body>
+  static KT_INLINE void accumulate(float* out, size_t stride, Body body) {
+    Floats sums[R][N];
+    KT_UNROLL(I, R * N, { sums[I / N][I % N] = S::splat(0); });
+    body(sums);
+    KT_UNROLL(I, R * N, { S::store(out + I / N * stride + I % N * 16, sums[I / N][I % N]); });
+  }
+
+  // Turns the scores that a row sees into unnormalised weights, and the rest up to `tokens` into zeros.
+  static void softmax(float* scores, int visible, int tokens, float* tail) {
+    const int padded = (tokens + 15) / 16 * 16;
+    for (int i = visible; i < padded; i++) scores[i] = -kInfinity;
+    Floats largest = S::load(scores), sum = S::splat(0);
+    for (int i = 16; i < padded; i += 16) largest = S::larger(largest, S::load(scores + i));
+    tail[0] = S::largest(largest);
+    largest = S::splat(tail[0]);
+    for (int i = 0; i < padded; i += 16) {
+      const Floats weights = exp_of_negative<S>(S::load(scores + i) - largest);
+      S::store(scores + i, weights);
+      sum = sum + weights;
+    }
+    tail[1] = S::sum(sum);
+  }
+
+  template <int R>
+  [[gnu::noinline]] static void tile(const Segment& segment, int first_row) {
+    constexpr int N = 2 * R <= S::kFloatTile ? 2 : 1;
+    const int head_width = segment.head_width, value_width = segment.value_strips * kValueStrip;
+    const int tokens = segment.visible[first_row + R - 1], pages = (tokens + kPageTokens - 1) / kPageTokens;
+    const size_t partial_width = value_width + kPartialTail;
+    const float* queries = segment.queries + size_t(first_row) * head_width;
+    float* partials = segment.partials + first_row * partial_width;
+    // The segment's matrices in the order that they are read: every page's keys, then every page's first strip...
+    const auto matrix = [&](int strip, int page) KT_INLINED {
+      if (page == pages) page = 0, strip = S::smaller(strip + 1, segment.value_strips - 1);
+      return segment.pages[page] + (strip < 0 ? 0 : (head_width + strip * kPageTokens) * kWidth);
+    };
+
+    alignas(64) float scores[R][kSegmentTokens];
+    for (int page = 0; page < pages; page++) {
+      for (int lane = 0; lane < kWidth && page * kPageTokens + lane < tokens; lane += 16 * N) {
+        accumulate<R, N>(scores[0] + page * kPageTokens + lane, kSegmentTokens, [&](auto& sums) KT_INLINED {
+          multiply_add(sums, queries, head_width, matrix(-1, page) + lane, head_width, matrix(-1, page + 1));
+        });
+      }
+    }
+    for (int r = 0; r < R; r++) {
+      softmax(scores[r], segment.visible[first_row + r], tokens, partials + r * partial_width + value_width);
+    }
+    for (int column = 0; column < value_width; column += 16 * N) {
+      const int strip = column / kWidth;
+      accumulate<R, N>(partials + column, partial_width, [&](auto& sums) KT_INLINED {
+        for (int page = 0; page < pages; page++) {
+          multiply_add(sums, scores[0] + page * kPageTokens, kSegmentTokens, matrix(strip, page) + column % kWidth,
+                       S::smaller(kPageTokens, tokens - page * kPageTokens), matrix(strip, page + 1));
+        }
+      });
+    }
+  }
+
+ public:
+  static void attend(const Segment& segment) {
+    Tiles<S, S::kAttentionTile>(segment.rows).for_each([&]<int R>(int row) KT_INLINED { tile<R>(segment, row); });
+  }
+
+  static void merge(float* earlier, const float* later, int value_width) {
+    float* tail = earlier + value_width;
+    const float* later_tail = later + value_width;
+    const float largest = tail[0] > later_tail[0] ? tail[0] : later_tail[0];
+    const Floats keep = exp_of_negative<S>(S::splat(tail[0] - largest));
+    const Floats take = exp_of_negative<S>(S::splat(later_tail[0] - largest));
+    for (int i = 0; i < value_width; i += 16) {
+      S::store(earlier + i, S::fma(S::load(earlier + i), keep, S::load(later + i) * take));
+    }
+    tail[1] = tail[1] * S::largest(keep) + later_tail[1] * S::largest(take);
+    tail[0] = largest;
+  }
+};
+
+}  // namespace kt

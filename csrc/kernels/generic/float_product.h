@@ -1,0 +1,75 @@
+// F32, F16 and BF16 weights times activations, summed in float32.
+#pragma once
+
+#include <type_traits>
+
+#include "kernels/generic/tiles.h"
+#include "kernels/generic/vectors.h"
+
+namespace kt {
+
+template <class S, class Block>
+class FloatProduct {
+  using Floats = typename S::Floats;
+  static constexpr int kColumns = Block::kColumns;
+  static constexpr bool kPairs = kColumns == 2;
+  // With BF16 instructions the activations are rounded to BF16 too.
+  static constexpr bool kPairInstruction = kPairs && S::kHasBFloatDot;
+  using Activation = std::conditional_t<kPairInstruction, BFloat, float>;
+
+  // The first tile of a panel brings it from memory, and prefetches as it goes.
+  template <int T, bool Prefetch>
+  [[gnu::noinline]] static void tile(const Block* weights, int blocks, const std::byte* const* inputs, float* out,
+                                     size_t out_stride, Prefetcher<S>& shared_prefetcher) {
+    Prefetcher<S> prefetcher = shared_prefetcher;  // a copy can stay in registers
+    const Activation* x[T];
+    Floats total[T];
+    KT_UNROLL(t, T, {
+      x[t] = reinterpret_cast<const Activation*>(inputs[t]);
+      total[t] = S::splat(0);
+    });
+    for (size_t b = 0; b < size_t(blocks); b++) {
+      if constexpr (Prefetch) prefetcher.template advance<sizeof(Block)>();
+      if constexpr (kPairInstruction) {
+        const auto pairs = S::load_words(weights + b);
+        KT_UNROLL(t, T, { total[t] = S::add_bfloat_products(total[t], pairs, S::splat_word(x[t] + 2 * b)); });
+      } else {
+        KT_UNROLL(Column, kColumns, {
+          Floats column;
+          if constexpr (kPairs) {
+            column = S::template bfloat_half<Column>(S::load_words(weights + b));
+          } else {
+            column = S::load(&weights[b].values[0][0]);
+          }
+          KT_UNROLL(t, T, { total[t] = S::fma(column, S::splat(x[t][kColumns * b + Column]), total[t]); });
+        });
+      }
+    }
+    KT_UNROLL(t, T, { S::store(out + t * out_stride, total[t]); });
+    if constexpr (Prefetch) shared_prefetcher = prefetcher;
+  }
+
+ public:
+  static size_t input_bytes(int columns) { return size_t(columns + 15) / 16 * 16 * sizeof(Activation); }
+
+  static void prepare(const float* row, int columns, std::byte* input) {
+    for_vectors<S>(columns, [&](int i, auto part)
+                                KT_INLINED { S::store(reinterpret_cast<Activation*>(input) + i, part.load(row + i)); });
+  }
+
+  static void multiply(const Product& product) {
+    const int blocks = (product.columns + kColumns - 1) / kColumns;
+    const Block* weights = reinterpret_cast<const Block*>(product.panels);
+    Prefetcher<S> prefetcher(product, blocks * sizeof(Block), S::kStreamAhead);
+    const Tiles<S, S::kFloatTile> tiles(product.tokens);
+    for (int panel = 0; panel < product.panel_count; panel++, weights += blocks) {
+      tiles.for_each([&]<int T>(int token) KT_INLINED {
+        float* out = product.out + token * product.out_stride + panel * kPanelRows;
+        (token ? tile<T, false> : tile<T, true>)(weights, blocks, product.inputs + token, out, product.out_stride,
+                                                 prefetcher);
+      });
+    }
+  }
+};
+
+}  // namespace kt

@@ -1,0 +1,35 @@
+// Builds a kernel table from an instruction set S: see kernels/portable/simd.h for what S provides.
+// S lives in an anonymous namespace and all code here depends on it, so all of it has internal linkage.
+// Otherwise the linker could keep the AVX-512 copy of a shared inline function, and crash an older processor.
+#pragma once
+
+#include "kernels/generic/attention.h"
+#include "kernels/generic/float_product.h"
+#include "kernels/generic/integer_product.h"
+#include "kernels/generic/rows.h"
+
+namespace kt {
+
+template <class S, class F>
+consteval ProductKernel product_kernel() {
+  using Block = typename F::Block;
+  using Kernel = std::conditional_t<Quantized<F>, IntegerProduct<S, Block>, FloatProduct<S, Block>>;
+  return {Kernel::input_bytes, Kernel::prepare, Kernel::multiply};
+}
+
+template <class S, class... Formats>
+consteval Kernels kernel_table(FormatList<Formats...>) {
+  return {
+      .products = {product_kernel<S, Formats>()...},
+      .attend = AttentionKernels<S>::attend,
+      .merge = AttentionKernels<S>::merge,
+      .to_halves = RowKernels<S>::to_halves,
+      .rms_norm = RowKernels<S>::rms_norm,
+      .swiglu = RowKernels<S>::swiglu,
+      .scale_add = RowKernels<S>::scale_add,
+      .exponentiate = RowKernels<S>::exponentiate,
+      .largest_finite = RowKernels<S>::largest_finite,
+  };
+}
+
+}  // namespace kt

@@ -1,0 +1,59 @@
+// The intrinsics, and the few 128-bit helpers that the x86 instruction sets share.
+#pragma once
+
+// GCC 12 warns of the deliberately undefined vectors inside its own AVX-512 intrinsics.
+#pragma GCC diagnostic push
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <immintrin.h>
+#pragma GCC diagnostic pop
+
+#include "formats/panel.h"
+
+namespace kt {
+namespace {
+
+struct X86 {
+  template <class T>
+  static constexpr T smaller(T a, T b) {
+    return a < b ? a : b;
+  }
+
+  template <int Count>
+  static KT_INLINE int sum_codes(const int8_t* codes) {
+    const __m128i pairs = add_lanes<Count>(codes);
+    return _mm_cvtsi128_si32(_mm_madd_epi16(pairs, _mm_set1_epi16(1)));
+  }
+
+ protected:
+  // In the lowest 32 bits: the sum of bytes 0 and 1 of every word, and that of bytes 2 and 3, as int16.
+  template <int Count>
+  static KT_INLINE __m128i add_lanes(const int8_t* codes) {
+    __m128i sums = _mm_setzero_si128();
+    for (int i = 0; i < Count; i += 16) {
+      const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(codes + i));
+      sums = _mm_add_epi16(sums, _mm_maddubs_epi16(_mm_set1_epi8(1), bytes));
+    }
+    sums = _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0b01'00'11'10));
+    return _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0b10'11'00'01));
+  }
+
+  static KT_INLINE __m256 add8(__m256 a, __m256 b) { return _mm256_add_ps(a, b); }
+  static KT_INLINE __m256 larger8(__m256 a, __m256 b) { return _mm256_max_ps(a, b); }
+  static KT_INLINE __m256 larger_bits8(__m256 a, __m256 b) {
+    return _mm256_castsi256_ps(_mm256_max_epi32(_mm256_castps_si256(a), _mm256_castps_si256(b)));
+  }
+  // Combines 16 lanes, always in the same order.
+  template <auto Combine>
+  static KT_INLINE float reduce(__m256 low, __m256 high) {
+    __m256 v = Combine(low, high);
+    v = Combine(v, _mm256_permute2f128_ps(v, v, 1));
+    v = Combine(v, _mm256_permute_ps(v, 0b01'00'11'10));
+    return _mm256_cvtss_f32(Combine(v, _mm256_permute_ps(v, 0b10'11'00'01)));
+  }
+};
+
+}  // namespace
+}  // namespace kt

@@ -1,0 +1,189 @@
+// Causal grouped-query attention over a paged float16 cache.
+// Keys are always cut into the same segments and merged in the same order, by one thread or by many.
+// So a token's result does not depend on the chunking, the batch or the threads.
+#include "ops/ops.h"
+
+namespace kt {
+namespace {
+
+constexpr int kBlockRows = 48;  // query rows that share a segment while it is in cache
+
+class Attention : public Op {
+ public:
+  Attention(Slot queries, Slot keys, Slot values, int heads, int kv_heads, int head_width, float scale,
+            std::shared_ptr<Rotary> rotary, Slot out)
+      : queries_(queries),
+        keys_(keys),
+        values_(values),
+        out_(out),
+        kv_heads_(kv_heads),
+        group_(kv_heads > 0 ? heads / kv_heads : 0),
+        head_width_(head_width),
+        value_width_(round_up(head_width, kValueStrip)),
+        partial_width_(value_width_ + kPartialTail),
+        scale_(scale),
+        rotary_(std::move(rotary)) {
+    expect(group_ > 0 && group_ * kv_heads == heads, "the heads must be a multiple of the key-value heads");
+    expect(head_width > 0 && rotary_->width() <= head_width, "the rotation is wider than a head");
+  }
+
+  void declare_state(Pages& pages) override { state_offset_ = pages.declare(kv_heads_ * head_halves() * sizeof(Half)); }
+
+  void run(const Context& context) override {
+    const int tokens = static_cast<int>(context.step.tokens.size()), kv_width = kv_heads_ * head_width_;
+    const Rows& queries = context.input(queries_, tokens, group_ * kv_width);
+    const Rows &keys = context.input(keys_, tokens, kv_width), &values = context.input(values_, tokens, kv_width);
+    const Rows& y = context.output(out_, tokens, group_ * kv_width);
+    rotary_->begin_step(context);
+    plan(context);
+
+    context.pool.for_each(static_cast<int>(blocks_.size()), Pool::kAnySize,
+                          [&](int block, int worker) { remember(context, blocks_[block], keys, values, worker); });
+    context.pool.for_each(static_cast<int>(tasks_.size()), 1,
+                          [&](int task, int worker) { attend(context, tasks_[task], queries, y, worker); });
+    context.pool.for_each(static_cast<int>(split_blocks_.size()), 1,
+                          [&](int index, int) { join(context, blocks_[split_blocks_[index]], y); });
+  }
+
+ private:
+  // Consecutive tokens of one sequence, with all the query heads of one key-value head.
+  struct Block {
+    int sequence, head, first_token, tokens, segments;
+    int first_partial;  // where its segments' results wait to be joined, or -1 if one task does them all
+  };
+
+  struct Task {
+    int block, first_segment, segments;
+  };
+
+  size_t head_halves() const { return size_t(head_width_ + value_width_) * kPageTokens; }
+
+  Half* head_page(const Context& context, const Block& block, int page) const {
+    const int index = context.step.pages[context.step.page_offsets[block.sequence] + page];
+    return reinterpret_cast<Half*>(context.pages.page(index) + state_offset_) + block.head * head_halves();
+  }
+
+  void plan(const Context& context) {
+    const Step& step = context.step;
+    const int block_tokens = std::max(1, kBlockRows / group_);
+    blocks_.clear(), tasks_.clear(), split_blocks_.clear();
+    for (int sequence = 0; sequence < step.sequences(); sequence++) {
+      for (int head = 0; head < kv_heads_; head++) {
+        // The latest tokens cost the most, so they go first and the cheap ones even out the end.
+        for (int end = step.offsets[sequence + 1]; end > step.offsets[sequence]; end -= block_tokens) {
+          const int tokens = std::min(block_tokens, end - step.offsets[sequence]);
+          blocks_.push_back({sequence, head, end - tokens, tokens, step.positions[end - 1] / kSegmentTokens + 1, -1});
+        }
+      }
+    }
+    // A decode step can have fewer blocks than there are threads to feed.
+    const bool too_few = blocks_.size() < 2 * size_t(context.pool.threads());
+    int partials = 0;
+    for (int index = 0; index < static_cast<int>(blocks_.size()); index++) {
+      Block& block = blocks_[index];
+      if (too_few && block.tokens == 1 && block.segments > 1) {
+        block.first_partial = partials;
+        partials += block.segments;
+        split_blocks_.push_back(index);
+        for (int segment = 0; segment < block.segments; segment++) tasks_.push_back({index, segment, 1});
+      } else {
+        tasks_.push_back({index, 0, block.segments});
+      }
+    }
+    context.workspace.intermediate.reshape(partials, group_ * partial_width_);
+  }
+
+  void remember(const Context& context, const Block& block, const Rows& keys, const Rows& values, int worker) const {
+    float* turned = context.scratch<float>(worker, 0, head_width_);
+    Half* key = context.scratch<Half>(worker, 1, head_width_);
+    for (int token = block.first_token; token < block.first_token + block.tokens; token++) {
+      const int position = context.step.positions[token], lane = position % kPageTokens;
+      Half* page = head_page(context, block, position / kPageTokens);
+      rotary_->apply(token, keys[token] + block.head * head_width_, head_width_, 1, turned);
+      context.kernels.to_halves(turned, head_width_, key);
+      for (int i = 0; i < head_width_; i++) page[i * kPageTokens + lane] = key[i];
+      for (int column = 0; column < head_width_; column += kValueStrip) {
+        context.kernels.to_halves(values[token] + block.head * head_width_ + column,
+                                  std::min(kValueStrip, head_width_ - column),
+                                  page + (head_width_ + column) * kPageTokens + lane * kValueStrip);
+      }
+    }
+  }
+
+  void attend(const Context& context, const Task& task, const Rows& queries, const Rows& y, int worker) const {
+    const Block& block = blocks_[task.block];
+    const int rows = block.tokens * group_, first_position = context.step.positions[block.first_token];
+    float* turned = context.scratch<float>(worker, 0, size_t(rows) * head_width_);
+    int* visible = context.scratch<int>(worker, 1, rows);
+    float* total = context.scratch<float>(worker, 2, 2 * size_t(rows) * partial_width_);
+    float* latest = total + size_t(rows) * partial_width_;
+    if (block.first_partial >= 0) total = context.workspace.intermediate[block.first_partial + task.first_segment];
+    for (int row = 0; row < rows; row++) {
+      rotary_->apply(block.first_token + row / group_, head_of(queries, block, row), head_width_, scale_,
+                     turned + row * head_width_);
+    }
+
+    for (int index = 0; index < task.segments; index++) {
+      const int start = (task.first_segment + index) * kSegmentTokens;
+      const int first_row = std::max(0, start - first_position) * group_;  // earlier rows see none of it
+      for (int row = first_row; row < rows; row++) {
+        visible[row] = std::min(kSegmentTokens, first_position + row / group_ + 1 - start);
+      }
+      Segment segment{.pages = {},
+                      .head_width = head_width_,
+                      .value_strips = value_width_ / kValueStrip,
+                      .queries = turned + first_row * head_width_,
+                      .visible = visible + first_row,
+                      .rows = rows - first_row,
+                      .partials = (index ? latest : total) + first_row * partial_width_};
+      for (int page = 0; page * kPageTokens < visible[rows - 1]; page++) {
+        segment.pages[page] = head_page(context, block, start / kPageTokens + page);
+      }
+      context.kernels.attend(segment);
+      if (index) merge(context, total, latest, first_row, rows);
+    }
+    if (block.first_partial < 0) finish(context, block, total, y);
+  }
+
+  void join(const Context& context, const Block& block, const Rows& y) const {
+    const Rows& partials = context.workspace.intermediate;
+    for (int segment = 1; segment < block.segments; segment++) {
+      merge(context, partials[block.first_partial], partials[block.first_partial + segment], 0, group_);
+    }
+    finish(context, block, partials[block.first_partial], y);
+  }
+
+  void merge(const Context& context, float* earlier, const float* later, int first_row, int rows) const {
+    for (int row = first_row; row < rows; row++) {
+      context.kernels.merge(earlier + row * partial_width_, later + row * partial_width_, value_width_);
+    }
+  }
+
+  void finish(const Context& context, const Block& block, const float* partial, const Rows& y) const {
+    for (int row = 0; row < block.tokens * group_; row++, partial += partial_width_) {
+      context.kernels.scale_add(partial, 1 / partial[value_width_ + 1], nullptr, head_width_, head_of(y, block, row));
+    }
+  }
+
+  float* head_of(const Rows& rows, const Block& block, int row) const {
+    return rows[block.first_token + row / group_] + (block.head * group_ + row % group_) * head_width_;
+  }
+
+  const Slot queries_, keys_, values_, out_;
+  const int kv_heads_, group_, head_width_, value_width_, partial_width_;
+  const float scale_;
+  const std::shared_ptr<Rotary> rotary_;
+  size_t state_offset_ = 0;
+  std::vector<Block> blocks_;
+  std::vector<Task> tasks_;
+  std::vector<int> split_blocks_;
+};
+
+}  // namespace
+
+std::unique_ptr<Op> make_attention(Slot queries, Slot keys, Slot values, int heads, int kv_heads, int head_width,
+                                   float scale, std::shared_ptr<Rotary> rotary, Slot out) {
+  return std::make_unique<Attention>(queries, keys, values, heads, kv_heads, head_width, scale, std::move(rotary), out);
+}
+
+}  // namespace kt

@@ -1,0 +1,70 @@
+// Several projections of one input run as one phase, and prepare that input once.
+#include "ops/ops.h"
+#include "ops/product.h"
+
+namespace kt {
+namespace {
+
+class Linear : public Op {
+ public:
+  Linear(Slot x, std::vector<Projection> projections, float scale, std::optional<Slot> residual)
+      : x_(x), projections_(std::move(projections)), scale_(scale), residual_(residual) {
+    expect(projections_.size() == 1 || (!projections_.empty() && !residual), "a residual needs exactly one projection");
+    for (const auto& [weight, bias, out] : projections_) {
+      expect(weight.columns() == projections_[0].weight.columns(), "the projections take different widths");
+      expect(bias.empty() || bias.size() == size_t(weight.rows()), "a bias has the wrong length");
+      weights_.push_back(&weight);
+    }
+  }
+
+  void run(const Context& context) override {
+    const Rows& x = context.input(x_, weights_[0]->columns());
+    const Rows* residual = residual_ ? &context.input(*residual_, x.count(), weights_[0]->rows()) : nullptr;
+    for (const Projection& projection : projections_)
+      context.output(projection.out, x.count(), projection.weight.rows());
+    if (x.count() == 0) return;
+    inputs_.prepare(context, x, weights_);
+
+    // A job is one batch of tokens times one projection.
+    const int batch = divide_up(x.count(), divide_up(x.count(), inputs_.tokens_at_once()));
+    ends_.clear();
+    for (int first = 0, panels = 0; first < x.count(); first += batch) {
+      for (const Matrix* weight : weights_) ends_.push_back(panels += weight->panels());
+    }
+    const int count = static_cast<int>(projections_.size());
+    for_strips(context, ends_, x.count(), [&](const Strip& strip, const Strip* next, int worker) {
+      const auto& [weight, bias, out] = projections_[strip.job % count];
+      const int first = strip.job / count * batch, tokens = std::min(batch, x.count() - first);
+      const std::byte* inputs[kMostTokensAtOnce];
+      for (int t = 0; t < tokens; t++) inputs[t] = inputs_.row(weight, first + t);
+      float* tile = context.scratch<float>(worker, 0, tokens * kStripRows);
+      multiply(context, weight, 0, strip, inputs, tokens, tile,
+               next ? weights_[next->job % count]->panel(0, next->first_panel) : nullptr);
+
+      const Rows& y = context.input(out);
+      const int row = strip.first_row(), rows = strip.rows_of(weight);
+      for (int t = first; t < first + tokens; t++, tile += kStripRows) {
+        if (!bias.empty()) context.kernels.scale_add(tile, 1, bias.data() + row, rows, tile);
+        context.kernels.scale_add(tile, scale_, residual ? (*residual)[t] + row : nullptr, rows, y[t] + row);
+      }
+    });
+  }
+
+ private:
+  const Slot x_;
+  const std::vector<Projection> projections_;
+  const float scale_;
+  const std::optional<Slot> residual_;
+  std::vector<const Matrix*> weights_;
+  PreparedInputs inputs_;
+  std::vector<int> ends_;
+};
+
+}  // namespace
+
+std::unique_ptr<Op> make_linear(Slot x, std::vector<Projection> projections, float scale,
+                                std::optional<Slot> residual) {
+  return std::make_unique<Linear>(x, std::move(projections), scale, residual);
+}
+
+}  // namespace kt

@@ -1,0 +1,100 @@
+// What an op is, and what it can reach while it runs. ktransformers/graph/ops.py defines what each one computes.
+#pragma once
+
+#include <deque>
+#include <stdexcept>
+#include <vector>
+
+#include "kernels/kernels.h"
+#include "runtime/pages.h"
+#include "runtime/pool.h"
+#include "runtime/step.h"
+
+namespace kt {
+
+// Names one of the plan's activation buffers.
+using Slot = unsigned;
+
+inline void expect(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+// A row of floats for each token.
+class Rows {
+ public:
+  void reshape(int count, int width) {
+    buffer_.reserve<float>(size_t(count) * width);
+    count_ = count;
+    width_ = width;
+  }
+
+  int count() const { return count_; }
+  int width() const { return width_; }
+  float* operator[](size_t row) const { return buffer_.data<float>() + row * width_; }
+
+ private:
+  Buffer buffer_;
+  int count_ = 0, width_ = 0;
+};
+
+// Memory that is only needed while one op runs, so all ops share it.
+struct Scratch {
+  static constexpr int kBuffers = 3;
+  Buffer buffers[kBuffers];
+};
+
+struct Workspace {
+  std::vector<Rows> slots;
+  std::vector<Scratch> per_worker;
+  std::deque<Buffer> inputs;  // activations in the form that the products take
+  Rows intermediate;
+};
+
+struct Context {
+  Pool& pool;
+  const Kernels& kernels;
+  const Step& step;
+  uint64_t step_number;
+  const Pages& pages;
+  Workspace& workspace;
+
+  const Rows& input(Slot slot) const { return workspace.slots.at(slot); }
+
+  const Rows& input(Slot slot, int count, int width) const {
+    const Rows& rows = input(slot);
+    expect(rows.count() == count && rows.width() == width, "an op's input has the wrong shape");
+    return rows;
+  }
+
+  const Rows& input(Slot slot, int width) const { return input(slot, input(slot).count(), width); }
+
+  Rows& output(Slot slot, int count, int width) const {
+    Rows& rows = workspace.slots.at(slot);
+    rows.reshape(count, width);
+    return rows;
+  }
+
+  template <class T>
+  T* scratch(int worker, int buffer, size_t count) const {
+    return workspace.per_worker[worker].buffers[buffer].reserve<T>(count);
+  }
+
+  // Calls body(row) for light work on each row: in parallel, unless that would cost more than it saves.
+  template <class Body>
+  void for_rows(const Rows& rows, const Body& body) const {
+    constexpr size_t kWorthAPhase = 16384;  // floats: a few microseconds
+    if (size_t(rows.count()) * rows.width() >= kWorthAPhase) {
+      return pool.for_each(rows.count(), Pool::kAnySize, [&](int row, int) { body(row); });
+    }
+    for (int row = 0; row < rows.count(); row++) body(row);
+  }
+};
+
+class Op {
+ public:
+  virtual ~Op() = default;
+  virtual void declare_state(Pages&) {}
+  virtual void run(const Context& context) = 0;
+};
+
+}  // namespace kt

@@ -1,0 +1,65 @@
+#include "ops/plan.h"
+
+#include <chrono>
+#include <utility>
+
+namespace kt {
+
+Plan::Plan(std::shared_ptr<Pool> pool, const Kernels& kernels, int slots) : pool_(std::move(pool)), kernels_(kernels) {
+  workspace_.slots.resize(slots);
+  workspace_.per_worker.resize(pool_->threads());
+}
+
+void Plan::add(std::unique_ptr<Op> op) {
+  expect(pages_.count() == 0, "the plan is already finished");
+  op->declare_state(pages_);
+  ops_.push_back(std::move(op));
+}
+
+void Plan::finish(Slot result, int pages) {
+  expect(pages > 0, "a plan needs at least one page");
+  result_ = result;
+  seconds_.assign(ops_.size() + 1, 0);
+  pages_.allocate(pages);
+  if (pool_->nodes().size() > 1) interleave(pages_.region().data(), pages_.region().size(), pool_->nodes());
+}
+
+std::vector<int> Plan::run(const Step& step, std::span<const std::optional<Draw>> draws, std::span<float> logits) {
+  step.validate(kPageTokens, pages_.count());
+  expect(draws.size() == step.output_rows.size(), "each output row needs a draw or none");
+  std::vector<int> tokens, drawn_rows, copied_rows;
+  for (int row = 0; row < static_cast<int>(draws.size()); row++) (draws[row] ? drawn_rows : copied_rows).push_back(row);
+  tokens.resize(drawn_rows.size());
+
+  pool_->lead([&] {
+    const Context context{*pool_, kernels_, step, ++steps_, pages_, workspace_};
+    auto last = std::chrono::steady_clock::now();
+    const auto charge = [&](size_t op) {
+      const auto now = std::chrono::steady_clock::now();
+      seconds_[op] += std::chrono::duration<double>(now - std::exchange(last, now)).count();
+    };
+    for (size_t op = 0; op < ops_.size(); op++) {
+      ops_[op]->run(context);
+      charge(op);
+    }
+
+    const size_t width = context.input(result_).width();
+    const Rows& result = context.input(result_, static_cast<int>(draws.size()), static_cast<int>(width));
+    expect(logits.size() == copied_rows.size() * width, "the logits array has the wrong size");
+    for (size_t i = 0; i < copied_rows.size(); i++) std::copy_n(result[copied_rows[i]], width, &logits[i * width]);
+    pool_->for_each(static_cast<int>(drawn_rows.size()), 1, [&](int index, int worker) {
+      const int row = drawn_rows[index];
+      tokens[index] = sample(context, worker, *draws[row], {result[row], width});
+    });
+    charge(ops_.size());
+  });
+  return tokens;
+}
+
+std::vector<double> Plan::seconds() {
+  std::vector<double> copy;
+  pool_->lead([&] { copy = seconds_; });
+  return copy;
+}
+
+}  // namespace kt

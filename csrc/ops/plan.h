@@ -1,0 +1,34 @@
+// A model as the native back end runs it: a flat list of ops, their buffers and their paged state.
+#pragma once
+
+#include "ops/op.h"
+#include "ops/sample.h"
+
+namespace kt {
+
+class Plan {
+ public:
+  Plan(std::shared_ptr<Pool> pool, const Kernels& kernels, int slots);
+
+  void add(std::unique_ptr<Op> op);
+  // Ends the list. `result` holds a row of logits for each of a step's output rows.
+  void finish(Slot result, int pages);
+
+  // Runs a step and draws a token for each output row that has a draw. The other rows are copied to `logits`.
+  std::vector<int> run(const Step& step, std::span<const std::optional<Draw>> draws, std::span<float> logits);
+
+  // The time that each op has taken so far, and last that of sampling.
+  std::vector<double> seconds();
+
+ private:
+  std::shared_ptr<Pool> pool_;
+  const Kernels& kernels_;
+  std::vector<std::unique_ptr<Op>> ops_;
+  std::vector<double> seconds_;
+  Slot result_ = 0;
+  Pages pages_;
+  Workspace workspace_;
+  uint64_t steps_ = 0;
+};
+
+}  // namespace kt

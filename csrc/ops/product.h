@@ -1,0 +1,69 @@
+// The parts of a matrix product that `linear` and `experts` share: preparing the inputs and dividing the work.
+#pragma once
+
+#include "ops/matrix.h"
+#include "ops/op.h"
+
+namespace kt {
+
+// Rows of activations, prepared once for each format that will multiply them.
+class PreparedInputs {
+ public:
+  // Uses the workspace's input buffers, so it ends the life of the previous one.
+  void prepare(const Context& context, const Rows& x, std::span<const Matrix* const> weights);
+
+  const std::byte* row(const Matrix& weight, int index) const {
+    const Form& form = forms_[weight.format().index];
+    return form.data + index * form.stride;
+  }
+
+  // How many tokens to multiply at once: their inputs stay in L2 while panels pass.
+  int tokens_at_once() const { return tokens_at_once_; }
+
+ private:
+  struct Form {
+    std::byte* data = nullptr;
+    size_t stride = 0;
+  };
+  Form forms_[AllFormats::kCount];
+  int tokens_at_once_ = 0;
+};
+
+inline constexpr int kMostTokensAtOnce = 128;
+inline constexpr int kStripPanels = 8, kStripRows = kStripPanels * kPanelRows;
+
+// Up to kStripPanels panels of one job, where a job is some tokens times one matrix.
+struct Strip {
+  int job, first_panel, panels;
+
+  int first_row() const { return first_panel * kPanelRows; }
+  int rows_of(const Matrix& weight) const { return std::min(panels * kPanelRows, weight.rows() - first_row()); }
+};
+
+// Writes out[tokens][kStripRows].
+inline void multiply(const Context& context, const Matrix& weight, int expert, const Strip& strip,
+                     const std::byte* const* inputs, int tokens, float* out, const std::byte* next) {
+  context.kernels.products[weight.format().index].multiply(
+      {weight.panel(expert, strip.first_panel), strip.panels, weight.columns(), inputs, tokens, out, kStripRows, next});
+}
+
+// One phase: calls body(strip, next, worker) for all panels of all jobs. `ends` is the running total of their panels.
+// `next` is the strip that the same worker does afterwards, or null.
+template <class Body>
+void for_strips(const Context& context, std::span<const int> ends, int tokens, const Body& body) {
+  // Few tokens are bound by memory, and want long streams. Many make jobs of unequal cost, and want small tasks.
+  const int largest = tokens > 4 ? kStripPanels : Pool::kAnySize;
+  context.pool.for_ranges(ends.back(), largest, [&](int at, int end, int worker) {
+    const auto strip_at = [&](int item) {
+      const int job = static_cast<int>(std::upper_bound(ends.begin(), ends.end(), item) - ends.begin());
+      return Strip{job, item - (job ? ends[job - 1] : 0), std::min({kStripPanels, ends[job] - item, end - item})};
+    };
+    for (Strip strip = strip_at(at), next{}; at < end; strip = next) {
+      at += strip.panels;
+      if (at < end) next = strip_at(at);
+      body(strip, at < end ? &next : nullptr, worker);
+    }
+  });
+}
+
+}  // namespace kt

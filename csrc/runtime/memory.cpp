@@ -1,0 +1,42 @@
+#include "runtime/memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdint>
+
+namespace kt {
+namespace {
+
+constexpr size_t kHugePage = 2 << 20;
+
+}  // namespace
+
+Region::Region(size_t bytes) : mapped_bytes_(round_up(bytes, kHugePage) + kHugePage), size_(bytes) {
+  mapping_ = mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (mapping_ == MAP_FAILED) throw std::bad_alloc();
+  data_ = reinterpret_cast<std::byte*>(round_up<uintptr_t>(reinterpret_cast<uintptr_t>(mapping_), kHugePage));
+#ifdef MADV_HUGEPAGE
+  madvise(data_, round_up(bytes, kHugePage), MADV_HUGEPAGE);  // advice only: small pages work too
+#endif
+}
+
+Region::~Region() { munmap(mapping_, mapped_bytes_); }
+
+void Buffer::grow(size_t bytes) {
+  // Headroom, because a slowly growing batch would otherwise reallocate at every step.
+  const size_t capacity = std::max(bytes, capacity_ + capacity_ / 2);
+  memory_.reset();
+  capacity_ = 0;
+  if (capacity >= kHugePage / 2) {
+    const auto region = std::make_shared<Region>(capacity);
+    memory_ = {region, region->data()};
+  } else {
+    constexpr std::align_val_t kAlignment{kCacheLine};
+    memory_ = {static_cast<std::byte*>(::operator new(round_up(capacity, kCacheLine), kAlignment)),
+               [](std::byte* memory) { ::operator delete(memory, kAlignment); }};
+  }
+  capacity_ = capacity;
+}
+
+}  // namespace kt

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <new>
+
+namespace kt {
+
+inline constexpr size_t kCacheLine = 64;
+
+template <class T>
+constexpr T divide_up(T value, T divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <class T>
+constexpr T round_up(T value, T multiple) {
+  return divide_up(value, multiple) * multiple;
+}
+
+// Zeroed address space that takes memory only where it is touched, in huge pages where the system has them.
+class Region {
+ public:
+  explicit Region(size_t bytes);
+  ~Region();
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+
+  std::byte* data() const { return data_; }
+  size_t size() const { return size_; }
+
+ private:
+  void* mapping_;
+  size_t mapped_bytes_;
+  std::byte* data_;
+  size_t size_;
+};
+
+// Working memory that only ever grows, so a warm step allocates nothing. Growing loses the contents.
+class Buffer {
+ public:
+  template <class T>
+  T* reserve(size_t count) {
+    if (count * sizeof(T) > capacity_) grow(count * sizeof(T));
+    return data<T>();
+  }
+
+  template <class T>
+  T* data() const {
+    return reinterpret_cast<T*>(memory_.get());
+  }
+
+ private:
+  void grow(size_t bytes);
+
+  std::shared_ptr<std::byte> memory_;
+  size_t capacity_ = 0;
+};
+
+}  // namespace kt

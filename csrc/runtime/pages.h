@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+
+#include "runtime/memory.h"
+
+namespace kt {
+
+// The state that ops keep for each page of tokens. A page holds the shares of all ops side by side, so the memory
+// that is committed follows the pages in use, even in 2 MB huge pages.
+class Pages {
+ public:
+  // Claims some bytes of every page, and returns their offset.
+  size_t declare(size_t bytes) {
+    const size_t offset = declared_;
+    declared_ += round_up(bytes, kCacheLine);
+    return offset;
+  }
+
+  void allocate(int count) {
+    // One head is read from many pages in turn. At a round stride they would all compete for the same cache sets.
+    constexpr size_t kSkew = 8192;
+    stride_ = (divide_up(declared_, kSkew) | 1) * kSkew;
+    region_.emplace(stride_ * count);
+    count_ = count;
+  }
+
+  int count() const { return count_; }
+  const Region& region() const { return region_.value(); }
+  std::byte* page(int index) const { return region_->data() + stride_ * index; }
+
+ private:
+  size_t declared_ = 0, stride_ = 0;
+  int count_ = 0;
+  std::optional<Region> region_;
+};
+
+}  // namespace kt

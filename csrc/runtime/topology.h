@@ -1,0 +1,30 @@
+// Placing threads and memory on NUMA nodes. Python reads the topology and passes in what to use.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+namespace kt {
+
+struct Node {
+  int id;
+  int threads;
+  std::vector<int> cpus;  // empty: the threads may run anywhere
+};
+
+// Keeps the calling thread on some processors for as long as it lives. With none, or if denied, it does nothing.
+class ScopedAffinity {
+ public:
+  explicit ScopedAffinity(const std::vector<int>& cpus);
+  ~ScopedAffinity();
+  ScopedAffinity(const ScopedAffinity&) = delete;
+  ScopedAffinity& operator=(const ScopedAffinity&) = delete;
+
+ private:
+  std::vector<unsigned long> previous_;
+};
+
+// Spreads pages that are not yet touched evenly over the nodes. False if the system denies it.
+bool interleave(void* memory, size_t bytes, const std::vector<Node>& nodes);
+
+}  // namespace kt
