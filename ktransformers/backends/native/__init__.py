@@ -1,0 +1,1 @@
+"""The C++ back end: a whole step in one call that holds no GIL."""

@@ -1,0 +1,86 @@
+"""A graph, loaded into the extension and ready for steps."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ktransformers.backends.native.extension import core
+from ktransformers.backends.native.lowering import lower
+from ktransformers.backends.native.weights import Packing, load_matrices
+from ktransformers.errors import MachineError
+from ktransformers.graph.ops import Graph
+from ktransformers.graph.sampling import Draw
+from ktransformers.graph.step import Step, StepResult
+
+
+class Workers(NamedTuple):
+    """The threads on one NUMA node. With no `cpus` they are not pinned."""
+
+    node: int
+    threads: int
+    cpus: Sequence[int] = ()
+
+
+class NativeRunner:
+    page_tokens = core.PAGE_TOKENS
+
+    def __init__(
+        self,
+        graph: Graph,
+        packings: list[Packing],
+        kernels: str,
+        workers: Sequence[Workers],
+        page_count: int,
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        self.page_count = page_count
+        self._op_names = [*(op.name for op in graph.ops), "sample"]
+        self._vocabulary = graph.logits.width
+        try:
+            pool = core.Pool([core.Node(*group) for group in workers])
+        except RuntimeError as error:
+            raise MachineError(f"Cannot start the compute threads: {error}. Ask for fewer with --threads.") from error
+        try:
+            region = core.Region(sum(packing.packed_bytes for packing in packings))
+            self.interleaved = len(workers) > 1 and region.interleave(pool)
+            self._plan = lower(graph, load_matrices(packings, region, pool, advance), pool, kernels, page_count)
+        except MemoryError:
+            raise MachineError(
+                "The system refused the address space for the weights and the KV cache. "
+                "Lift `ulimit -v`, set vm.overcommit_memory to 0, or ask for a smaller --context."
+            ) from None
+
+    def run(self, step: Step) -> StepResult:
+        draws = [draw and _native_draw(draw) for draw in step.draws]
+        logits = np.empty((draws.count(None), self._vocabulary), np.float32)
+        tokens = self._plan.run(
+            step.tokens, step.positions, step.offsets, step.pages, step.page_offsets, step.output_rows, draws, logits
+        )
+        return StepResult(tokens, logits)
+
+    def seconds_by_op(self) -> dict[str, float]:
+        """The time spent so far, summed over the layers."""
+        totals: dict[str, float] = defaultdict(float)
+        for name, seconds in zip(self._op_names, self._plan.seconds(), strict=True):
+            totals[name] += seconds
+        return dict(totals)
+
+
+def _native_draw(draw: Draw) -> core.Draw:
+    sampling = draw.sampling
+    history = draw.tokens if sampling.penalizes else ()
+    return core.Draw(
+        sampling.temperature,
+        min(sampling.top_k, 2**31 - 1),
+        sampling.top_p,
+        sampling.min_p,
+        sampling.repetition_penalty,
+        sampling.presence_penalty,
+        sampling.frequency_penalty,
+        draw.seed % 2**64,
+        len(draw.tokens) - draw.prompt_length,
+        history[: draw.prompt_length],
+        history[draw.prompt_length :],
+    )

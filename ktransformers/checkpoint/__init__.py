@@ -1,0 +1,1 @@
+"""Model files: finding them, reading their headers, and giving both formats one set of names."""

@@ -1,0 +1,54 @@
+"""How a token is chosen from logits: penalties, temperature, top-k, top-p and min-p, in that order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from ktransformers.errors import RequestError
+
+_RANGES = {
+    "temperature": (0, 100),
+    "top_p": (0, 1),
+    "min_p": (0, 1),
+    "repetition_penalty": (0.01, 100),
+    "presence_penalty": (-2, 2),
+    "frequency_penalty": (-2, 2),
+}
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 0.0  # 0 takes the likeliest token
+    top_k: int = 0  # 0 and -1 keep every token
+    top_p: float = 1.0
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0  # counts the prompt too
+    presence_penalty: float = 0.0  # these two count generated tokens only
+    frequency_penalty: float = 0.0
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, (low, high) in _RANGES.items():
+            value = getattr(self, name)
+            if not (isinstance(value, Real) and not value < low and value <= high):
+                raise RequestError(f"{name} must be a number from {low} to {high}, not {value!r}.", name)
+        top_k: object = self.top_k
+        if not isinstance(top_k, Integral) or self.top_k < -1:
+            raise RequestError(f"top_k must be a positive integer, or 0 for no limit, not {top_k!r}.", "top_k")
+        seed: object = self.seed
+        if not isinstance(seed, Integral | None):
+            raise RequestError(f"seed must be an integer, not {seed!r}.", "seed")
+
+    @property
+    def penalizes(self) -> bool:
+        return (self.repetition_penalty, self.presence_penalty, self.frequency_penalty) != (1, 0, 0)
+
+
+@dataclass(slots=True)
+class Draw:
+    """One choice. It depends on nothing else, so a sequence can be batched, paused or recomputed freely."""
+
+    sampling: Sampling
+    seed: int
+    tokens: Sequence[int]
+    prompt_length: int
