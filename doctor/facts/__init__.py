@@ -1,0 +1,1 @@
+"""Collecting facts: everything here reads the machine, and nothing judges it."""

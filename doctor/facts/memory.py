@@ -1,0 +1,35 @@
+"""The memory that this process can still take."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from doctor.facts.system import ROOT, cgroup_folders, counter, read
+
+
+@dataclass(frozen=True)
+class Memory:
+    total: int
+    available: int  # within the cgroup's limit, and counting the page cache as free
+    limit: int | None  # a cgroup's, if it is below the total
+    huge_pages: str | None  # the transparent huge page mode
+
+
+def collect_memory(root: Path = ROOT) -> Memory:
+    meminfo = read(root / "proc/meminfo")
+    total = counter(meminfo, "MemTotal") or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    available, limits = counter(meminfo, "MemAvailable"), []
+    if available is None:
+        available = total
+    for folder in cgroup_folders(root, "memory"):
+        limit = read(folder / "memory.max") or read(folder / "memory.limit_in_bytes")
+        if not limit.isdigit() or int(limit) >= total:
+            continue
+        used = int(read(folder / "memory.current") or read(folder / "memory.usage_in_bytes") or 0)
+        stat = read(folder / "memory.stat")
+        cache = sum(counter(stat, f"total_{n}") or counter(stat, n) or 0 for n in ("active_file", "inactive_file"))
+        limits.append(int(limit))
+        available = min(available, max(0, int(limit) - max(0, used - cache)))
+    mode = re.search(r"\[(\w+)\]", read(root / "sys/kernel/mm/transparent_hugepage/enabled"))
+    return Memory(total, available, min(limits, default=None), mode[1] if mode else None)

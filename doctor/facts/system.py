@@ -1,0 +1,39 @@
+"""Reading /proc and /sys. Each reader takes the file system's root, so that tests can stage a machine."""
+
+import re
+from pathlib import Path
+
+ROOT = Path("/")
+
+
+def read(path: Path) -> str:
+    """The file's text, or nothing if this system has no such file."""
+    try:
+        return path.read_text(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def parse_list(text: str) -> set[int]:
+    """The kernel's list format, as in 0-3,8."""
+    ranges = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return {number for first, last in ranges for number in range(int(first), int(last or first) + 1)}
+
+
+def counter(text: str, name: str) -> int | None:
+    """One line of a file such as meminfo or memory.stat, in bytes."""
+    found = re.search(rf"\b{name}:?\s+(\d+)( kB)?", text)
+    return int(found[1]) * (1024 if found[2] else 1) if found else None
+
+
+def cgroup_folders(root: Path, controller: str) -> list[Path]:
+    """This process's cgroup and its ancestors, whose limits all apply, for versions 1 and 2."""
+    folders = []
+    for line in read(root / "proc/self/cgroup").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if controllers == "" or controller in controllers.split(","):
+            mount = root / "sys/fs/cgroup" / (controller if controllers else "")
+            # In a container the mount is already this cgroup, and the longer paths do not exist.
+            group = Path(name.lstrip("/"))
+            folders += [mount / path for path in (group, *group.parents) if (mount / path).is_dir()]
+    return folders
