@@ -114,7 +114,7 @@ class Experts(BaseOp):
 
 @dataclass(frozen=True, eq=False)
 class Attention(BaseOp):
-    """Causal softmax(scale * rope(q) @ rope(k).T) @ v, over the sequence's pages. Keys and values are kept in float16."""
+    """Causal softmax(scale * rope(q) @ rope(k).T) @ v, over the sequence's pages of float16 keys and values."""
 
     queries: Value
     keys: Value

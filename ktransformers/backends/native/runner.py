@@ -2,25 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from ktransformers.backends.native.extension import core
 from ktransformers.backends.native.lowering import lower
 from ktransformers.backends.native.weights import Packing, load_matrices
+from ktransformers.backends.placement import Workers
 from ktransformers.errors import MachineError
 from ktransformers.graph.ops import Graph
 from ktransformers.graph.sampling import Draw
 from ktransformers.graph.step import Step, StepResult
-
-
-class Workers(NamedTuple):
-    """The threads on one NUMA node. With no `cpus` they are not pinned."""
-
-    node: int
-    threads: int
-    cpus: Sequence[int] = ()
 
 
 class NativeRunner:

@@ -1,0 +1,93 @@
+"""Compares a kernel set with the portable one, on a small model of random weights in every format."""
+
+from dataclasses import dataclass
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from ktransformers.backends.native.extension import core
+from ktransformers.backends.native.runner import NativeRunner
+from ktransformers.backends.native.weights import plan_packing
+from ktransformers.backends.placement import Workers
+from ktransformers.graph.builder import Builder
+from ktransformers.graph.ops import Graph, Projection, Rope
+from ktransformers.graph.step import Piece, Step
+
+_WIDTH, _ROWS, _HEAD_WIDTH = 768, 48, 48
+# Tokens in each step: every tile size, and enough to pass the end of the first attention segment.
+_STEP_SIZES = (*range(1, 14), 200)
+# Rounding the activations to BF16 differs by about 0.003. A wrong instruction differs by far more.
+_TOLERANCE = 0.01
+# Where a block keeps its float16 factors. Any other bits make valid weights.
+_FACTOR_OFFSETS = {"Q4_K": (0, 2), "Q5_K": (0, 2), "Q6_K": (208,)}
+
+
+@dataclass(frozen=True)
+class MemoryWeight:
+    name: str
+    type: str
+    shape: tuple[int, ...]
+    stored: NDArray[np.uint8]
+
+    @property
+    def row_bytes(self) -> int:
+        return int(self.stored.shape[-1])
+
+    def read_rows(self, expert: int, first_row: int, out: NDArray[np.uint8]) -> None:
+        start = (expert * self.shape[-2] + first_row) * self.row_bytes
+        out[:] = self.stored.ravel()[start : start + out.size]
+
+    def floats(self) -> NDArray[np.float32]:
+        return np.asarray(gguf.quants.dequantize(self.stored, gguf.GGMLQuantizationType[self.type]), np.float32)
+
+    @classmethod
+    def of(cls, name: str, values: NDArray[np.floating], type: str = "F32") -> "MemoryWeight":
+        stored = gguf.quants.quantize(np.ascontiguousarray(values, np.float32), gguf.GGMLQuantizationType[type])
+        return cls(name, type, values.shape, stored.view(np.uint8))
+
+    @classmethod
+    def random(cls, name: str, type: str, shape: tuple[int, ...], random: np.random.Generator) -> "MemoryWeight":
+        """Weights of about unit size that use every code and scale of the format."""
+        columns, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type]]
+        if columns == 1:
+            return cls.of(name, random.normal(size=shape), type)
+        blocks = random.integers(0, 256, (*shape[:-1], shape[-1] // columns, size), np.uint8)
+        weight = cls(name, type, shape, blocks.reshape(*shape[:-1], -1))
+        for offset in _FACTOR_OFFSETS.get(type, (0,)):
+            blocks[..., offset : offset + 2].view(np.float16)[:] = random.uniform(-1, 1, (*blocks.shape[:-1], 1))
+        spread = weight.floats().std()
+        for offset in _FACTOR_OFFSETS.get(type, (0,)):
+            blocks[..., offset : offset + 2].view(np.float16)[:] /= spread
+        return weight
+
+
+def probe(kernels: str) -> str | None:
+    """The name of a format whose results differ, or None."""
+    for format in core.formats():
+        graph = _graph(format)
+        actual, expected = _outputs(graph, kernels), _outputs(graph, "portable")
+        error = np.linalg.norm(actual - expected, axis=1)
+        if not (error <= _TOLERANCE * np.linalg.norm(expected, axis=1)).all():
+            return format
+    return None
+
+
+def _graph(format: str) -> Graph:
+    random, graph = np.random.default_rng(0), Builder()
+    x = graph.embed(MemoryWeight.random("table", "F32", (_ROWS, _WIDTH), random))
+    x = graph.rms_norm(x, MemoryWeight.of("norm", np.full(_WIDTH, _WIDTH**-0.5)), 1e-6)
+    gate, up = (Projection(MemoryWeight.random(name, format, (_ROWS, _WIDTH), random)) for name in ("gate", "up"))
+    x = graph.glu(*graph.linears("product", x, gate, up))
+    return graph.finish(graph.attention(x, x, x, _HEAD_WIDTH, 0.01, Rope((0.5, 0.01), interleaved=False)))
+
+
+def _outputs(graph: Graph, kernels: str) -> NDArray[np.float32]:
+    pages = range(sum(_STEP_SIZES) // NativeRunner.page_tokens + 1)
+    runner = NativeRunner(graph, plan_packing(graph), kernels, [Workers(0, 1)], len(pages))
+    rows, position = [], 0
+    for size in _STEP_SIZES:
+        tokens = [(position + i) % _ROWS for i in range(size)]
+        rows.append(runner.run(Step.of([Piece(tokens, position, pages, [None] * size)])).logits)
+        position += size
+    return np.concatenate(rows)

@@ -1,0 +1,1 @@
+"""Continuous batching over a runner. It deals in tokens, and knows no text and no model."""

@@ -1,0 +1,132 @@
+"""The engine's thread: take requests, run a step, emit its results."""
+
+import logging
+import threading
+
+from ktransformers.engine.pages import Pages
+from ktransformers.engine.request import Event, Finish, Request
+from ktransformers.engine.scheduler import Scheduler
+from ktransformers.errors import GenerationError
+from ktransformers.graph.sampling import Draw
+from ktransformers.graph.step import NOT_FINITE, Piece, Runner, Step
+
+_log = logging.getLogger(__name__)
+_CLOSED = "The model is closed. Load it again to use it."
+_NOT_FINITE = (
+    "The model computed a NaN or an infinity. Its file may be damaged: download it again, or try another quantization."
+)
+
+
+class Engine:
+    """Any thread may call its methods."""
+
+    def __init__(self, runner: Runner) -> None:
+        self._capacity = runner.page_count * runner.page_tokens
+        self._scheduler = Scheduler(Pages(runner.page_count, runner.page_tokens))
+        self._changed = threading.Condition()
+        self._arrived: list[Request] = []
+        self._closed = False
+        # Only the thread holds the runner, so the weights are freed when it ends.
+        self._thread = threading.Thread(target=self._run, args=(runner,), name="kt-engine", daemon=True)
+        self._thread.start()
+
+    @property
+    def alive(self) -> bool:
+        return not self._closed
+
+    def submit(self, request: Request) -> None:
+        if not 0 < len(request.tokens) <= self._capacity - max(0, request.max_tokens - 1):
+            raise ValueError("a request must have a token, and fit the KV cache alone")
+        with self._changed:
+            if self._closed:
+                raise GenerationError(_CLOSED)
+            self._arrived.append(request)
+            self._changed.notify()
+
+    def cancel(self, request: Request) -> None:
+        """Takes effect before the next step. A request that has ended is left alone."""
+        request.cancelled = True
+
+    def close(self) -> None:
+        """Fails the requests that have not ended."""
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        if threading.current_thread() is not self._thread:  # the garbage collector may call this anywhere
+            self._thread.join()
+
+    def _run(self, runner: Runner) -> None:
+        try:
+            while self._take_requests():
+                for request in self._scheduler.requests:
+                    if request.cancelled:
+                        self._emit(request, Event(finish="cancelled"))
+                if batch := self._scheduler.next_batch():
+                    self._step(runner, batch)
+        finally:
+            self.close()
+            self._take_requests()
+            for request in self._scheduler.requests:
+                self._emit(request, Event(error=GenerationError(_CLOSED)))
+
+    def _take_requests(self) -> bool:
+        """Waits until there is work. False once the engine is closed."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._closed or self._arrived or self._scheduler.requests)
+            for request in self._arrived:
+                self._scheduler.add(request)
+            self._arrived.clear()
+            return not self._closed
+
+    def _step(self, runner: Runner, batch: list[tuple[Request, int]]) -> None:
+        pieces = [_piece(request, count) for request, count in batch]
+        try:
+            result = runner.run(Step.of(pieces))
+        except Exception as error:
+            _log.exception("A step failed")
+            cure = "Free some memory." if isinstance(error, MemoryError) else "Please report this as a bug."
+            for request, _ in batch:
+                self._emit(request, Event(error=GenerationError(f"The model failed to run: {error!r}. {cure}")))
+            return
+        tokens, row = iter(result.tokens), 0
+        for (request, count), piece in zip(batch, pieces, strict=True):
+            request.cached += count
+            if not piece.outputs:
+                continue
+            if request.max_tokens:
+                self._emit(request, _append(request, next(tokens)))
+            else:
+                logits, row = result.logits[row : row + len(piece.outputs)], row + len(piece.outputs)
+                request.scored = request.cached
+                self._emit(request, Event(logits=logits, finish=None if request.uncached else "length"))
+
+    def _emit(self, request: Request, event: Event) -> None:
+        if event.finish or event.error:
+            self._scheduler.remove(request)
+        try:
+            request.emit(event)
+        except Exception:  # such as an event loop that has closed; the other requests go on
+            _log.debug("Nobody listens to a request any more", exc_info=True)
+            request.cancelled = True
+
+
+def _piece(request: Request, count: int) -> Piece:
+    end = request.cached + count
+    outputs: list[Draw | None] = []
+    if not request.max_tokens:
+        outputs = [None] * (end - max(request.cached, request.scored))
+    elif count == request.uncached:
+        outputs = [Draw(request.sampling, request.seed, request.tokens, request.prompt_length)]
+    return Piece(request.tokens[request.cached : end], request.cached, request.pages, outputs)
+
+
+def _append(request: Request, token: int) -> Event:
+    if token == NOT_FINITE:
+        return Event(error=GenerationError(_NOT_FINITE))
+    request.tokens.append(token)
+    finish: Finish | None = None
+    if token in request.stop_tokens:
+        finish = "stop"
+    elif request.generated == request.max_tokens:
+        finish = "length"
+    return Event(token, finish=finish)

@@ -1,0 +1,48 @@
+"""A request is a list of tokens and how many of them are cached. Prefill and decode only differ in how many are not."""
+
+import secrets
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktransformers.errors import GenerationError
+from ktransformers.graph.sampling import Sampling
+
+Finish = Literal["stop", "length", "cancelled"]
+
+
+class Event(NamedTuple):
+    """What a step did for a request. The last event has a `finish` or an `error`."""
+
+    token: int | None = None
+    logits: NDArray[np.float32] | None = None
+    finish: Finish | None = None
+    error: GenerationError | None = None
+
+
+@dataclass(eq=False)
+class Request:
+    tokens: list[int]  # the prompt, and then what is generated
+    max_tokens: int  # 0 asks for the logits of every token of the prompt instead
+    emit: Callable[[Event], object]  # called on the engine's thread, so it must not block
+    sampling: Sampling = field(default_factory=Sampling)
+    stop_tokens: Collection[int] = ()
+
+    def __post_init__(self) -> None:
+        self.prompt_length = len(self.tokens)
+        self.seed = secrets.randbits(64) if self.sampling.seed is None else int(self.sampling.seed)
+        self.cached = 0
+        self.scored = 0  # rows of logits emitted, which a recomputation must not repeat
+        self.pages: list[int] = []
+        self.cancelled = False
+
+    @property
+    def uncached(self) -> int:
+        return len(self.tokens) - self.cached
+
+    @property
+    def generated(self) -> int:
+        return len(self.tokens) - self.prompt_length

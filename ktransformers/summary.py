@@ -1,0 +1,41 @@
+"""What runs where, and why."""
+
+from dataclasses import dataclass
+
+from doctor.finding import format_bytes, plural
+
+
+@dataclass(frozen=True)
+class Summary:
+    name: str
+    family: str
+    bytes_by_format: dict[str, int]
+    kernels: str
+    kernels_reason: str
+    threads: int
+    threads_reason: str
+    device_reason: str
+    nodes: int
+    interleaved: bool
+    context: int
+    context_reason: str
+    cache_bytes_per_token: int
+
+    def lines(self) -> list[str]:
+        total = sum(self.bytes_by_format.values())
+        formats = ", ".join(
+            f"{size / total:.0%} {name}" for name, size in self.bytes_by_format.items() if size > total / 100
+        )
+        rows = {
+            "model": f"{self.name} ({self.family})",
+            "weights": f"{format_bytes(total)} in RAM: {formats}",
+            "device": f"everything on the CPU ({self.device_reason})",
+            "kernels": f"{self.kernels} ({self.kernels_reason})",
+            "threads": f"{self.threads} ({self.threads_reason})",
+            "context": f"{plural(self.context, 'token')} ({self.context_reason}), "
+            f"at {self.cache_bytes_per_token / 1000:,.0f} kB a token in use",
+        }
+        if self.nodes > 1:
+            memory = "interleaved" if self.interleaved else "not placed (binding is denied)"
+            rows["numa"] = f"threads pinned to {self.nodes} nodes, weights {memory}"
+        return [f"{label:<8} {text}" for label, text in rows.items()]
