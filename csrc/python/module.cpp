@@ -40,9 +40,20 @@ void bind_machine(nb::module_& m) {
 
   nb::class_<Node>(m, "Node").def(nb::init<int, int, std::vector<int>>());
   nb::class_<Pool>(m, "Pool").def(nb::init<std::vector<Node>>());
-  nb::class_<Region>(m, "Region").def(nb::init<size_t>()).def("interleave", [](Region& region, const Pool& pool) {
-    return interleave(region.data(), region.size(), pool.nodes());
-  });
+  nb::class_<Region>(m, "Region")
+      .def(nb::init<size_t>())
+      .def("interleave",
+           [](Region& region, const Pool& pool) { return interleave(region.data(), region.size(), pool.nodes()); })
+      .def(
+          "commit",
+          [](const Region& region, Pool& pool, size_t offset, size_t bytes) {
+            pool.lead([&] {
+              pool.for_each(static_cast<int>(divide_up(bytes, kHugePage)), 1, [&](int page, int) {
+                region.commit(offset + page * kHugePage, offset + std::min(bytes, (page + 1) * kHugePage));
+              });
+            });
+          },
+          ReleaseGil());
 }
 
 void bind_weights(nb::module_& m) {

@@ -6,12 +6,6 @@
 #include <cstdint>
 
 namespace kt {
-namespace {
-
-constexpr size_t kHugePage = 2 << 20;
-
-}  // namespace
-
 Region::Region(size_t bytes) : mapped_bytes_(round_up(bytes, kHugePage) + kHugePage), size_(bytes) {
   mapping_ = mmap(nullptr, mapped_bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping_ == MAP_FAILED) throw std::bad_alloc();
@@ -22,6 +16,11 @@ Region::Region(size_t bytes) : mapped_bytes_(round_up(bytes, kHugePage) + kHugeP
 }
 
 Region::~Region() { munmap(mapping_, mapped_bytes_); }
+
+void Region::commit(size_t begin, size_t end) const {
+  constexpr size_t kSmallestPage = 4096;
+  for (size_t at = begin; at < std::min(end, size_); at += kSmallestPage) data_[at] = std::byte{0};
+}
 
 void Buffer::grow(size_t bytes) {
   // Headroom, because a slowly growing batch would otherwise reallocate at every step.

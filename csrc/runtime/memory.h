@@ -6,7 +6,7 @@
 
 namespace kt {
 
-inline constexpr size_t kCacheLine = 64;
+inline constexpr size_t kCacheLine = 64, kHugePage = 2 << 20;
 
 template <class T>
 constexpr T divide_up(T value, T divisor) {
@@ -28,6 +28,9 @@ class Region {
 
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
+
+  // Takes the memory now, for bytes that are still zero.
+  void commit(size_t begin, size_t end) const;
 
  private:
   void* mapping_;

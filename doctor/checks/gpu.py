@@ -27,7 +27,7 @@ def check_use(driver: Driver) -> Finding:
         return Finding(
             id,
             "warn",
-            f"No driver shows the {plural(driver.cards_on_bus, 'NVIDIA card')} on the bus, so no program can use a GPU.",
+            f"No driver shows the {plural(driver.cards_on_bus, 'NVIDIA card')} here, so no program can use a GPU.",
             "Install NVIDIA's driver. In a container, add this to `docker run`: --gpus all",
         )
     return Finding(id, "skip", "No NVIDIA GPU.")
@@ -53,7 +53,7 @@ def check_architecture(driver: Driver, torch: Torch | None) -> Finding:
         return Finding(
             id,
             "warn",
-            f"torch {torch.version} has no code that runs on {_listed(unserved)}, only {' '.join(torch.architectures)}. "
+            f"torch {torch.version} has no code for {_listed(unserved)}, only {' '.join(torch.architectures)}. "
             "A newer system toolkit would not change that.",
             reinstall,
         )

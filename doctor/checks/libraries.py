@@ -25,7 +25,7 @@ def check_cudart(needs: list[RuntimeNeed] | None, driver: Driver) -> Finding:
             cure = (
                 _REBUILD
                 if need.package == "ktransformers"
-                else f"Reinstall torch with the CUDA {need.major} runtime that it depends on: pip install --force-reinstall torch"
+                else "Reinstall torch, which brings its own CUDA runtime: pip install --force-reinstall torch"
             )
             summary = f"{need.package} needs {need.library}, which the loader cannot find, so it will not import."
             return Finding(id, status, summary, cure)
@@ -33,8 +33,8 @@ def check_cudart(needs: list[RuntimeNeed] | None, driver: Driver) -> Finding:
             return Finding(
                 id,
                 status,
-                f"{need.package} needs CUDA {need.major}, but driver {driver.version} runs CUDA {driver.cuda[0]} at most, "
-                "so it cannot use the GPU.",
+                f"{need.package} needs CUDA {need.major}, but driver {driver.version} runs "
+                f"CUDA {driver.cuda[0]} at most, so it cannot use the GPU.",
                 f"Install a CUDA {driver.cuda[0]} build of {need.package}, or upgrade the driver.",
             )
     found = " ".join(f"{need.package} finds {need.library} at {need.path}." for need in needs)

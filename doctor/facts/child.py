@@ -38,10 +38,11 @@ def run_command(command: Sequence[str], timeout: float = 20) -> str:
 
 
 def run_probe(module: str, *arguments: object, timeout: float = 20) -> Any:
-    """Returns module.probe(*arguments), called in a new interpreter with this one's import path. All values are JSON."""
+    """Returns module.probe(*arguments), from a new interpreter with this one's import path, through JSON."""
     code = (
         "import sys; sys.path[:] = sys.argv[3:]; import importlib, json; "
-        "result = importlib.import_module(sys.argv[1]).probe(*json.loads(sys.argv[2])); print(); print(json.dumps(result))"
+        "result = importlib.import_module(sys.argv[1]).probe(*json.loads(sys.argv[2])); "
+        "print(); print(json.dumps(result))"
     )
     output = run_command([sys.executable, "-c", code, module, json.dumps(arguments), *sys.path], timeout)
     try:

@@ -64,7 +64,9 @@ class _Parser:
         end = max((start + at + stored_bytes(type, math.prod(shape)) for _, type, shape, at in entries), default=0)
         if end > len(self._data):
             raise truncated(self._path, len(self._data), end)
-        return metadata, [Tensor(*entry, (Extent(self._path, start + at),)) for *entry, at in entries]
+        return metadata, [
+            Tensor(name, type, shape, (Extent(self._path, start + at),)) for name, type, shape, at in entries
+        ]
 
     def _tensor_entry(self) -> tuple[str, str, tuple[int, ...], int]:
         (name,), (dimensions,) = self._strings(1), self._scalars("I")

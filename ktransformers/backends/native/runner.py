@@ -45,7 +45,7 @@ class NativeRunner:
             ) from None
 
     def run(self, step: Step) -> StepResult:
-        draws = [draw and _native_draw(draw) for draw in step.draws]
+        draws = [_native_draw(draw) if draw else None for draw in step.draws]
         logits = np.empty((draws.count(None), self._vocabulary), np.float32)
         tokens = self._plan.run(
             step.tokens, step.positions, step.offsets, step.pages, step.page_offsets, step.output_rows, draws, logits

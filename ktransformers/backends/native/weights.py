@@ -12,6 +12,8 @@ from ktransformers.graph.weight import Weight
 
 _CHUNK_BYTES = 4 << 20  # read and packed while it is still in cache
 _PANEL_ROWS = 16
+# A chunk spans a huge page or two. Only by committing far ahead can all threads share the work of zeroing them.
+_COMMIT_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -60,13 +62,16 @@ def load_matrices(
     packings: list[Packing], region: core.Region, pool: core.Pool, advance: Callable[[int], None]
 ) -> dict[str, core.Matrix]:
     """Fills the region, and tells `advance` of each number of bytes read."""
-    matrices, offset = {}, 0
+    matrices, offset, committed = {}, 0, 0
     widest_panel = max(packing.weight.row_bytes for packing in packings) * _PANEL_ROWS
     buffer = np.empty(max(_CHUNK_BYTES, widest_panel), np.uint8)
     for packing in packings:
         weight, (experts, rows, _) = packing.weight, packing.shape
         matrix = matrices[weight.name] = core.Matrix(region, offset, packing.format, *packing.shape)
         offset += packing.packed_bytes
+        while committed < offset:
+            region.commit(pool, committed, _COMMIT_BYTES)
+            committed += _COMMIT_BYTES
         row_bytes = weight.row_bytes
         chunk_rows = buffer.size // row_bytes // _PANEL_ROWS * _PANEL_ROWS
         for expert in range(experts):

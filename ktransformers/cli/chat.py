@@ -1,0 +1,75 @@
+import sys
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
+from typing import Annotated
+
+import typer
+
+from ktransformers.cli.options import MODEL_HELP, Context, Device, Quantize, Threads, settings_from
+from ktransformers.errors import KTransformersError
+from ktransformers.settings import Settings
+
+Answerer = Callable[[list[dict[str, str]]], Generator[str, None, None]]
+
+_SAMPLING = {"temperature": 0.7, "top_p": 0.95}
+
+
+def chat(
+    model: Annotated[str, typer.Argument(help=f"{MODEL_HELP} Or the address of a running server.")],
+    threads: Threads = None,
+    context: Context = None,
+    device: Device = "auto",
+    quantize: Quantize = None,
+) -> None:
+    """Talk to a model in the terminal."""
+    settings = settings_from(threads, context, device, quantize)
+    if model.startswith(("http://", "https://")):
+        from ktransformers.cli.client import Client
+
+        if settings != Settings():
+            raise typer.BadParameter("A running server has its own settings. Give these flags to `kt serve`.")
+        client = Client(model)
+        _converse(lambda messages: client.chat(messages, _SAMPLING))
+        return
+
+    from ktransformers.cli.loading import loaded
+    from ktransformers.graph.sampling import Sampling
+    from ktransformers.service import Options
+
+    options = Options(sampling=Sampling(temperature=_SAMPLING["temperature"], top_p=_SAMPLING["top_p"]))
+    with loaded(model, settings) as result:
+        _converse(lambda messages: result.service.chat(messages, options).pieces())
+
+
+def _converse(answer: Answerer) -> None:
+    interactive = sys.stdin.isatty()
+    if interactive:
+        with suppress(ImportError):
+            import readline  # noqa: F401  (gives input() editing and history)
+        print("\n/clear forgets the conversation, Ctrl-C stops an answer, Ctrl-D quits.", file=sys.stderr)
+    messages: list[dict[str, str]] = []
+    while True:
+        try:
+            line = input("\n> " if interactive else "").strip().lstrip("\N{ZERO WIDTH NO-BREAK SPACE}")
+        except (EOFError, KeyboardInterrupt):
+            return
+        if line == "/clear":
+            messages = []
+        elif line:
+            asked = [*messages, {"role": "user", "content": line}]
+            try:
+                messages = [*asked, {"role": "assistant", "content": _print_as_it_comes(answer(asked), interactive)}]
+            except KTransformersError as error:
+                if not interactive:
+                    raise
+                print(f"error: {error}", file=sys.stderr)
+
+
+def _print_as_it_comes(pieces: Generator[str, None, None], interruptible: bool) -> str:
+    text = ""
+    with closing(pieces), suppress(*([KeyboardInterrupt] if interruptible else [])):
+        for piece in pieces:
+            text += piece
+            print(piece, end="", flush=True)
+    print(flush=True)
+    return text

@@ -1,0 +1,44 @@
+"""Loading a model in front of a user: a progress bar, then what runs where."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from ktransformers.llm import Loaded, load
+from ktransformers.settings import Settings
+
+
+@contextmanager
+def loaded(model: str, settings: Settings) -> Iterator[Loaded]:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    handler.setLevel(logging.WARNING)
+    logging.basicConfig(handlers=[handler])
+    result = load(model, settings, _progress)
+    print(*result.summary.lines(), sep="\n", file=sys.stderr)
+    try:
+        yield result
+    finally:
+        result.service.engine.close()
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"{record.levelname.lower()}: {super().format(record)}"
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Callable[[int], None]]:
+    if not sys.stderr.isatty():
+        print(f"Loading {total / 1e6:,.0f} MB of weights", file=sys.stderr)
+        yield lambda _: None
+        return
+
+    from rich.console import Console
+    from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn, TransferSpeedColumn
+
+    columns = BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn()
+    with Progress("Loading", *columns, console=Console(stderr=True), transient=True) as progress:
+        task = progress.add_task("", total=total)
+        yield lambda count: progress.advance(task, count)

@@ -1,0 +1,26 @@
+"""The argument and the flags that the commands share."""
+
+from typing import Annotated
+
+import typer
+
+from ktransformers.errors import RequestError
+from ktransformers.settings import Settings
+
+MODEL_HELP = "A GGUF file, a folder of GGUF or safetensors files, or a hub id (org/name or org/name-GGUF:Q4_K_M)."
+
+Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
+Threads = Annotated[int | None, typer.Option(metavar="N", help="Compute threads.  [default: the physical cores]")]
+Context = Annotated[
+    int | None, typer.Option(metavar="N", help="The most tokens in a prompt and its answer.  [default: the model's]")
+]
+Device = Annotated[str, typer.Option(metavar="auto|cpu", help="Where to compute.")]
+Quantize = Annotated[str | None, typer.Option(metavar="q8_0|q4_k", help="Convert float weights as they load.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def settings_from(threads: int | None, context: int | None, device: str, quantize: str | None) -> Settings:
+    try:
+        return Settings(threads, context, device, quantize)
+    except RequestError as error:
+        raise typer.BadParameter(str(error), param_hint=f"--{error.parameter}") from None

@@ -1,0 +1,68 @@
+"""The measurements of `kt bench`. They run the steps that the engine would, on random tokens, as llama-bench does."""
+
+import random
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ktransformers.engine.scheduler import STEP_TOKENS
+from ktransformers.errors import RequestError
+from ktransformers.graph.sampling import Draw, Sampling
+from ktransformers.graph.step import Piece, Step
+from ktransformers.llm import Loaded
+
+_REPETITIONS = 3
+
+
+class Timing(NamedTuple):
+    tokens_per_second: float  # of all sequences together
+    seconds_per_token: dict[str, float]  # by op, slowest first
+
+
+class Stopwatch:
+    def __init__(self, loaded: Loaded, depth: int, concurrency: int, longest: int) -> None:
+        self._runner, self._vocabulary, self._depth = loaded.runner, loaded.service.vocabulary, depth
+        self._random = random.Random(0)
+        each = -(-(depth + longest) // self._runner.page_tokens)
+        if depth + longest > loaded.service.context or each * concurrency > self._runner.page_count:
+            raise RequestError(
+                f"{concurrency} x {depth + longest:,} tokens do not fit the context of {loaded.service.context:,} "
+                "or the memory. Lower --depth, --prompt, --generate or --concurrency."
+            )
+        self._pages = [range(sequence * each, (sequence + 1) * each) for sequence in range(concurrency)]
+        self._prefill(0, depth)
+
+    def prefill(self, tokens: int) -> Timing:
+        return self._measure(tokens, lambda: self._prefill(self._depth, tokens))
+
+    def decode(self, tokens: int) -> Timing:
+        def run() -> None:
+            for position in range(self._depth, self._depth + tokens):
+                self._runner.run(Step.of(self._piece(pages, position, 1, last=True) for pages in self._pages))
+
+        return self._measure(tokens, run)
+
+    def _prefill(self, start: int, tokens: int) -> None:
+        end = start + tokens
+        for pages in self._pages:
+            for position in range(start, end, STEP_TOKENS):
+                count = min(STEP_TOKENS, end - position)
+                self._runner.run(Step.of([self._piece(pages, position, count, last=position + count == end)]))
+
+    def _piece(self, pages: range, position: int, count: int, last: bool) -> Piece:
+        tokens = [self._random.randrange(self._vocabulary) for _ in range(count)]
+        return Piece(tokens, position, pages, [Draw(Sampling(), 0, tokens, count)] if last else [])
+
+    def _measure(self, tokens: int, run: Callable[[], None]) -> Timing:
+        if not tokens:
+            return Timing(0.0, {})
+        run()  # the first run commits the memory
+        before, durations = self._runner.seconds_by_op(), []
+        for _ in range(_REPETITIONS):
+            start = time.perf_counter()
+            run()
+            durations.append(time.perf_counter() - start)
+        total = tokens * len(self._pages)
+        spent = {op: (s - before[op]) / (total * _REPETITIONS) for op, s in self._runner.seconds_by_op().items()}
+        return Timing(total / statistics.mean(durations), dict(sorted(spent.items(), key=lambda item: -item[1])))

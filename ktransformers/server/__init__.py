@@ -1,0 +1,1 @@
+"""The HTTP server: each protocol is a thin translation to the service."""
