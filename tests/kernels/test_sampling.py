@@ -1,0 +1,91 @@
+"""Sampling, against the distribution that its definition gives."""
+
+import numpy as np
+import pytest
+
+from ktransformers.graph.sampling import Draw, Sampling
+from ktransformers.graph.step import NOT_FINITE, Piece, Step
+from support.graphs import runner_for, softmax
+
+DRAWS = 20_000
+
+
+def draw(logits, draws, kernels):
+    runner = runner_for(lambda _, x: x, [np.array([logits])], kernels, pages=1)
+    return runner.run(Step.of(Piece([0], 0, [0], [one]) for one in draws)).tokens
+
+
+def distribution(logits, sampling):
+    order = np.argsort(-logits, kind="stable")
+    p = softmax(logits[order] / sampling.temperature)
+    if sampling.top_k > 0:
+        p[sampling.top_k :] = 0
+    p /= p.sum()
+    p[1:][np.cumsum(p)[:-1] >= sampling.top_p] = 0
+    p[p < sampling.min_p * p[0]] = 0
+    return (p / p.sum())[np.argsort(order)]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"temperature": 1},
+        {"temperature": 0.4},
+        {"temperature": 1, "top_k": 5},
+        {"temperature": 1, "top_k": 10**12},
+        {"temperature": 1, "top_p": 0.6},
+        {"temperature": 3, "top_p": 0.9},
+        {"temperature": 1, "top_p": 0},
+        {"temperature": 1, "min_p": 0.2},
+        {"temperature": 1, "min_p": 1},
+        {"temperature": 1.5, "top_k": 20, "top_p": 0.8, "min_p": 0.1},
+        {"temperature": 1.5, "top_p": 0.5, "min_p": 0.1},
+    ],
+    ids=str,
+)
+def test_tokens_come_with_their_probabilities(kernels, options, random):
+    logits, sampling = 2 * random.normal(size=101), Sampling(**options)
+    counts = np.bincount(draw(logits, [Draw(sampling, seed, [], 0) for seed in range(DRAWS)], kernels), minlength=101)
+    expected = DRAWS * distribution(logits, sampling)
+    assert (counts[expected == 0] == 0).all()
+    assert (np.abs(counts - expected) <= 5 * np.sqrt(expected) + 2).all()
+
+
+def test_greedy_takes_the_first_of_the_largest(kernels):
+    logits = [-5.0] * 20 + [-1.0, -1.0, -3.0]
+    assert draw(logits, [Draw(Sampling(temperature=t), 0, [], 0) for t in (0, 1e-30)], kernels) == [20, 20]
+
+
+def test_a_draw_depends_on_its_seed_and_its_place(kernels):
+    def stream(seed):
+        return draw(np.zeros(1000), [Draw(Sampling(temperature=1), seed, [0] * n, 0) for n in range(30)], kernels)
+
+    assert stream(-1) == stream(-1)
+    assert len(set(stream(1))) > 25
+    assert len(set(stream(1)) & set(stream(2))) < 5
+
+
+@pytest.mark.parametrize(
+    ("logits", "options", "prompt", "generated", "token"),
+    [
+        ([4, 2.1], {"repetition_penalty": 2}, [0], [], 1),
+        ([4, 1.9], {"repetition_penalty": 2}, [0, 0], [0], 0),  # once, however often it occurs
+        ([-1, -1.9], {"repetition_penalty": 2}, [], [0], 1),  # a negative logit is multiplied
+        ([4, 3.1], {"presence_penalty": 1}, [0], [], 0),  # the prompt does not count
+        ([4, 3.1], {"presence_penalty": 1}, [0], [0], 1),
+        ([4, 2.9], {"presence_penalty": 1}, [], [0, 0], 0),
+        ([4, 2.1], {"frequency_penalty": 1}, [0], [0], 0),
+        ([4, 2.1], {"frequency_penalty": 1}, [], [0, 0], 1),
+        ([4, 3.1], {"frequency_penalty": -1}, [], [1], 1),
+    ],
+)
+def test_penalties(logits, options, prompt, generated, token):
+    assert draw(logits, [Draw(Sampling(**options), 0, prompt + generated, len(prompt))], "portable") == [token]
+
+
+@pytest.mark.parametrize("damage", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("place", [0, 7, 18])
+def test_damaged_logits_give_no_token(kernels, damage, place):
+    logits = np.zeros(19)
+    logits[place] = damage
+    assert draw(logits, [Draw(Sampling(temperature=t), 0, [], 0) for t in (0, 1)], kernels) == [NOT_FINITE] * 2
