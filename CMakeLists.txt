@@ -20,7 +20,12 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 find_package(Threads REQUIRED)
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
+if(NOT Python_Development.Module_FOUND)
+  message(FATAL_ERROR
+    "The C headers of ${Python_EXECUTABLE} are missing. "
+    "Install them: `sudo apt install python3-dev` or `sudo dnf install python3-devel`.")
+endif()
 find_package(nanobind CONFIG REQUIRED)
 
 set(KT_WARNINGS -Wall -Wextra $<$<BOOL:${KT_WERROR}>:-Werror>)

@@ -1,0 +1,71 @@
+#!/usr/bin/env python3
+"""Does all the set-up on a fresh machine, inside this folder.
+
+python3 bootstrap.py serve MODEL    install into .venv, then run `kt serve MODEL` (or any other kt command)
+python3 bootstrap.py test           run the linters, the type checker and the tests
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+SOURCES = ("CMakeLists.txt", "pyproject.toml", "csrc/**/*", "doctor/**/*.py", "ktransformers/**/*.py")
+
+
+def main() -> None:
+    if sys.version_info < (3, 10):  # noqa: UP036
+        sys.exit(f"error: This is Python {sys.version.split()[0]}. Run the command with Python 3.10 or newer.")
+    if len(sys.argv) < 2:
+        print(__doc__, file=sys.stderr)
+        sys.exit(2)
+    if sys.argv[1] == "test":
+        scripts = install(ROOT / ".nox/nox", "nox>=2025.2.9", version="1")
+        command = [str(scripts / "nox"), "--noxfile", str(ROOT / "noxfile.py"), *sys.argv[2:]]
+    else:
+        command = [str(install(ROOT / ".venv", str(ROOT), version=source_hash()) / "kt"), *sys.argv[1:]]
+    os.execv(command[0], command)
+
+
+def install(environment: Path, requirement: str, version: str) -> Path:
+    """Installs into a virtual environment, unless this version is there. Returns its folder of commands."""
+    scripts, stamp = environment / "bin", environment / "installed-version"
+    if stamp.exists() and stamp.read_text() == version:
+        return scripts
+    check_compiler()
+    if not (scripts / "pip").exists():
+        run([sys.executable, "-m", "venv", str(environment)], "On Debian and Ubuntu: sudo apt install python3-venv")
+    print(f"Installing into {environment}. A build takes a minute or two.", file=sys.stderr)
+    run([str(scripts / "python"), "-m", "pip", "install", "--quiet", requirement], "Its reason is above.")
+    stamp.write_text(version)
+    return scripts
+
+
+def check_compiler() -> None:
+    from doctor.checks import compiler
+    from doctor.facts.compiler import collect_compiler
+
+    finding = compiler.check_compiler(collect_compiler())
+    if finding.status != "ok":
+        sys.exit(f"error: {finding.summary} {finding.fix}")
+
+
+def run(command: "list[str]", cure: str) -> None:
+    if subprocess.run(command, stdout=sys.stderr).returncode:
+        sys.exit(f"error: `{' '.join(command)}` failed. {cure}")
+
+
+def source_hash() -> str:
+    digest = hashlib.sha256(bytes(ROOT))
+    for path in sorted(path for pattern in SOURCES for path in ROOT.glob(pattern) if path.is_file()):
+        digest.update(bytes(path) + path.read_bytes())
+    return digest.hexdigest()
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

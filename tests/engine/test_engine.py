@@ -1,0 +1,177 @@
+"""The engine's invariants, over a runner that needs no model."""
+
+import queue
+import threading
+
+import numpy as np
+import pytest
+
+from ktransformers.engine.loop import Engine
+from ktransformers.engine.request import Request
+from ktransformers.engine.scheduler import MOST_RUNNING, STEP_TOKENS, STEP_TOKENS_BESIDE_DECODE
+from ktransformers.errors import GenerationError
+from ktransformers.graph.step import NOT_FINITE, StepResult
+
+POISON, CRASH = 1001, 1002
+
+
+def following(tokens):
+    return NOT_FINITE if POISON in tokens else hash(tuple(tokens)) % 1000
+
+
+def expected(prompt, count):
+    tokens = list(prompt)
+    for _ in range(count):
+        tokens.append(following(tokens))
+    return tokens[len(prompt) :]
+
+
+class HashingRunner:
+    """Its next token is a hash of what it finds in the sequence's pages, so any mix-up of pages shows."""
+
+    page_tokens = 4
+
+    def __init__(self, page_count):
+        self.page_count = page_count
+        self.cache = np.full((page_count, self.page_tokens), -1)
+        self.steps = []  # for each step, the tokens of each of its sequences
+        self.entered, self.released = threading.Event(), threading.Event()
+
+    def run(self, step):
+        self.entered.set()
+        self.released.wait()
+        if CRASH in step.tokens:
+            raise RuntimeError("no luck")
+        self.steps.append(np.diff(step.offsets).tolist())
+        results = []
+        for s in range(len(step.offsets) - 1):
+            pages = step.pages[step.page_offsets[s] : step.page_offsets[s + 1]]
+            for row in range(step.offsets[s], step.offsets[s + 1]):
+                position = step.positions[row]
+                self.cache[pages[position // 4], position % 4] = step.tokens[row]
+                if row in step.output_rows:
+                    results.append(following(self.cache[pages].ravel()[: position + 1].tolist()))
+        paired = list(zip(results, step.draws, strict=True))
+        return StepResult([r for r, draw in paired if draw], np.array([[r] for r, draw in paired if not draw]))
+
+
+class Client:
+    def __init__(self, engine, prompt, max_tokens, **options):
+        self.events = queue.SimpleQueue()
+        self.request = Request(list(prompt), max_tokens, self.events.put, **options)
+        engine.submit(self.request)
+
+    def read(self):
+        """The tokens or the scores, and how it ended."""
+        values = []
+        while True:
+            event = self.events.get(timeout=60)
+            values += [event.token] if event.token is not None else []
+            values += event.logits[:, 0].tolist() if event.logits is not None else []
+            if event.finish or event.error:
+                return values, event.finish or str(event.error)
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def start(pages=1000, held=False):
+        runner = HashingRunner(pages)
+        if not held:
+            runner.released.set()
+        started.append((Engine(runner), runner))
+        return started[-1]
+
+    yield start
+    for engine, runner in started:
+        runner.released.set()
+        engine.close()
+
+
+def test_a_long_prompt_is_chunked(start):
+    engine, runner = start()
+    assert Client(engine, range(1000), 3).read() == (expected(range(1000), 3), "length")
+    assert runner.steps == [[STEP_TOKENS], [1000 - STEP_TOKENS], [1], [1]]
+
+
+def test_a_new_request_joins_a_running_one_in_small_chunks(start):
+    engine, runner = start(held=True)
+    first = Client(engine, [1], 20)
+    runner.entered.wait()
+    second = Client(engine, range(300), 2)
+    runner.released.set()
+    assert first.read()[0] == expected([1], 20)
+    assert second.read()[0] == expected(range(300), 2)
+    assert runner.steps.count([1, STEP_TOKENS_BESIDE_DECODE - 1]) == 2
+    assert [1, 1] in runner.steps
+
+
+@pytest.mark.parametrize("pages", [1000, 16])
+def test_answers_do_not_depend_on_the_crowd_even_when_pages_run_out(start, pages, random):
+    engine, runner = start(pages, held=True)
+    asks = [
+        (random.integers(0, 1000, random.integers(1, 30)).tolist(), int(random.integers(0, 35))) for _ in range(100)
+    ]
+    clients = [Client(engine, *ask) for ask in asks]
+    runner.released.set()
+    for client, (prompt, count) in zip(clients, asks, strict=True):
+        scores = [following(prompt[: i + 1]) for i in range(len(prompt))]
+        assert client.read() == (expected(prompt, count) if count else scores, "length")
+    computed, needed = sum(map(sum, runner.steps)), sum(len(prompt) + max(0, count - 1) for prompt, count in asks)
+    assert (computed > needed) == (pages == 16), "only a shortage of pages makes tokens be recomputed"
+    assert 1 < max(map(len, runner.steps)) <= MOST_RUNNING
+    assert Client(engine, range(4 * min(pages, 200)), 1).read()[1] == "length", "every page came back"
+
+
+def test_scoring_that_is_interrupted_repeats_no_row(start):
+    engine, runner = start(pages=151, held=True)
+    Client(engine, [1, 2, 3], 30)
+    runner.entered.wait()
+    scoring = Client(engine, range(600), 0)
+    runner.released.set()
+    assert scoring.read()[0] == [following(list(range(i + 1))) for i in range(600)]
+    assert sum(map(sum, runner.steps)) > 632
+
+
+def test_only_the_lowest_pages_are_ever_touched(start):
+    engine, runner = start()
+    for _ in range(5):
+        Client(engine, range(10), 3).read()
+    assert (runner.cache[3:] == -1).all()
+
+
+def test_a_stop_token_ends_a_request(start):
+    tokens = expected([7], 9)
+    assert Client(start()[0], [7], 9, stop_tokens={tokens[3]}).read() == (tokens[:4], "stop")
+
+
+def test_cancelling_works_in_the_queue_and_in_prefill(start):
+    engine, runner = start(pages=250, held=True)
+    running, queued = Client(engine, range(1000), 1), Client(engine, range(999), 1)
+    engine.cancel(running.request)
+    engine.cancel(queued.request)
+    runner.released.set()
+    assert running.read() == queued.read() == ([], "cancelled")
+    assert len(runner.steps) <= 1
+
+
+def test_failures_leave_the_engine_running(start):
+    engine, runner = start(held=True)
+    healthy, poisoned = Client(engine, [1], 50), Client(engine, [POISON], 5)
+    engine.submit(Request([2], 900, emit=lambda event: 1 / 0))
+    runner.released.set()
+    assert "NaN" in poisoned.read()[1]
+    assert healthy.read() == (expected([1], 50), "length")
+    assert "no luck" in Client(engine, [CRASH], 5).read()[1]
+    assert Client(engine, [3], 2).read() == (expected([3], 2), "length")
+    assert len(runner.steps) < 60, "the request that nobody listens to was dropped"
+
+
+def test_closing_fails_what_is_unfinished(start):
+    engine, _ = start(pages=100_000)
+    client = Client(engine, [1], 300_000)
+    engine.close()
+    assert "closed" in client.read()[1]
+    with pytest.raises(GenerationError, match="closed"):
+        Client(engine, [1], 1)

@@ -1,0 +1,56 @@
+"""What is decided before a weight is read."""
+
+import pytest
+
+from doctor.facts.cpu import Cpu, Node
+from doctor.facts.memory import Memory
+from ktransformers import KTransformersError
+from ktransformers.backends.native.weights import plan_packing
+from ktransformers.backends.placement import Workers, fit_in_memory, place_threads
+from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.models import build_graph
+from support.tiny import save_tiny
+
+GB = 10**9
+
+
+def fit(available, context=None):
+    return fit_in_memory(Memory(64 * GB, available, None, None), 2 * GB, 50_000, 131_072, context)
+
+
+def test_the_context_is_the_models_own_if_that_fits():
+    assert fit(32 * GB).context == 131_072
+    assert fit(3 * GB) == (14_400, 14_400)
+    assert fit(3 * GB, context=4096) == (4096, 14_400)
+
+
+@pytest.mark.parametrize(
+    ("available", "context", "message"),
+    [
+        (2 * GB, None, "needs 2.2 GB of memory, but 2.0 GB is available.*--quantize"),
+        (3 * GB, 100_000, "needs 5.0 GB of KV cache.*14,400 tokens"),
+        (32 * GB, 131_073, "more than the model's 131,072"),
+    ],
+)
+def test_what_does_not_fit_is_refused(available, context, message):
+    with pytest.raises(KTransformersError, match=message):
+        fit(available, context)
+
+
+def test_threads_follow_the_cores_of_each_node():
+    nodes = Node(0, (0, 1, 2, 3), 4, GB), Node(1, (), 0, GB), Node(2, (4, 5), 2, GB)
+    assert place_threads(Cpu("", "", nodes, None), 6) == [Workers(0, 4, (0, 1, 2, 3)), Workers(2, 2, (4, 5))]
+    assert place_threads(Cpu("", "", nodes, None), 1) == [Workers(0, 1, (0, 1, 2, 3))]
+    assert place_threads(Cpu("", "", nodes[1:], None), 2) == [Workers(2, 2)]
+
+
+def test_quantizing_spares_the_router_and_the_vocabulary(tmp_path):
+    folder = save_tiny(tmp_path, "granitemoe", hidden_size=256, num_attention_heads=4, num_hidden_layers=1)
+    graph = build_graph(Checkpoint.open(folder))
+    formats = {packing.weight.name.split(".")[-2]: packing.format for packing in plan_packing(graph, "Q4_K")}
+    assert formats == {
+        **dict.fromkeys(["attn_q", "attn_k", "attn_v", "attn_output", "ffn_gate_exps", "ffn_up_exps"], "Q4_K"),
+        "ffn_down_exps": "Q8_0",  # 160 columns are not whole Q4_K blocks
+        "token_embd": "Q8_0",
+        "ffn_gate_inp": "F32",
+    }

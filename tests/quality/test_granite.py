@@ -1,0 +1,77 @@
+"""The real Granite against transformers and llama.cpp. `nox -s quality` runs this, and it prints each figure."""
+
+import os
+import re
+import subprocess
+from pathlib import Path
+from pydoc_data.topics import topics
+
+import numpy as np
+import openai
+import pytest
+from transformers import AutoTokenizer
+
+from ktransformers import LLM
+from support.commands import serving
+from support.convert import GRANITE, download
+from support.tiny import log_softmax, mean_kl, reference_logits
+
+CHUNK, CHUNKS = 512, 16
+# Python's own manual: English that every machine has.
+TEXT = "\n".join(topics[name] for name in ("exceptions", "execmodel", "objects", "import", "function", "types"))
+
+
+def gguf(kind):
+    path = Path(os.environ["KT_TEST_MODELS"]) / f"granite-{kind}.gguf"
+    assert path.exists(), "run `nox -s models` first"
+    return path
+
+
+@pytest.fixture(scope="module")
+def reference():
+    tokens = AutoTokenizer.from_pretrained(download(GRANITE)).encode(TEXT)[: 2 * CHUNK]
+    return tokens, reference_logits(download(GRANITE), tokens)
+
+
+def kl_of(reference, model, **settings):
+    tokens, expected = reference
+    with LLM(model, **settings) as llm:
+        kl = mean_kl(expected, llm.logits(tokens))
+    print(f"\nmean KL of {Path(model).name} {settings or ''} from float32 transformers: {kl:.6f}")
+    return kl
+
+
+def test_bf16_is_close_to_float32(reference):
+    assert kl_of(reference, GRANITE) < 0.005
+    assert kl_of(reference, gguf("bf16")) < 0.005
+
+
+def test_quantizing_on_load_is_about_as_good_as_llama_cpps_files(reference):
+    assert kl_of(reference, GRANITE, quantize="q8_0") < 1.1 * kl_of(reference, gguf("Q8_0"))
+    # Q4_K_M keeps a quarter of its bytes in Q6_K, where --quantize q4_k has none.
+    assert kl_of(reference, GRANITE, quantize="q4_k") < 1.5 * kl_of(reference, gguf("Q4_K_M"))
+
+
+def test_q4_k_m_has_the_perplexity_that_llama_cpp_gives_it(tmp_path):
+    (tmp_path / "text").write_text(TEXT)
+    command = [os.environ["KT_TEST_PERPLEXITY"], "-m", gguf("Q4_K_M"), "-f", tmp_path / "text", "--no-escape"]
+    result = subprocess.run(
+        [*command, "-c", f"{CHUNK}", "--chunks", f"{CHUNKS}"], capture_output=True, text=True, check=True
+    )
+    theirs = float(re.search(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[1])
+    scores = []
+    with LLM(gguf("Q4_K_M")) as llm:
+        # As llama-perplexity does: each chunk alone, scoring its second half.
+        for chunk in np.reshape(llm.tokenize(TEXT)[: CHUNK * CHUNKS], (CHUNKS, CHUNK)):
+            predictions = log_softmax(llm.logits(chunk)[CHUNK // 2 : -1])
+            scores += np.take_along_axis(predictions, chunk[CHUNK // 2 + 1 :, None], 1).ravel().tolist()
+    ours = np.exp(-np.mean(scores))
+    print(f"\nperplexity of Q4_K_M: {ours:.4f}, and {theirs:.4f} in llama.cpp ({ours / theirs - 1:+.2%})")
+    assert abs(ours / theirs - 1) < 0.015
+
+
+def test_the_readme_example():
+    with serving(GRANITE) as server, openai.OpenAI(base_url=f"{server.url}/v1", api_key="none") as client:
+        messages = [{"role": "user", "content": "What is the capital of France?"}]
+        stream = client.chat.completions.create(model="granite", messages=messages, stream=True, temperature=0)
+        assert "Paris" in "".join(chunk.choices[0].delta.content or "" for chunk in stream)
