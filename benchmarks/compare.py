@@ -14,6 +14,7 @@ import subprocess
 import sysconfig
 import tempfile
 import time
+import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,7 +30,7 @@ KT = Path(sysconfig.get_path("scripts")) / "kt"
 PROMPT, GENERATE, REPETITIONS = 512, 128, 3
 # A peer counts with its best setting in each column.
 PEER_SETTINGS = {
-    "ik_llama.cpp": ["-rtr 0", "-rtr 1", "-rtr 1 -thp 1", "-rtr 1 -thp 1 -muge 1"],
+    "ik_llama.cpp": ["-rtr 0", "-rtr 1", "-rtr 1 -thp 1 -muge 1 -mqkv 1 -rcache 1", "-rtr 1 -thp 1 -muge 1 -fa 0"],
     "llama.cpp": ["-fa 0", "-fa 1"],
 }
 
@@ -144,6 +145,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", DeprecationWarning)  # the client says so of /v1/completions
     model, threads = arguments.model, arguments.threads
 
     rounds: dict[str, list[Figures]] = defaultdict(list)
