@@ -60,15 +60,18 @@ target_compile_options(kt_native PRIVATE
 # Only these files may use instructions beyond the baseline. The choice among them is made at run time.
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(KT_AVX2 -mavx2 -mfma -mf16c)
-  set(KT_AVX512 ${KT_AVX2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vnni -mavx512bf16)
+  set(KT_AVX512 ${KT_AVX2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mavx512vnni)
+  set(KT_BFLOAT ${KT_AVX512} -mavx512bf16)
   if(KT_EMULATE_AVX512)
     set(KT_AVX512 ${KT_AVX2} -Wno-psabi -include "${CMAKE_CURRENT_SOURCE_DIR}/tests/native/emulated_avx512.h")
-    target_compile_definitions(kt_native PRIVATE KT_EMULATE_AVX512)
+    set(KT_BFLOAT ${KT_AVX512})
   endif()
-  target_sources(kt_native PRIVATE csrc/kernels/avx2/kernels.cpp csrc/kernels/avx512/kernels.cpp)
-  target_compile_definitions(kt_native PRIVATE KT_X86)
+  target_sources(kt_native PRIVATE
+    csrc/kernels/avx2/kernels.cpp csrc/kernels/avx512/kernels.cpp csrc/kernels/avx512/bfloat.cpp)
+  target_compile_definitions(kt_native PRIVATE KT_X86 KT_EMULATE_AVX512=$<BOOL:${KT_EMULATE_AVX512}>)
   set_source_files_properties(csrc/kernels/avx2/kernels.cpp PROPERTIES COMPILE_OPTIONS "${KT_AVX2}")
   set_source_files_properties(csrc/kernels/avx512/kernels.cpp PROPERTIES COMPILE_OPTIONS "${KT_AVX512}")
+  set_source_files_properties(csrc/kernels/avx512/bfloat.cpp PROPERTIES COMPILE_OPTIONS "${KT_BFLOAT}")
 endif()
 
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS csrc/python/module.cpp)

@@ -10,6 +10,8 @@
 namespace kt {
 
 #ifdef KT_X86
+constexpr bool kEmulateAvx512 = KT_EMULATE_AVX512;
+
 std::vector<std::string> cpu_features() {
   enum Register { kEax, kEbx, kEcx, kEdx };
   const auto reported = [](unsigned leaf, unsigned subleaf, Register which, int bit) {
@@ -35,9 +37,18 @@ std::vector<std::string> cpu_features() {
   };
   std::vector<std::string> features;
   for (const auto& f : kFeatures) {
-    if ((saved & f.state) == f.state && reported(f.leaf, f.subleaf, f.which, f.bit)) features.push_back(f.name);
+    const bool present = (saved & f.state) == f.state && reported(f.leaf, f.subleaf, f.which, f.bit);
+    if (present || (kEmulateAvx512 && f.state == kZmm)) features.push_back(f.name);
   }
   return features;
+}
+
+static Kernels avx512_kernels() {
+  Kernels kernels = kAvx512Kernels;
+  if (std::ranges::count(cpu_features(), "avx512_bf16")) {
+    kernels.products[AllFormats::index_of<BF16>()] = kAvx512BFloatProduct;
+  }
+  return kernels;
 }
 #else
 std::vector<std::string> cpu_features() { return {}; }
@@ -48,10 +59,9 @@ std::vector<KernelSet> kernel_sets() {
 #ifdef KT_X86
   std::vector<std::string> needs{"avx", "fma", "f16c", "avx2"};
   sets.push_back({"avx2", &kAvx2Kernels, needs});
-#ifndef KT_EMULATE_AVX512
-  needs.insert(needs.end(), {"avx512f", "avx512dq", "avx512bw", "avx512vl", "avx512_vnni", "avx512_bf16"});
-#endif
-  sets.push_back({"avx512", &kAvx512Kernels, needs});
+  needs.insert(needs.end(), {"avx512f", "avx512dq", "avx512bw", "avx512vl", "avx512_vnni"});
+  static const Kernels avx512 = avx512_kernels();
+  sets.push_back({"avx512", &avx512, needs});
 #endif
   for (const std::string& feature : cpu_features()) {
     for (KernelSet& set : sets) std::erase(set.missing_features, feature);

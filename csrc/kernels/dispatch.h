@@ -9,6 +9,7 @@
 namespace kt {
 
 extern const Kernels kPortableKernels, kAvx2Kernels, kAvx512Kernels;
+extern const ProductKernel kAvx512BFloatProduct;
 
 struct KernelSet {
   std::string name;

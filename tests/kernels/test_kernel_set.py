@@ -27,8 +27,10 @@ def test_cpuid_agrees_with_the_operating_system():
 
 
 def test_the_fastest_set_is_chosen_and_passes_its_self_test_in_a_child(monkeypatch):
-    monkeypatch.setattr(kernel_set, "UNPROVEN", RUNNABLE)
+    monkeypatch.setattr(_core, "cpu_features", lambda: ["new"])
+    monkeypatch.setattr(kernel_set, "UNPROVEN", {RUNNABLE[-1]: "new"})
     assert kernel_set.choose_kernels(collect_cpu()).name == RUNNABLE[-1]
+    assert kernel_set._self_test.cache_info().misses == 1
 
 
 def test_kt_isa_forces_a_set(kernels, monkeypatch):
@@ -63,7 +65,7 @@ def test_a_failed_self_test_falls_back_and_says_so(outcome, monkeypatch, caplog)
         return outcome
 
     monkeypatch.setattr(_core, "kernel_sets", lambda: {"portable": [], "avx2": [], "avx512": []})
-    monkeypatch.setattr(kernel_set, "UNPROVEN", ["avx512"])
+    monkeypatch.setattr(_core, "cpu_features", lambda: ["avx512_bf16"])
     monkeypatch.setattr(kernel_set, "run_probe", probe)
     assert kernel_set.choose_kernels(collect_cpu()) == ("avx2", "avx512 failed its self-test")
     assert str(outcome) in caplog.text

@@ -1,4 +1,4 @@
-// AVX-512 with VNNI and BF16. See kernels/portable/simd.h for what each name means.
+// AVX-512 with VNNI. See kernels/portable/simd.h for what each name means.
 #pragma once
 
 #include "kernels/x86.h"
@@ -10,7 +10,7 @@ struct Simd : X86 {
   // Two multipliers need 8 independent sums to hide VNNI's latency, and 12 to hide that of the BF16 product.
   static constexpr int kStreamTile = 4, kIntegerTile = 8, kFloatTile = 12, kAttentionTile = 6;
   static constexpr size_t kStreamAhead = 4096;
-  static constexpr bool kHasBFloatDot = true;
+  static constexpr bool kHasBFloatDot = false;
 
   struct Floats {
     __m512 all;
@@ -34,9 +34,6 @@ struct Simd : X86 {
   static KT_INLINE void store(float* to, Floats v) { _mm512_storeu_ps(to, v.all); }
   static KT_INLINE void store(Half* to, Floats v) {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtps_ph(v.all, _MM_FROUND_TO_NEAREST_INT));
-  }
-  static KT_INLINE void store(BFloat* to, Floats v) {
-    _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), (__m256i)_mm512_cvtneps_pbh(v.all));
   }
   static KT_INLINE void store_rounded(int8_t* to, Floats first, Floats second) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm512_cvtsepi32_epi8(_mm512_cvtps_epi32(first.all)));
@@ -73,9 +70,9 @@ struct Simd : X86 {
   static KT_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
     return {_mm512_dpwssd_epi32(sums.all, a.all, b.all)};
   }
-  // sums + the dot product of each lane's two BF16.
-  static KT_INLINE Floats add_bfloat_products(Floats sums, Ints a, Ints b) {
-    return {_mm512_dpbf16_ps(sums.all, (__m512bh)a.all, (__m512bh)b.all)};
+  template <int Which>
+  static KT_INLINE Floats bfloat_half(Ints v) {
+    return {_mm512_castsi512_ps(Which ? bits<0, 0xffff0000>(v).all : _mm512_slli_epi32(v.all, 16))};
   }
 
   // One int32 sum in each lane, and one instruction for each step.

@@ -11,8 +11,9 @@ from doctor.facts.extension import Extension, forced_kernel_set
 from ktransformers.backends.native.extension import core
 from ktransformers.errors import MachineError
 
-# Sets that have not yet run on real hardware prove themselves on the user's, in a child process that may crash.
-UNPROVEN = ("avx512",)
+# Kernels that have not yet run on real hardware prove themselves on the user's, in a child process that may crash.
+# Each such set is listed with the processor feature that brings those kernels into use.
+UNPROVEN = {"avx512": "avx512_bf16"}
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +30,7 @@ def choose_kernels(cpu: Cpu) -> KernelChoice:
     if extension.forced_set:
         return KernelChoice(extension.forced_set, "forced by KT_ISA")
     *slower, best = extension.runnable_sets
-    if best in UNPROVEN and (fault := _self_test(best)):
+    if UNPROVEN.get(best) in core.cpu_features() and (fault := _self_test(best)):
         _log.warning(
             "The %s kernels failed their self-test (%s), so %s runs. Please report this.", best, fault, slower[-1]
         )
