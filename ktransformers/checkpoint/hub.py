@@ -12,22 +12,29 @@ from ktransformers.errors import ModelError
 class Repository:
     def __init__(self, id: str) -> None:
         self._id = id
+        self._commit: str | None = None
         self._offline_copy: Path | None = None
 
     def file_names(self) -> list[str]:
         """The files on the hub or, when it is out of reach, those in the cache."""
         try:
-            return [file.rfilename for file in huggingface_hub.model_info(self._id, timeout=10).siblings or []]
+            info = huggingface_hub.model_info(self._id, timeout=10)
         except Exception as error:  # the network errors belong to whichever HTTP library this hub release uses
             try:
                 folder = self._offline_copy = self._cached_snapshot()
             except (OSError, ValueError):
                 raise self._explained(error) from error
-        return [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+            return [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+        self._commit = info.sha
+        return [file.rfilename for file in info.siblings or []]
 
     def download(self, names: list[str]) -> Path:
         if self._offline_copy:
             return self._offline_copy
+        # snapshot_download would ask the hub again, and draw its bars, with nothing to fetch.
+        cached = [huggingface_hub.try_to_load_from_cache(self._id, name, revision=self._commit) for name in names]
+        if cached and all(isinstance(path, str) for path in cached):
+            return Path(str(cached[0])).parents[names[0].count("/")]
         try:
             return Path(huggingface_hub.snapshot_download(self._id, allow_patterns=[glob.escape(n) for n in names]))
         except Exception as error:
