@@ -2,7 +2,7 @@
 
 import asyncio
 import queue
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
 
@@ -18,6 +18,7 @@ from ktransformers.text.stream import Detokenizer, StopStrings
 from ktransformers.text.tokenizer import Tokenizer
 
 _MOST_STOPS, _LONGEST_STOP = 64, 1024
+_SLICE = 1 << 16  # characters
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Options:
         limit: object = self.max_tokens
         if limit is not None and not (isinstance(limit, Integral) and int(limit) > 0):
             raise RequestError(f"max_tokens must be a positive integer, not {limit!r}.", "max_tokens")
+        if isinstance(self.stop, Iterator):  # it can be read only once
+            object.__setattr__(self, "stop", list(self.stop))
         stops = self.stop_strings
         if len(stops) > _MOST_STOPS or not all(isinstance(stop, str) and len(stop) <= _LONGEST_STOP for stop in stops):
             raise RequestError(
@@ -113,12 +116,12 @@ class Service:
     context: int
 
     def complete(self, prompt: str | Iterable[int], options: Options) -> Generation:
-        ids = self._checked(self.tokenizer.encode(prompt) if isinstance(prompt, str) else prompt, "prompt", room=1)
+        ids = self._checked(self._encoded(prompt, "prompt") if isinstance(prompt, str) else prompt, "prompt", room=1)
         return self._generation(ids, options, Detokenizer(self.tokenizer, ids))
 
     def chat(self, messages: Sequence[Message], options: Options) -> Generation:
         # The template writes the special tokens itself, and the answer is a new text with no leading space.
-        ids = self.tokenizer.encode(self.tokenizer.chat_template.render(messages), add_special_tokens=False)
+        ids = self._encoded(self.tokenizer.chat_template.render(messages), "messages", add_special_tokens=False)
         return self._generation(self._checked(ids, "messages", room=1), options, Detokenizer(self.tokenizer))
 
     def logits(self, token_ids: Iterable[int]) -> NDArray[np.float32]:
@@ -144,22 +147,34 @@ class Service:
         stop_tokens = frozenset() if options.ignore_eos else self.tokenizer.stop_ids
         return Generation(self.engine, ids, max_tokens, options, stop_tokens, detokenizer)
 
+    def _encoded(self, text: str, parameter: str, add_special_tokens: bool = True) -> list[int]:
+        # Tokenizing takes 300 bytes a character, so a huge text is first counted in slices, and refused early.
+        count = 0
+        for start in range(0, len(text) - _SLICE, _SLICE):
+            count += len(self.tokenizer.encode(text[start : start + _SLICE], add_special_tokens=False))
+            if count > 2 * self.context:  # far more than the cuts could have added
+                raise self._too_long(f"over {count // 2:,}", parameter, room=1)
+        return self.tokenizer.encode(text, add_special_tokens)
+
+    def _too_long(self, count: str, parameter: str, room: int) -> RequestError:
+        return RequestError(
+            f"The prompt has {count} tokens, but the maximum context length is {self.context:,} tokens"
+            f"{', including the answer' if room else ''}. Shorten it, or load the model with a larger context.",
+            parameter,
+            "context_length_exceeded",
+        )
+
     def _checked(self, tokens: Iterable[object], parameter: str, room: int) -> list[int]:
-        if not isinstance(tokens, Iterable):
+        if not isinstance(tokens, Iterable) or isinstance(tokens, bytes | bytearray):
             raise RequestError(f"{parameter} must be a list of token ids, not {tokens!r:.40}.", parameter)
         given = list(tokens)
         if not given:
             raise RequestError(f"{parameter} is empty. Give at least one token.", parameter)
         if len(given) + room > self.context:
-            raise RequestError(
-                f"The prompt has {len(given):,} tokens, but the maximum context length is {self.context:,} tokens"
-                f"{', including the answer' if room else ''}. Shorten it, or load the model with a larger context.",
-                parameter,
-                "context_length_exceeded",
-            )
+            raise self._too_long(f"{len(given):,}", parameter, room)
         ids = []
         for token in given:
-            if not isinstance(token, int | np.integer) or not 0 <= token < self.vocabulary:
+            if not isinstance(token, int | np.integer) or isinstance(token, bool) or not 0 <= token < self.vocabulary:
                 raise RequestError(
                     f"{parameter} holds {token!r:.40}, but token ids are integers from 0 to {self.vocabulary - 1}.",
                     parameter,

@@ -1,6 +1,5 @@
 """Downloads from the Hugging Face hub, into its usual cache."""
 
-import glob
 from pathlib import Path
 
 import huggingface_hub
@@ -12,33 +11,31 @@ from ktransformers.errors import ModelError
 class Repository:
     def __init__(self, id: str) -> None:
         self._id = id
-        self._commit: str | None = None
-        self._offline_copy: Path | None = None
-
-    def file_names(self) -> list[str]:
-        """The files on the hub or, when it is out of reach, those in the cache."""
+        self.unreachable: ModelError | None = None  # why only the cache can be used
         try:
-            info = huggingface_hub.model_info(self._id, timeout=10)
+            info = huggingface_hub.model_info(id, timeout=10)
+            self._commit, self.file_names = info.sha, [file.rfilename for file in info.siblings or []]
         except Exception as error:  # the network errors belong to whichever HTTP library this hub release uses
+            self.unreachable = self._explained(error)
             try:
-                folder = self._offline_copy = self._cached_snapshot()
+                folder = self._cached_snapshot()
             except (OSError, ValueError):
-                raise self._explained(error) from error
-            return [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
-        self._commit = info.sha
-        return [file.rfilename for file in info.siblings or []]
+                raise self.unreachable from error
+            self._commit = folder.name
+            self.file_names = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
 
     def download(self, names: list[str]) -> Path:
-        if self._offline_copy:
-            return self._offline_copy
-        # snapshot_download would ask the hub again, and draw its bars, with nothing to fetch.
-        cached = [huggingface_hub.try_to_load_from_cache(self._id, name, revision=self._commit) for name in names]
-        if cached and all(isinstance(path, str) for path in cached):
-            return Path(str(cached[0])).parents[names[0].count("/")]
-        try:
-            return Path(huggingface_hub.snapshot_download(self._id, allow_patterns=[glob.escape(n) for n in names]))
-        except Exception as error:
-            raise self._explained(error) from error
+        """Returns the folder. One file at a time, on this thread, so that Ctrl-C stops it and each bar is closed."""
+        for name in names:
+            path = huggingface_hub.try_to_load_from_cache(self._id, name, revision=self._commit)
+            if not isinstance(path, str):
+                if self.unreachable:
+                    raise self.unreachable
+                try:
+                    path = huggingface_hub.hf_hub_download(self._id, name)
+                except Exception as error:
+                    raise self._explained(error) from error
+        return Path(str(path)).parents[names[-1].count("/")]
 
     def _cached_snapshot(self) -> Path:
         # Only some of a repository's files are ever downloaded, so none may be required here.

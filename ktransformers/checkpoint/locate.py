@@ -28,11 +28,15 @@ def locate(model: str) -> Path:
     from ktransformers.checkpoint.hub import Repository
 
     repository, quantization = Repository(hub_id["repository"]), hub_id["quantization"]
-    names = repository.file_names()
+    names = repository.file_names
     if quantization is None and (wanted := _safetensors_model(names)):
         return repository.download(wanted)
+    if repository.unreachable and not _with_quantization(names, quantization):
+        raise repository.unreachable
+    if quantization and not _with_quantization(names, quantization):
+        raise ModelError(f"{model} matches no file. Choose among its GGUF files: {', '.join(_ggufs(names)) or 'none'}.")
     cure = f"Name one by its quantization, as in {hub_id['repository']}:Q4_K_M."
-    first = _only_gguf(model, _with_quantization(names, quantization, model) if quantization else names, cure)
+    first = _only_gguf(model, _with_quantization(names, quantization), cure)
     return repository.download(shards_of(PurePosixPath(first))) / first
 
 
@@ -70,12 +74,9 @@ def _ggufs(names: Iterable[str]) -> list[str]:
     return sorted({shards_of(PurePosixPath(name))[0] for name in files})
 
 
-def _with_quantization(names: list[str], quantization: str, model: str) -> list[str]:
+def _with_quantization(names: list[str], quantization: str | None) -> list[str]:
     ending = re.compile(rf"(^|[-._/]){quantization}\.gguf$", re.IGNORECASE)
-    matches = [name for name in _ggufs(names) if ending.search(_SHARD.sub("", name))]
-    if not matches:
-        raise ModelError(f"{model} matches no file. Choose among its GGUF files: {', '.join(_ggufs(names)) or 'none'}.")
-    return matches
+    return [name for name in _ggufs(names) if not quantization or ending.search(_SHARD.sub("", name))]
 
 
 def _only_gguf(where: str, names: list[str], cure: str) -> str:

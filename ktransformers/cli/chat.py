@@ -1,3 +1,4 @@
+import io
 import sys
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
@@ -43,6 +44,8 @@ def chat(
 
 def _converse(answer: Answerer) -> None:
     interactive = sys.stdin.isatty()
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="replace")
     if interactive:
         with suppress(ImportError):
             import readline  # noqa: F401  (gives input() editing and history)
@@ -51,8 +54,13 @@ def _converse(answer: Answerer) -> None:
     while True:
         try:
             line = input("\n> " if interactive else "").strip().lstrip("\N{ZERO WIDTH NO-BREAK SPACE}")
-        except (EOFError, KeyboardInterrupt):
+        except EOFError:
             return
+        except KeyboardInterrupt:
+            if not interactive:
+                raise
+            print("\nCtrl-D quits.", file=sys.stderr)
+            continue
         if line == "/clear":
             messages = []
         elif line:
@@ -62,7 +70,8 @@ def _converse(answer: Answerer) -> None:
             except KTransformersError as error:
                 if not interactive:
                     raise
-                print(f"error: {error}", file=sys.stderr)
+                hint = " /clear forgets the conversation." if "context length" in str(error) else ""
+                print(f"error: {error}{hint}", file=sys.stderr)
 
 
 def _print_as_it_comes(pieces: Generator[str, None, None], interruptible: bool) -> str:

@@ -1,6 +1,7 @@
 """The engine's thread: take requests, run a step, emit its results."""
 
 import logging
+import os
 import threading
 
 from ktransformers.engine.pages import Pages
@@ -12,6 +13,7 @@ from ktransformers.graph.step import NOT_FINITE, Piece, Runner, Step
 
 _log = logging.getLogger(__name__)
 _CLOSED = "The model is closed. Load it again to use it."
+_FORKED = "A model does not survive a fork. Load it in the process that uses it."
 _NOT_FINITE = (
     "The model computed a NaN or an infinity. Its file may be damaged: download it again, or try another quantization."
 )
@@ -25,7 +27,8 @@ class Engine:
         self._scheduler = Scheduler(Pages(runner.page_count, runner.page_tokens))
         self._changed = threading.Condition()
         self._arrived: list[Request] = []
-        self._closed = False
+        self._closed: str | None = None  # why
+        self._process = os.getpid()
         # Only the thread holds the runner, so the weights are freed when it ends.
         self._thread = threading.Thread(target=self._run, args=(runner,), name="kt-engine", daemon=True)
         self._thread.start()
@@ -37,9 +40,11 @@ class Engine:
     def submit(self, request: Request) -> None:
         if not 0 < len(request.tokens) <= self._capacity - max(0, request.max_tokens - 1):
             raise ValueError("a request must have a token, and fit the KV cache alone")
+        if os.getpid() != self._process:
+            raise GenerationError(_FORKED)
         with self._changed:
             if self._closed:
-                raise GenerationError(_CLOSED)
+                raise GenerationError(self._closed)
             self._arrived.append(request)
             self._changed.notify()
 
@@ -47,11 +52,17 @@ class Engine:
         """Takes effect before the next step. A request that has ended is left alone."""
         request.cancelled = True
 
-    def close(self) -> None:
-        """Fails the requests that have not ended."""
+    def stop(self, reason: str = _CLOSED) -> None:
+        """Fails the requests that have not ended, once the step that is running has."""
         with self._changed:
-            self._closed = True
+            self._closed = self._closed or reason
             self._changed.notify()
+
+    def close(self) -> None:
+        """Stops, and waits for the weights to be freed."""
+        if os.getpid() != self._process:
+            return
+        self.stop()
         if threading.current_thread() is not self._thread:  # the garbage collector may call this anywhere
             self._thread.join()
 
@@ -64,10 +75,10 @@ class Engine:
                 if batch := self._scheduler.next_batch():
                     self._step(runner, batch)
         finally:
-            self.close()
+            self.stop()
             self._take_requests()
             for request in self._scheduler.requests:
-                self._emit(request, Event(error=GenerationError(_CLOSED)))
+                self._emit(request, Event(error=GenerationError(self._closed)))
 
     def _take_requests(self) -> bool:
         """Waits until there is work. False once the engine is closed."""

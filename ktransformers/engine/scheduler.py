@@ -34,12 +34,15 @@ class Scheduler:
         self._admit()
         batch = [(request, 1) for request in self._running if request.uncached == 1]
         budget = (STEP_TOKENS_BESIDE_DECODE if batch else STEP_TOKENS) - len(batch)
-        for request in self._running:
-            if request.uncached > 1 and budget > 0:
-                count = min(request.uncached, budget)
-                batch.append((request, count))
+        counts = {request: 0 for request in self._running if request.uncached > 1}
+        # The oldest prompt is sure of half, so that it cannot starve, and short ones pass it with the other half.
+        oldest = list(counts)[:1]
+        for share, prompts in ((budget // 2, oldest), (budget, sorted(counts, key=lambda request: request.uncached))):
+            for request in prompts:
+                count = min(request.uncached - counts[request], share, budget)
+                counts[request] += count
                 budget -= count
-        return batch
+        return batch + [(request, count) for request, count in counts.items() if count]
 
     def _make_room(self) -> None:
         """When the pages run out, the newest request gives its own back, and is recomputed later."""

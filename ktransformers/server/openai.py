@@ -33,10 +33,14 @@ def routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v1")
     started = int(time.time())
 
+    @router.get("/models/{model:path}")
+    async def describe(model: str) -> Json:
+        described = {"id": service.name, "object": "model", "created": started, "owned_by": "ktransformers"}
+        return described | {"max_model_len": service.context}
+
     @router.get("/models")
     async def models() -> Json:
-        model = {"id": service.name, "object": "model", "created": started, "owned_by": "ktransformers"}
-        return {"object": "list", "data": [model | {"max_model_len": service.context}]}
+        return {"object": "list", "data": [await describe(service.name)]}
 
     # Each request is tokenized and checked before its response starts, so every refusal has a proper status.
     @router.post("/completions")

@@ -3,7 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from ktransformers.errors import RequestError
 from ktransformers.graph.sampling import Sampling
@@ -24,6 +24,13 @@ _UNSUPPORTED: dict[str, tuple[object, ...]] = {
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
     "chat_template_kwargs": ({},),
+    "function_call": ("none", "auto"),
+    "add_generation_prompt": (True,),
+    "continue_final_message": (False,),
+    **{f"guided_{kind}": ("", [], {}) for kind in ("choice", "grammar", "json", "regex")},
+    "structured_outputs": ({},),
+    "grammar": ("",),
+    "json_schema": ({},),
     "min_tokens": (0,),
     "stop_token_ids": ([],),
 }
@@ -78,4 +85,4 @@ class CompletionBody(Body):
 
 class ChatBody(Body):
     messages: list[dict[str, Any]]
-    max_completion_tokens: int | None = None
+    max_completion_tokens: PositiveInt | None = None

@@ -1,8 +1,12 @@
 """Runs the application under uvicorn."""
 
 import asyncio
+import os
+import signal
 import socket
+import sys
 from collections.abc import Callable
+from types import FrameType
 
 import uvicorn
 
@@ -10,6 +14,7 @@ from ktransformers.server.app import create_app
 from ktransformers.service import Service
 
 _DRAIN_SECONDS = 5
+_STOPPING = "The server is stopping. Send the request again once it is back."
 
 
 def run_server(service: Service, listener: socket.socket, on_ready: Callable[[], None]) -> None:
@@ -18,9 +23,16 @@ def run_server(service: Service, listener: socket.socket, on_ready: Callable[[],
             await super().startup(sockets)
             on_ready()
 
+        def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+            if self.should_exit and sig == signal.SIGINT:
+                os._exit(128 + sig)  # uvicorn would cancel each answer, with a traceback
+            super().handle_exit(sig, frame)
+
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            if self.server_state.tasks:
+                print(f"Stopping: answers get {_DRAIN_SECONDS} s to finish. Ctrl-C quits now.", file=sys.stderr)
             # Answers that take longer end with an error that their clients can read.
-            deadline = asyncio.get_running_loop().call_later(_DRAIN_SECONDS, service.engine.close)
+            deadline = asyncio.get_running_loop().call_later(_DRAIN_SECONDS, service.engine.stop, _STOPPING)
             await super().shutdown(sockets)
             deadline.cancel()
 

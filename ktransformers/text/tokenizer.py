@@ -67,12 +67,13 @@ class Tokenizer:
         return tokenizer
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        if not isinstance(text, str):
+            raise RequestError(f"The text must be a string, not {text!r:.40}.", "text")
         try:
             text.encode()
         except UnicodeEncodeError as error:
-            raise RequestError(
-                f"The text has half of a surrogate pair at character {error.start}. Send valid Unicode."
-            ) from None
+            half = ascii(text[max(0, error.start - 20) : error.end])
+            raise RequestError(f"The text has half of a surrogate pair, in {half}. Send valid Unicode.") from None
         # The batch call lets go of the GIL, so a long prompt does not stall other requests.
         return list(self._backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids)
 

@@ -63,6 +63,11 @@ def test_chat_answers_each_line_and_remembers_until_cleared(tiny_gguf, smollm_gg
     assert "maximum context length" in kt("chat", tiny_gguf, "--context", 48, input=question * 3).stderr
 
 
+def test_chat_takes_input_that_is_not_utf_8(smollm_gguf):
+    result = kt("chat", smollm_gguf, "--context", 64, input="caf\udce9\n", env={"PYTHONIOENCODING": "utf-8:strict"})
+    assert result.returncode == 0
+
+
 def test_chat_with_a_server_that_is_not_there():
     with socket.socket() as unlistening:
         unlistening.bind(("127.0.0.1", 0))

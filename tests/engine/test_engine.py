@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from ktransformers.engine.loop import Engine
+from ktransformers.engine.pages import Pages
 from ktransformers.engine.request import Request
-from ktransformers.engine.scheduler import MOST_RUNNING, STEP_TOKENS, STEP_TOKENS_BESIDE_DECODE
+from ktransformers.engine.scheduler import MOST_RUNNING, STEP_TOKENS, STEP_TOKENS_BESIDE_DECODE, Scheduler
 from ktransformers.errors import GenerationError
 from ktransformers.graph.step import NOT_FINITE, StepResult
 
@@ -93,6 +94,14 @@ def test_a_long_prompt_is_chunked(start):
     engine, runner = start()
     assert Client(engine, range(1000), 3).read() == (expected(range(1000), 3), "length")
     assert runner.steps == [[STEP_TOKENS], [1000 - STEP_TOKENS], [1], [1]]
+
+
+def test_a_short_prompt_passes_a_long_one_and_cannot_starve_it():
+    scheduler = Scheduler(Pages(10_000, 4))
+    long, middle, short = (Request([1] * length, 1, print) for length in (5000, 1000, 10))
+    for request in (long, middle, short):
+        scheduler.add(request)
+    assert scheduler.next_batch() == [(long, STEP_TOKENS // 2), (middle, STEP_TOKENS // 2 - 10), (short, 10)]
 
 
 def test_a_new_request_joins_a_running_one_in_small_chunks(start):

@@ -1,6 +1,7 @@
 """The public Python interface."""
 
 import gc
+import multiprocessing
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -81,6 +82,9 @@ def test_the_answer_ends_with_the_context(tiny_gguf):
         (lambda llm: llm.logits([1.5]), "integers"),
         (lambda llm: llm.logits(None), "list of token ids"),
         (lambda llm: llm.generate("a\ud800"), "surrogate"),
+        (lambda llm: llm.generate(b"hello"), "list of token ids"),
+        (lambda llm: llm.generate([True]), "integers"),
+        (lambda llm: llm.tokenize(["a"]), "must be a string"),
         (lambda llm: llm.generate("a", max_tokens=0), "max_tokens"),
         (lambda llm: llm.generate("a", temperature=float("nan")), "temperature"),
         (lambda llm: llm.generate("a", top_p=1.5), "top_p"),
@@ -120,3 +124,20 @@ def test_closing_or_dropping_a_model_ends_its_threads(tiny_gguf):
     assert engine_threads() <= before
     with pytest.raises(KTransformersError, match="closed"):
         closed.generate("a")
+
+
+def test_stop_strings_may_come_from_a_generator(llm):
+    assert llm.generate("The capital of France is", stop=(word for word in ["ris"])).text == " Pa"
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+def test_a_forked_model_says_so_and_does_not_hang(llm):
+    def use():
+        with pytest.raises(KTransformersError, match="fork"):
+            llm.generate("a")
+        llm.close()
+
+    child = multiprocessing.get_context("fork").Process(target=use, daemon=True)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0

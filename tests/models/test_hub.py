@@ -84,6 +84,13 @@ def test_a_quantization_picks_one_file(hub):
     assert hub.bench("org/tiny-GGUF:F16").returncode == 0
     assert hub.bench("org/tiny-GGUF:F16", HF_HUB_OFFLINE=1).returncode == 0
     assert hub.downloads == ["tiny-f16.gguf"]
+    assert "Cannot download" in hub.bench("org/tiny-GGUF:BF16", HF_HUB_OFFLINE=1).stderr
+
+
+def test_an_unfinished_download_is_named_as_such_when_offline(hub, tmp_path):
+    assert hub.bench("org/tiny").returncode == 0
+    next(tmp_path.rglob("model.safetensors")).unlink()
+    assert "Cannot download org/tiny" in hub.bench("org/tiny", HF_HUB_OFFLINE=1).stderr
 
 
 def test_an_unknown_model(hub):

@@ -39,6 +39,11 @@ def test_it_is_healthy_on_loopback_and_lists_its_model(server, client):
     assert [model.id for model in client.models.list()] == ["smollm-Q8_0"]
 
 
+def test_one_model_can_be_retrieved_and_health_answers_head(server, client):
+    assert client.models.retrieve("org/name") == client.models.list().data[0]
+    assert httpx.head(f"{server.url}/health").status_code == 200
+
+
 def test_it_says_what_runs_where(server):
     labels = [line.split()[0] for line in server.log().splitlines()]
     assert labels[-7:] == ["model", "weights", "device", "kernels", "threads", "context", "Ready"]
@@ -144,6 +149,8 @@ def test_nulls_and_harmless_fields_are_accepted(server):
             "only text",
         ),
         ("chat/completions", {"messages": QUESTION * 500}, "messages", "maximum context length"),
+        ("chat/completions", {"messages": QUESTION, "continue_final_message": True}, "continue_final_message", "not"),
+        ("chat/completions", {"messages": QUESTION, "max_completion_tokens": 0}, "max_completion_tokens", "greater"),
         ("chat/completions", {"messages": QUESTION, "n": 2}, "n", "does not support"),
         ("chat/completions", {"messages": QUESTION, "tools": [{}]}, "tools", "does not support"),
     ],

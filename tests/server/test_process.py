@@ -53,4 +53,26 @@ def test_ctrl_c_ends_a_running_stream_with_an_error_and_no_traceback(smollm_gguf
             *_, error, done = filter(None, lines)
         server.process.wait(60)
     assert '"server_error"' in error
+    assert "server is stopping" in error
     assert done == "data: [DONE]"
+
+
+def test_a_second_ctrl_c_quits_with_no_traceback(smollm_gguf):
+    ask = {"prompt": "Once", "max_tokens": 8000, "ignore_eos": True, "stream": True}
+    with (
+        serving(smollm_gguf) as server,
+        httpx.stream("POST", f"{server.url}/v1/completions", json=ask, timeout=60) as response,
+    ):
+        lines = response.iter_lines()
+        server.process.send_signal(signal.SIGINT)
+        while "Stopping" not in server.log():
+            next(lines)
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(60) == 130
+
+
+def test_a_huge_prompt_is_refused_without_tokenizing_all_of_it(tiny_gguf):
+    with serving(tiny_gguf) as server:
+        response = httpx.post(f"{server.url}/v1/completions", json={"prompt": "a 1," * 4_000_000}, timeout=300)
+        assert response.json()["error"]["code"] == "context_length_exceeded"
+        assert process_status(server.process.pid, "VmHWM") < 400e6

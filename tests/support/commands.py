@@ -18,7 +18,9 @@ def _where(env):
 
 
 def kt(*arguments, env=None, input=""):
-    result = subprocess.run([KT, *map(str, arguments)], capture_output=True, text=True, input=input, **_where(env))
+    result = subprocess.run(
+        [KT, *map(str, arguments)], capture_output=True, errors="surrogateescape", input=input, **_where(env)
+    )
     assert "Traceback" not in result.stderr, result.stderr
     return result
 

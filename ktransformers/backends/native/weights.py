@@ -48,7 +48,7 @@ def plan_packing(graph: ops.Graph, quantize: str | None = None) -> list[Packing]
         if weight.type not in block_columns:
             raise ModelError(
                 f"The tensor {weight.name} has the type {weight.type}, but this release runs only "
-                f"{', '.join(block_columns)}. Use a quantization made of those, such as Q4_K_M, Q5_K_M, Q6_K or Q8_0."
+                f"{', '.join(block_columns)}. Use a quantization made of those, such as Q4_K_M, Q6_K or Q8_0."
             )
         if quantize is None or block_columns[weight.type] > 1 or weight.name in routers:
             return weight.type
