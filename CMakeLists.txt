@@ -1,16 +1,27 @@
 cmake_minimum_required(VERSION 3.26)
+
+# The doctor stops a build that is bound to fail, before CMake meets the fault in words of its own. It also says how
+# many compilers fit in memory.
+if(Python_EXECUTABLE AND NOT CMAKE_TOOLCHAIN_FILE)
+  if(CMAKE_CXX_COMPILER)
+    set(KT_COMPILER_CHOICE "CMAKE_ARGS=-DCMAKE_CXX_COMPILER='${CMAKE_CXX_COMPILER}'")
+  endif()
+  execute_process(
+    COMMAND "${CMAKE_COMMAND}" -E env ${KT_COMPILER_CHOICE} "${Python_EXECUTABLE}" -B -c
+            "import sys; sys.path.insert(0, '.'); from doctor.gates import before_build; print(before_build())"
+    WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+    RESULT_VARIABLE KT_DOOMED OUTPUT_VARIABLE KT_JOBS OUTPUT_STRIP_TRAILING_WHITESPACE)
+  if(KT_DOOMED)
+    message(FATAL_ERROR "The cause and the cure are above.")
+  endif()
+  set_property(GLOBAL APPEND PROPERTY JOB_POOLS compilers=${KT_JOBS})
+  set(CMAKE_JOB_POOL_COMPILE compilers)
+endif()
+
 project(ktransformers LANGUAGES CXX)
 
 option(KT_WERROR "Treat compiler warnings as errors" OFF)
 option(KT_EMULATE_AVX512 "Run the AVX-512 kernels on an AVX2 processor, slowly, to test them" OFF)
-
-if((CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 11)
-   OR (CMAKE_CXX_COMPILER_ID STREQUAL "Clang" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 14)
-   OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
-  message(FATAL_ERROR
-    "ktransformers needs GCC 11 or Clang 14, or newer, but ${CMAKE_CXX_COMPILER} is "
-    "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}. Install one and name it, as in: CXX=g++-12 pip install .")
-endif()
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -20,12 +31,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 find_package(Threads REQUIRED)
-find_package(Python 3.10 COMPONENTS Interpreter Development.Module)
-if(NOT Python_Development.Module_FOUND)
-  message(FATAL_ERROR
-    "The C headers of ${Python_EXECUTABLE} are missing. "
-    "Install them: `sudo apt install python3-dev` or `sudo dnf install python3-devel`.")
-endif()
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
 set(KT_WARNINGS -Wall -Wextra $<$<BOOL:${KT_WERROR}>:-Werror>)
@@ -45,6 +51,7 @@ add_library(kt_native STATIC
   csrc/ops/rotary.cpp
   csrc/ops/rowwise.cpp
   csrc/ops/sample.cpp
+  csrc/runtime/bandwidth.cpp
   csrc/runtime/memory.cpp
   csrc/runtime/pool.cpp
   csrc/runtime/step.cpp

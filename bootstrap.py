@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-SOURCES = ("CMakeLists.txt", "pyproject.toml", "csrc/**/*", "doctor/**/*.py", "ktransformers/**/*.py")
+SOURCES = ("CMakeLists.txt", "pyproject.toml", "csrc/**/*")
 
 
 def main() -> None:
@@ -25,31 +25,25 @@ def main() -> None:
         scripts = install(ROOT / ".nox/nox", "nox>=2025.2.9", version="1")
         command = [str(scripts / "nox"), "--noxfile", str(ROOT / "noxfile.py"), *sys.argv[2:]]
     else:
-        command = [str(install(ROOT / ".venv", str(ROOT), version=source_hash()) / "kt"), *sys.argv[1:]]
+        # Editable, or else this folder would hide the install from a Python that starts here.
+        command = [str(install(ROOT / ".venv", "-e", str(ROOT), version=source_hash()) / "kt"), *sys.argv[1:]]
     os.execv(command[0], command)
 
 
-def install(environment: Path, requirement: str, version: str) -> Path:
+def install(environment: Path, *requirement: str, version: str) -> Path:
     """Installs into a virtual environment, unless this version is there. Returns its folder of commands."""
     scripts, stamp = environment / "bin", environment / "installed-version"
     if stamp.exists() and stamp.read_text() == version:
         return scripts
-    check_compiler()
+    from doctor.gates import before_build
+
+    before_build()
     if not (scripts / "pip").exists():
         run([sys.executable, "-m", "venv", str(environment)], "On Debian and Ubuntu: sudo apt install python3-venv")
     print(f"Installing into {environment}. A build takes a minute or two.", file=sys.stderr)
-    run([str(scripts / "python"), "-m", "pip", "install", "--quiet", requirement], "Its reason is above.")
+    run([str(scripts / "python"), "-m", "pip", "install", "--quiet", *requirement], "Its reason is above.")
     stamp.write_text(version)
     return scripts
-
-
-def check_compiler() -> None:
-    from doctor.checks import compiler
-    from doctor.facts.compiler import collect_compiler
-
-    finding = compiler.check_compiler(collect_compiler())
-    if finding.status != "ok":
-        sys.exit(f"error: {finding.summary} {finding.fix}")
 
 
 def run(command: "list[str]", cure: str) -> None:

@@ -1,32 +1,83 @@
-"""The list of checks, and running them."""
+"""The lists of checks, and running them."""
 
-from collections.abc import Callable, Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future
 
-from doctor.checks import compiler, cpu, gpu, libraries, memory, numa
+from doctor.checks import compiler, cpu, deep, driver, gpu, libraries, memory, numa, python, toolkit
+from doctor.cures import step
 from doctor.facts.machine import Machine
 from doctor.finding import Finding
 
-CHECKS: dict[str, Callable[[Machine], Finding]] = {
-    "library.extension": lambda m: libraries.check_extension(m.extension),
-    "library.cudart": lambda m: libraries.check_cudart(m.runtime_needs, m.driver),
-    "cpu.features": lambda m: cpu.check_features(m.cpu, m.extension),
-    "cpu.threads": lambda m: cpu.check_threads(m.cpu),
-    "numa.nodes": lambda m: numa.check_nodes(m.cpu, m.extension),
+Checks = dict[str, Callable[[Machine], Finding]]
+
+USUAL: Checks = {
+    "python.packages": lambda m: python.check_packages(m.packages, m.python_path, m.host),
+    "python.path": lambda m: python.check_path(m.python_path, m.shell_python if m.python_path else None, m.host),
+    "python.command": lambda m: python.check_command(m.shell_python, m.host),
+    "python.source": lambda m: python.check_source(m.shadowing_source, m.python_path, m.host),
+    "cpu.features": lambda m: cpu.check_features(m.cpu, m.extension, m.host.forced_kernels),
+    "cpu.amx": lambda m: cpu.check_amx(m.cpu, m.amx_refusal),
+    "cpu.threads": lambda m: cpu.check_threads(m.cpu, m.host),
+    "numa.nodes": lambda m: numa.check_nodes(m.cpu),
+    "numa.binding": lambda m: numa.check_binding(m.cpu, m.binding_refusal),
     "memory.available": lambda m: memory.check_available(m.memory),
-    "memory.huge_pages": lambda m: memory.check_huge_pages(m.memory),
+    "memory.huge_pages": lambda m: memory.check_huge_pages(m.memory, m.host),
+    "memory.shared": lambda m: memory.check_shared(m.memory, m.driver),
+    "library.extension": lambda m: libraries.check_extension(m.extension, m.extension_trace, m.host),
+    "library.torch": lambda m: libraries.check_torch(m.torch, m.torch_trace, m.driver, m.host),
+    "library.torch_abi": lambda m: libraries.check_torch_abi(m.add_on_traces, m.torch, m.host),
+    "library.glibc": lambda m: libraries.check_glibc(m.traces, m.host),
+    "library.libstdcxx": lambda m: libraries.check_libstdcxx(m.traces, m.cxx_runtime, m.host),
+    "library.cudart": lambda m: libraries.check_cudart(m.traces, m.host),
+    "library.libcuda": lambda m: driver.check_libcuda(m.driver, m.host),
+    "gpu.driver": lambda m: driver.check_driver(m.driver, m.host),
+    "gpu.visible": lambda m: driver.check_visible(m.driver, m.host),
+    "gpu.runtime": lambda m: gpu.check_runtime(m.driver, m.torch, m.extension_trace, m.host),
+    "gpu.architecture": lambda m: gpu.check_architecture(m.driver, m.torch, m.host),
+    "gpu.dtype": lambda m: gpu.check_dtype(m.driver),
     "gpu.use": lambda m: gpu.check_use(m.driver),
-    "gpu.architecture": lambda m: gpu.check_architecture(m.driver, m.torch),
-    "build.compiler": lambda m: compiler.check_compiler(m.compiler),
+    "build.compiler": lambda m: compiler.check_compiler_for_serving(m.compiler),
 }
-FOR_SERVING = ("library.extension", "cpu.features", "numa.nodes", "memory.available", "memory.huge_pages")
+BUILD: Checks = {
+    "build.compiler": lambda m: compiler.check_compiler(m.compiler, m.compilers, m.host),
+    "build.headers": lambda m: compiler.check_headers(m.python_headers, m.host),
+    "build.cmake": lambda m: compiler.check_cmake(m.cmakes),
+    "build.cache": lambda m: compiler.check_caches(m.caches),
+    "build.memory": lambda m: compiler.check_job_memory(m.cpu, m.memory, bool(m.toolkits), m.host),
+    "build.cxx": lambda m: compiler.check_trial(m.cxx_trial, m.host),
+    "build.nvcc": lambda m: toolkit.check_nvcc(m.toolkits, m.driver, m.host),
+    "build.nvcc_host": lambda m: toolkit.check_host_compiler(m.toolkits, m.host_compiler, m.compilers, m.host),
+    "build.cuda": lambda m: toolkit.check_trial(m.cuda_trial, BUILD["build.nvcc_host"](m), m.toolkits, m.host),
+}
+DEEP: Checks = {
+    "deep.kernels": lambda m: deep.check_kernels(m.kernel_faults),
+    "deep.bandwidth": lambda m: deep.check_bandwidth(m.bandwidth, m.cpu),
+}
+
+# None of these imports torch.
+FOR_IMPORTING = ("python.packages", "python.source", "library.extension")
+FOR_SERVING = (*FOR_IMPORTING, "cpu.features", "numa.nodes", "numa.binding", "memory.available", "memory.huge_pages")
+FOR_BUILDING = ("build.compiler", "build.headers", "build.memory", "build.cxx")
 
 
-def examine(machine: Machine, ids: Iterable[str] = CHECKS) -> list[Finding]:
-    return [_run(id, machine) for id in ids]
+def select(ids: Iterable[str]) -> Checks:
+    return {id: (USUAL | BUILD)[id] for id in ids}
 
 
-def _run(id: str, machine: Machine) -> Finding:
+def examine(machine: Machine, checks: Checks) -> Iterator[tuple[str, Finding]]:
+    """Runs the checks side by side, and gives their findings in order."""
+    results: dict[str, Future[Finding]] = {id: Future() for id in checks}
+    for id, result in results.items():
+        # Not a pool, whose threads would hold up Ctrl-C.
+        threading.Thread(target=_run, args=(checks[id], machine, result), daemon=True).start()
+    for id, result in results.items():
+        yield id, result.result()
+
+
+def _run(check: Callable[[Machine], Finding], machine: Machine, result: "Future[Finding]") -> None:
     try:
-        return CHECKS[id](machine)
+        result.set_result(check(machine))
     except Exception as error:  # an odd machine must not cost the other findings
-        return Finding(id, "warn", f"The check itself failed: {error!r}", "Please report this line as a bug.")
+        fix = step("Please report this as a bug, with:", "kt doctor --json")
+        result.set_result(Finding("warn", f"The check itself failed: {error!r}", fix))

@@ -2,14 +2,19 @@ from dataclasses import dataclass
 from typing import Literal
 
 Status = Literal["ok", "warn", "fail", "skip"]
+Version = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Finding:
-    id: str
     status: Status
     summary: str  # for a fault: the problem and its consequence
-    fix: str | None = None
+    fix: str | None = None  # lines of prose, and indented lines that are commands to paste
+    cause: str | None = None  # the id of the cause in a log that this confirms
+
+    @property
+    def is_fault(self) -> bool:
+        return self.status in ("warn", "fail")
 
 
 def format_bytes(size: float) -> str:
@@ -18,3 +23,7 @@ def format_bytes(size: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))

@@ -1,39 +1,75 @@
-"""Findings as text or JSON."""
+"""Findings and diagnoses as text for a terminal, or as JSON for a bug report."""
 
 import json
 import os
 import shutil
 import textwrap
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterable
 from typing import TextIO
 
+from doctor.cures import COMMAND_INDENT
 from doctor.finding import Finding, plural
+from doctor.redact import redacted
 
-_COLOURS = {"ok": 32, "warn": 33, "fail": 31, "skip": 2}
-_INDENT = " " * 25
-
-
-def print_findings(findings: Sequence[Finding], stream: TextIO) -> None:
-    coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    width = max(40, min(shutil.get_terminal_size().columns, 120) - len(_INDENT))
-    for finding in findings:
-        status = f"{finding.status:<5}"
-        if coloured:
-            status = f"\x1b[{_COLOURS[finding.status]}m{status}\x1b[0m"
-        lines = textwrap.wrap(finding.summary, width, break_long_words=False, break_on_hyphens=False)
-        print(f"{status} {finding.id:<18} " + f"\n{_INDENT}".join(lines), file=stream)
-        if finding.fix and finding.status != "skip":
-            print(f"      fix: {finding.fix}", file=stream)  # unwrapped, so that a command can be pasted
+_STYLES = {"ok": 32, "warn": 33, "fail": 31, "skip": 2, "command": 36, "heading": 1}
+_MARGIN = " " * 5
 
 
-def print_report(findings: Sequence[Finding], as_json: bool, stream: TextIO) -> int:
+class Page:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._coloured = stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        self._width = max(60, min(shutil.get_terminal_size().columns, 120))
+
+    def line(self, text: str = "") -> None:
+        print(text, file=self._stream, flush=True)
+
+    def styled(self, text: str, style: str) -> str:
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m" if self._coloured else text
+
+    def paragraph(self, label: str, text: str, style: str | None = None) -> None:
+        """Text that hangs beside a label."""
+        lines = textwrap.wrap(text, self._width - len(label), break_on_hyphens=False)
+        word = label.split()[0] if style else ""
+        start = label.replace(word, self.styled(word, style), 1) if style else label
+        self.line(start + f"\n{' ' * len(label)}".join(lines))
+
+    def fix(self, fix: str) -> None:
+        label = f"{_MARGIN}fix: "
+        for line in fix.splitlines():
+            if line.startswith(COMMAND_INDENT):
+                self.line(" " * len(label) + self.styled(line, "command"))  # unwrapped, so that it can be pasted
+            else:
+                self.paragraph(label, line)
+            label = " " * len(label)
+
+    def findings(self, findings: Iterable[tuple[str, Finding]]) -> list[Finding]:
+        """Prints each as it comes."""
+        printed: dict[str, Finding] = {}
+        for id, finding in findings:
+            self.paragraph(f"{finding.status:<4} {id:<17}  ", finding.summary, finding.status)
+            if finding.fix:
+                twin = next((other for other, earlier in printed.items() if earlier.fix == finding.fix), None)
+                self.fix(f"As for {twin}." if twin else finding.fix)
+            printed[id] = finding
+        return list(printed.values())
+
+
+def print_json(stream: TextIO, **parts: object) -> None:
+    print(json.dumps({"schema": 1, **redacted(parts)}, indent=2), file=stream)
+
+
+def print_report(findings: Iterable[tuple[str, Finding]], as_json: bool, stream: TextIO) -> int:
     """Returns the exit code."""
-    failures, warnings = (sum(finding.status == status for finding in findings) for status in ("fail", "warn"))
     if as_json:
-        print(json.dumps({"schema": 1, "checks": [asdict(finding) for finding in findings]}, indent=2), file=stream)
-    else:
-        print_findings(findings, stream)
-        total = f"{plural(failures, 'failure')}, {plural(warnings, 'warning')}."
-        print(f"\n{total if failures or warnings else 'No faults found.'}", file=stream)
-    return 1 if failures else 0
+        checks = [{"id": id, "status": f.status, "summary": f.summary, "fix": f.fix} for id, f in findings]
+        print_json(stream, checks=checks)
+        return int(any(check["status"] == "fail" for check in checks))
+    page = Page(stream)
+    statuses = [finding.status for finding in page.findings(findings)]
+    failures, warnings = statuses.count("fail"), statuses.count("warn")
+    page.line()
+    page.line(
+        f"{plural(failures, 'failure')}, {plural(warnings, 'warning')}." if failures or warnings else "No faults found."
+    )
+    return int(failures > 0)

@@ -10,6 +10,10 @@ def cpu_features() -> list[str]: ...
 def kernel_sets() -> dict[str, list[str]]:
     """Each kernel set in this build, slowest first, with the features that this processor lacks for it."""
 
+def kernel_needs() -> dict[str, list[str]]:
+    """The same sets, with every feature that each needs."""
+
+def seconds_to_read(pool: Pool, region: Region, /) -> float: ...
 def formats() -> dict[str, int]:
     """Each weight format, with the number of columns in one of its blocks."""
 

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from typing_extensions import Self, Unpack
 
 from doctor.checks.cpu import thread_reason
-from doctor.facts.cpu import collect_cpu
+from doctor.facts.cpu import collect_cpu, place_threads
 from doctor.facts.memory import collect_memory
 from ktransformers.backends.native.kernel_set import choose_kernels
 from ktransformers.backends.native.runner import NativeRunner
 from ktransformers.backends.native.weights import plan_packing
-from ktransformers.backends.placement import fit_in_memory, place_threads
+from ktransformers.backends.placement import fit_in_memory
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.locate import locate, short_name
 from ktransformers.engine.loop import Engine

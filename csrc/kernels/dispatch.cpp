@@ -63,15 +63,18 @@ std::vector<KernelSet> kernel_sets() {
   static const Kernels avx512 = avx512_kernels();
   sets.push_back({"avx512", &avx512, needs});
 #endif
-  for (const std::string& feature : cpu_features()) {
-    for (KernelSet& set : sets) std::erase(set.missing_features, feature);
-  }
   return sets;
+}
+
+std::vector<std::string> KernelSet::missing_features() const {
+  std::vector<std::string> missing = needs;
+  for (const std::string& feature : cpu_features()) std::erase(missing, feature);
+  return missing;
 }
 
 const Kernels& find_kernels(const std::string& name) {
   for (const KernelSet& set : kernel_sets()) {
-    if (set.name == name && set.missing_features.empty()) return *set.kernels;
+    if (set.name == name && set.missing_features().empty()) return *set.kernels;
   }
   throw std::invalid_argument("the kernel set " + name + " cannot run on this processor");
 }

@@ -14,7 +14,9 @@ extern const ProductKernel kAvx512BFloatProduct;
 struct KernelSet {
   std::string name;
   const Kernels* kernels;
-  std::vector<std::string> missing_features;
+  std::vector<std::string> needs;  // features
+
+  std::vector<std::string> missing_features() const;
 };
 
 // The features that matter to the kernels, as CPUID reports them and the operating system enables them.

@@ -10,6 +10,7 @@
 #include "kernels/dispatch.h"
 #include "ops/ops.h"
 #include "ops/plan.h"
+#include "runtime/bandwidth.h"
 
 namespace nb = nanobind;
 
@@ -34,9 +35,15 @@ void bind_machine(nb::module_& m) {
   m.def("cpu_features", cpu_features);
   m.def("kernel_sets", [] {
     nb::dict missing_features;
-    for (const KernelSet& set : kernel_sets()) missing_features[set.name.c_str()] = set.missing_features;
+    for (const KernelSet& set : kernel_sets()) missing_features[set.name.c_str()] = set.missing_features();
     return missing_features;
   });
+  m.def("kernel_needs", [] {
+    nb::dict needs;
+    for (const KernelSet& set : kernel_sets()) needs[set.name.c_str()] = set.needs;
+    return needs;
+  });
+  m.def("seconds_to_read", seconds_to_read, ReleaseGil());
 
   nb::class_<Node>(m, "Node").def(nb::init<int, int, std::vector<int>>());
   nb::class_<Pool>(m, "Pool").def(nb::init<std::vector<Node>>());

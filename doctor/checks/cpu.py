@@ -1,37 +1,80 @@
+from doctor.cures import step
 from doctor.facts.cpu import Cpu
 from doctor.facts.extension import Extension
+from doctor.facts.host import Host
 from doctor.finding import Finding, plural
 
+PASS_THROUGH = "Give the virtual machine the host's processor (QEMU: -cpu host; Proxmox: CPU type host)."
+_NOTABLE = {"avx2": "AVX2", "avx512f": "AVX-512", "avx512_vnni": "VNNI", "avx512_bf16": "BF16", "amx_tile": "AMX"}
 
-def check_features(cpu: Cpu, extension: Extension) -> Finding:
-    id = "cpu.features"
-    if extension.error:
-        return Finding(id, "skip", "The extension, which reads them, does not load.")
-    runnable, forced = extension.runnable_sets, extension.forced_set
-    if forced and forced not in runnable:
-        missing = extension.kernel_sets.get(forced)
+
+def check_features(cpu: Cpu, extension: Extension, forced: str | None) -> Finding:
+    has = f"{cpu.model} has {notable_features(cpu)}" if cpu.architecture == "x86_64" else f"This is {cpu.architecture}"
+    runnable = extension.runnable_sets(cpu.features)
+    if forced and runnable and forced not in runnable:
+        missing = [feature for feature in extension.kernel_sets.get(forced, ()) if feature not in cpu.features]
         reason = f"this processor lacks {', '.join(missing)}" if missing else "this build has no such kernel set"
+        fix = step(f"Unset it, or use one of: {', '.join(runnable)}.", "unset KT_ISA")
+        return Finding("fail", f"KT_ISA is {forced}, but {reason}.", fix)
+    if forced and runnable and forced != runnable[-1]:
+        fix = step("Let the processor decide:", "unset KT_ISA")
+        return Finding("warn", f"KT_ISA forces the {forced} kernels, but {runnable[-1]} is faster.", fix)
+    if cpu.architecture == "x86_64" and "avx2" not in cpu.features:
+        if "avx2" in cpu.features_left_off:
+            why, fix = "The system has turned AVX2 off", "Take noxsave and clearcpuid off the kernel's command line."
+        elif "hypervisor" in cpu.features:
+            why, fix = "The processor has no AVX2, or its hypervisor hides it", PASS_THROUGH
+        else:
+            why, fix = (
+                "The processor has no AVX2",
+                f"Use one from 2015 or later. If this is an emulator: {PASS_THROUGH}",
+            )
+        return Finding("warn", f"{why}, so the portable kernels run, several times slower.", fix)
+    return Finding("ok", f"{has}. The {runnable[-1]} kernels run." if runnable else f"{has}.")
+
+
+def notable_features(cpu: Cpu) -> str:
+    return ", ".join(name for feature, name in _NOTABLE.items() if feature in cpu.features) or "no AVX2"
+
+
+def check_amx(cpu: Cpu, refusal: str | None) -> Finding:
+    consequence = "A program that uses it anyway dies of an illegal instruction. This build does not use it."
+    if "amx_tile" in cpu.features_left_off:
+        fix = "Use Linux 5.16 or newer, on the host too if this is a virtual machine."
         return Finding(
-            id, "fail", f"KT_ISA is {forced}, but {reason}.", f"Unset it, or use one of: {', '.join(runnable)}."
-        )
-    if forced and forced != runnable[-1]:
-        return Finding(id, "warn", f"KT_ISA forces the {forced} kernels, but {runnable[-1]} is faster.", "unset KT_ISA")
-    if runnable == ["portable"] and "avx2" in extension.kernel_sets:
-        return Finding(
-            id,
             "warn",
-            f"{cpu.model} lacks {', '.join(extension.kernel_sets['avx2'])}, so the portable kernels run, "
-            "several times slower.",
-            "In a virtual machine, pass the host's processor through (QEMU: -cpu host; Proxmox: CPU type host).",
+            f"The processor has AMX, but the kernel has not enabled it. {consequence}",
+            fix,
+            "cpu.amx_permission",
         )
-    return Finding(id, "ok", f"{cpu.model} runs the {runnable[-1]} kernels.")
+    if "amx_tile" not in cpu.features:
+        return Finding("skip", "The processor has no AMX.")
+    if refusal:
+        fix = "Allow arch_prctl in the sandbox's system call filter, or use Linux 5.16 or newer."
+        return Finding(
+            "warn",
+            f"The kernel refuses the permission to use AMX ({refusal}). {consequence}",
+            fix,
+            "cpu.amx_permission",
+        )
+    return Finding("ok", "The kernel grants AMX to a program that asks.")
 
 
-def check_threads(cpu: Cpu) -> Finding:
-    return Finding("cpu.threads", "ok", f"{plural(cpu.default_threads, 'thread')} by default: {thread_reason(cpu)}.")
+def check_threads(cpu: Cpu, host: Host) -> Finding:
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
+        asked = host.variables.get(name, "")
+        if cpu.quota and asked.isdecimal() and int(asked) > max(1, cpu.quota):
+            return Finding(
+                "warn",
+                f"{name} is {asked}, but a cgroup's quota is {cpu.quota:g} processors. torch's threads will be "
+                f"throttled together, and run many times slower. kt uses {plural(cpu.default_threads, 'thread')}.",
+                step("Keep within the quota:", f"export {name}={cpu.default_threads}"),
+                "cpu.quota",
+            )
+    return Finding("ok", f"{plural(cpu.default_threads, 'thread')} by default: {thread_reason(cpu)}.")
 
 
 def thread_reason(cpu: Cpu) -> str:
     if cpu.default_threads < cpu.cores:
-        return f"a cgroup allows {cpu.quota:g} of the {cpu.cores} cores"
+        return f"a cgroup's quota allows {cpu.quota:g} of the {cpu.cores} cores"
     return "one for each physical core"

@@ -1,85 +1,99 @@
-import re
+"""The GPUs against what was built for them."""
 
-from doctor.facts.gpu import Driver, Gpu, Torch
-from doctor.finding import Finding, plural
+from collections.abc import Iterable
+
+from doctor import cures
+from doctor.checks.driver import NO_GPU
+from doctor.checks.libraries import cudart_major
+from doctor.cuda_releases import BF16_FROM, FP8_FROM, dtype_for, has_code
+from doctor.cures import step, steps
+from doctor.facts.gpu import Driver, Gpu
+from doctor.facts.host import Host
+from doctor.facts.loader import Trace
+from doctor.facts.torch import Torch
+from doctor.finding import Finding, dotted
+
+
+def check_runtime(driver: Driver, torch: Torch | None, extension: Trace, host: Host) -> Finding:
+    if not driver.gpus or not driver.cuda:
+        return NO_GPU
+    ours = next((cudart_major(library.name) for library in extension.named("libcudart")), None)
+    theirs = torch.cuda[0] if torch and torch.cuda else None
+    limit = f"but driver {driver.version} runs CUDA {dotted(driver.cuda)} at most, so it cannot use the GPU."
+    if ours and ours > driver.cuda[0]:
+        fix = steps(cures.reinstall_ours(host), "Or keep this build:", cures.upgrade_driver(host, ours))
+        return Finding("fail", f"The extension was built for CUDA {ours}, {limit}", fix, "gpu.old_driver")
+    if torch and theirs and theirs > driver.cuda[0]:
+        fix, upgrade = cures.install_torch(host, torch, driver), cures.upgrade_driver(host, theirs)
+        fix = steps(fix, "Or keep this torch:", upgrade) if fix.startswith("Install") else fix
+        return Finding("fail", f"torch {torch.version} was built for CUDA {theirs}, {limit}", fix, "gpu.old_driver")
+    if torch and not torch.error and not theirs:
+        summary = f"torch {torch.version} is a CPU build: it cannot use {listed(driver.gpus)}."
+        return Finding("warn", summary, cures.install_torch(host, torch, driver), "gpu.cpu_torch")
+    if ours and theirs and ours != theirs:
+        summary = f"The extension was built for CUDA {ours} and torch for CUDA {theirs}, so each needs its own runtime."
+        return Finding("warn", summary, cures.reinstall_ours(host))
+    if not (ours or theirs):
+        return Finding("skip", "Nothing that imports here was built for CUDA.")
+    return Finding(
+        "ok", f"The driver runs CUDA {ours or theirs}, which {'torch' if theirs else 'the extension'} needs."
+    )
+
+
+def check_architecture(driver: Driver, torch: Torch | None, host: Host) -> Finding:
+    if not driver.gpus:
+        return NO_GPU
+    if torch is None or torch.error:
+        return Finding("skip", f"There is no working torch to compare with {listed(driver.gpus)}.")
+    cure = cures.install_torch(host, torch, driver)
+    if not torch.cuda:
+        return Finding("warn", f"torch {torch.version} is a CPU build, with no code for {listed(driver.gpus)}.", cure)
+    unserved = [gpu for gpu in driver.gpus if not has_code(gpu.capability, torch.architectures, ptx=False)]
+    if not unserved:
+        return Finding("ok", f"torch {torch.version} has code for {listed(driver.gpus)}.")
+    if hopeless := [gpu for gpu in unserved if not has_code(gpu.capability, torch.architectures, ptx=True)]:
+        return Finding(
+            "fail",
+            f"torch {torch.version} has no code for {listed(hopeless)}, only {' '.join(torch.architectures)}, so its "
+            "first kernel will fail. A newer system toolkit would not change that.",
+            cure,
+            "gpu.no_machine_code",
+        )
+    only_ptx = f"For {listed(unserved)}, torch {torch.version} has only PTX"
+    if driver.cuda and driver.cuda < torch.cuda:
+        return Finding(
+            "fail",
+            f"{only_ptx}, from CUDA {dotted(torch.cuda)}. The driver compiles PTX up to {dotted(driver.cuda)}, so the "
+            "first kernel will fail.",
+            cure,
+            "gpu.new_ptx",
+        )
+    return Finding("warn", f"{only_ptx}. The driver must compile it first, which takes minutes.", cure)
+
+
+def check_dtype(driver: Driver) -> Finding:
+    def described(gpu: Gpu) -> str:
+        lacks = [
+            f"{name} needs {dotted(first)}"
+            for name, first in (("bfloat16", BF16_FROM), ("FP8", FP8_FROM))
+            if gpu.capability < first
+        ]
+        return f"{listed([gpu])} gets {dtype_for(gpu.capability)}{': ' + ', and '.join(lacks) if lacks else ', and has FP8'}."
+
+    return Finding("ok", " ".join(dict.fromkeys(map(described, driver.gpus)))) if driver.gpus else NO_GPU
 
 
 def check_use(driver: Driver) -> Finding:
-    id = "gpu.use"
-    if driver.error:
-        mismatch = "mismatch" in driver.error.lower()
-        return Finding(
-            id,
-            "warn",
-            f"The NVIDIA driver does not answer ({driver.error}), so no program can use the GPU.",
-            "Reboot: the driver was upgraded while it ran."
-            if mismatch
-            else "Run `nvidia-smi`, and mend what it reports.",
-        )
-    if driver.gpus:
-        return Finding(
-            id,
-            "warn",
-            f"{', '.join(gpu.name for gpu in driver.gpus)} will go unused: this release computes on the CPU only.",
-            "To serve without this warning, pass --device cpu.",
-        )
-    if driver.cards_on_bus:
-        return Finding(
-            id,
-            "warn",
-            f"No driver shows the {plural(driver.cards_on_bus, 'NVIDIA card')} here, so no program can use a GPU.",
-            "Install NVIDIA's driver. In a container, add this to `docker run`: --gpus all",
-        )
-    return Finding(id, "skip", "No NVIDIA GPU.")
+    if not driver.has_hardware:
+        return NO_GPU
+    names = ", ".join(dict.fromkeys(gpu.name for gpu in driver.gpus)) or "The NVIDIA GPU"
+    return Finding(
+        "warn",
+        f"{names} will go unused: this build of ktransformers computes on the CPU only.",
+        step("To serve without this warning:", "kt serve MODEL --device cpu"),
+        "gpu.unused",
+    )
 
 
-def check_architecture(driver: Driver, torch: Torch | None) -> Finding:
-    """Serving never imports torch, so a torch that cannot use the GPU is a warning and no failure."""
-    id = "gpu.architecture"
-    if not driver.gpus:
-        return Finding(id, "skip", "No NVIDIA GPU.")
-    if torch is None:
-        return Finding(id, "ok", f"{_listed(driver.gpus)}. torch is not installed.")
-    reinstall = f"pip install --force-reinstall torch --index-url https://download.pytorch.org/whl/{_build_for(driver)}"
-    if torch.error:
-        return Finding(id, "warn", f"torch does not import: {torch.error}", reinstall)
-    if not torch.cuda:
-        return Finding(
-            id, "warn", f"torch {torch.version} is a CPU build: it cannot use {_listed(driver.gpus)}.", reinstall
-        )
-    toolkit = tuple(int(part) for part in torch.cuda.split(".")[:2])
-    ptx_runs = driver.cuda is not None and driver.cuda >= toolkit  # PTX needs a driver as new as its toolkit
-    if unserved := tuple(gpu for gpu in driver.gpus if not _has_code(gpu, torch.architectures, ptx_runs)):
-        return Finding(
-            id,
-            "warn",
-            f"torch {torch.version} has no code for {_listed(unserved)}, only {' '.join(torch.architectures)}. "
-            "A newer system toolkit would not change that.",
-            reinstall,
-        )
-    return Finding(id, "ok", f"torch {torch.version} has code for {_listed(driver.gpus)}.")
-
-
-def _has_code(gpu: Gpu, architectures: tuple[str, ...], ptx_runs: bool) -> bool:
-    for kind, major, minor, suffix in re.findall(r"(sm|compute)_(\d+)(\d)([a-z]?)", " ".join(architectures)):
-        built = int(major), int(minor)
-        # Machine code runs on later minor versions, and PTX on anything later. The suffix "a" means one GPU only.
-        reaches = built == gpu.capability if suffix == "a" else built <= gpu.capability
-        if reaches and (built[0] == gpu.capability[0] if kind == "sm" else ptx_runs):
-            return True
-    return False
-
-
-def _build_for(driver: Driver) -> str:
-    """CUDA 13 dropped GPUs below 7.5, and 12.6 predates those from 10.0 on."""
-    capabilities = [gpu.capability for gpu in driver.gpus]
-    if min(capabilities) < (7, 5):
-        return "cu126"
-    if driver.cuda and driver.cuda >= (13, 0):
-        return "cu130"
-    return "cu128" if max(capabilities) >= (10, 0) else "cu126"
-
-
-def _listed(gpus: tuple[Gpu, ...]) -> str:
-    names = (f"{gpu.name} (compute capability {gpu.capability[0]}.{gpu.capability[1]})" for gpu in gpus)
-    return ", ".join(dict.fromkeys(names))
+def listed(gpus: Iterable[Gpu]) -> str:
+    return ", ".join(dict.fromkeys(f"{gpu.name} (compute capability {dotted(gpu.capability)})" for gpu in gpus))

@@ -1,30 +1,50 @@
+from doctor.cures import step, sudo
+from doctor.facts.gpu import Driver
+from doctor.facts.host import Host
 from doctor.facts.memory import Memory
 from doctor.finding import Finding, format_bytes
 
 _SMALLEST_USEFUL = 1e9
+_DOCKERS_SHARED = 64 << 20
+MORE_SHARED = step("Start the container with more (Kubernetes: an emptyDir in Memory):", "docker run --shm-size 8g ...")
 
 
 def check_available(memory: Memory) -> Finding:
     whole = f"a cgroup's limit of {format_bytes(memory.limit)}" if memory.limit else format_bytes(memory.total)
     summary = f"{format_bytes(memory.available)} available, of {whole}"
     if memory.available < _SMALLEST_USEFUL:
-        return Finding("memory.available", "warn", f"Only {summary}: few models fit.", more_memory(memory))
-    return Finding("memory.available", "ok", f"{summary}.")
+        command = "docker run --memory 16g ..." if memory.limit else "ps -eo rss,pid,comm --sort=-rss | head"
+        return Finding("warn", f"Only {summary}: few models fit.", step(more_memory(memory), command))
+    if memory.address_limit and memory.address_limit < memory.available:
+        return Finding(
+            "warn",
+            f"{summary}, but ulimit -v allows {format_bytes(memory.address_limit)} of address space, so a model that "
+            "fits may fail to load.",
+            step("Lift the limit:", "ulimit -v unlimited"),
+        )
+    return Finding("ok", f"{summary}.")
 
 
 def more_memory(memory: Memory) -> str:
     return "Raise the container's or the service's memory limit." if memory.limit else "Close other programs."
 
 
-def check_huge_pages(memory: Memory) -> Finding:
-    id = "memory.huge_pages"
+def check_huge_pages(memory: Memory, host: Host) -> Finding:
     if memory.huge_pages is None:
-        return Finding(id, "skip", "This system has no transparent huge pages.")
+        return Finding("skip", "This system has no transparent huge pages.")
     if memory.huge_pages == "never":
+        command = f"echo madvise | {sudo(host, 'tee')} /sys/kernel/mm/transparent_hugepage/enabled"
+        fix = step(f"Turn them on{', on the host' if host.in_container else ''}:", command)
+        return Finding("warn", "Transparent huge pages are off, so loading and decoding are slower.", fix)
+    return Finding("ok", f"The weights can use huge pages ({memory.huge_pages}).")
+
+
+def check_shared(memory: Memory, driver: Driver) -> Finding:
+    if memory.shared is None or memory.shared > _DOCKERS_SHARED:
+        return Finding("ok", f"/dev/shm holds {format_bytes(memory.shared or memory.total / 2)}.")
+    small = f"/dev/shm holds only {memory.shared >> 20} MB"
+    if len(driver.gpus) > 1:
         return Finding(
-            id,
-            "warn",
-            "Transparent huge pages are off, so loading and decoding are slower.",
-            "echo madvise | sudo tee /sys/kernel/mm/transparent_hugepage/enabled",
+            "warn", f"{small}, so NCCL will fail to join these GPUs. Serving uses none.", MORE_SHARED, "memory.shared"
         )
-    return Finding(id, "ok", f"The weights can use huge pages ({memory.huge_pages}).")
+    return Finding("ok", f"{small}. Serving uses none, but NCCL and torch's data loaders need more.")

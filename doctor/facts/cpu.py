@@ -5,7 +5,9 @@ import platform
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from doctor.facts.cpuid import FEATURES, read_features
 from doctor.facts.system import ROOT, cgroup_folders, counter, parse_list, read
 
 
@@ -15,6 +17,15 @@ class Node:
     cpus: tuple[int, ...]  # only those in the affinity mask
     cores: int
     memory: int | None
+    memory_allowed: bool = True  # by this process's cpuset
+
+
+class Workers(NamedTuple):
+    """The threads on one NUMA node. With no `cpus` they are not pinned."""
+
+    node: int
+    threads: int
+    cpus: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -23,6 +34,8 @@ class Cpu:
     architecture: str
     nodes: tuple[Node, ...]
     quota: float | None  # a cgroup's limit, in processors
+    features: frozenset[str] = frozenset()
+    features_left_off: frozenset[str] = frozenset()  # by the operating system or the hypervisor
 
     @property
     def cores(self) -> int:
@@ -38,14 +51,28 @@ class Cpu:
         return max(1, min(self.cores, int(self.quota))) if self.quota else self.cores
 
 
-def collect_cpu(root: Path = ROOT, allowed: set[int] | None = None) -> Cpu:
-    if allowed is None:
+def place_threads(cpu: Cpu, threads: int) -> list[Workers]:
+    """Spreads the threads over the nodes in proportion to their cores, to use every memory controller."""
+    nodes = cpu.usable_nodes
+    if len(nodes) == 1:
+        return [Workers(nodes[0].id, threads)]
+    counts = dict.fromkeys(nodes, 0)
+    for _ in range(threads):
+        counts[min(nodes, key=lambda node: counts[node] / node.cores)] += 1
+    return [Workers(node.id, count, node.cpus) for node, count in counts.items() if count]
+
+
+def collect_cpu(root: Path = ROOT) -> Cpu:
+    masks = dict(re.findall(r"^(\w+)_allowed_list:(.*)$", read(root / "proc/self/status"), re.MULTILINE))
+    # The kernel's list may name processors that are offline, which sched_getaffinity leaves out.
+    allowed = parse_list(masks.get("Cpus", "")) if root != ROOT else set()
+    if not allowed:
         allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-    system = root / "sys/devices/system"
+    system, memory_nodes = root / "sys/devices/system", parse_list(masks.get("Mems", ""))
 
     def node(id: int, cpus: set[int], memory: int | None) -> Node:
         cores = {read(system / f"cpu/cpu{cpu}/topology/thread_siblings_list") or str(cpu) for cpu in cpus}
-        return Node(id, tuple(sorted(cpus)), len(cores), memory)
+        return Node(id, tuple(sorted(cpus)), len(cores), memory, not memory_nodes or id in memory_nodes)
 
     nodes = [
         node(
@@ -57,8 +84,10 @@ def collect_cpu(root: Path = ROOT, allowed: set[int] | None = None) -> Cpu:
     ]
     if not any(node.cpus for node in nodes):
         nodes = [node(0, allowed, None)]
-    model = re.search(r"^model name\s*:\s*(.+)$", read(root / "proc/cpuinfo"), re.MULTILINE)
-    return Cpu(model[1] if model else platform.machine(), platform.machine(), tuple(nodes), _quota(root))
+    info = read(root / "proc/cpuinfo")
+    model = re.search(r"^model name\s*:\s*(.+)$", info, re.MULTILINE)
+    features = read_features() or (frozenset(FEATURES.keys() & info.split()), frozenset())
+    return Cpu(model[1] if model else platform.machine(), platform.machine(), tuple(nodes), _quota(root), *features)
 
 
 def _quota(root: Path) -> float | None:

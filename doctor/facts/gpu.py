@@ -1,10 +1,14 @@
-"""NVIDIA GPUs, their driver, and the architectures that torch was built for."""
+"""NVIDIA GPUs, and the three parts of their driver: the kernel module, the management library and libcuda."""
 
-from dataclasses import dataclass
+import os
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from doctor.facts.child import ProbeError, package_folders, run_probe
+from doctor.facts.child import ProbeError, at_once, run_probe
+from doctor.facts.loader import Library, copies_of, resolve
 from doctor.facts.system import ROOT, read
+from doctor.finding import Version
 
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
@@ -13,47 +17,72 @@ _DISPLAY_CLASS = "0x03"
 @dataclass(frozen=True)
 class Gpu:
     name: str
-    capability: tuple[int, int]
+    capability: Version
+    uuid: str = ""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one of the driver's libraries says."""
+
+    code: int = 0  # its own error code
+    version: str = ""
+    cuda: Version | None = None  # the newest CUDA that it runs
+    gpus: tuple[Gpu, ...] = ()
+    error: str | None = None  # it crashed or hung
 
 
 @dataclass(frozen=True)
 class Driver:
-    version: str | None = None
-    cuda: tuple[int, int] | None = None  # the newest CUDA that it runs
-    gpus: tuple[Gpu, ...] = ()
+    nvml: Answer | None = None  # None without that library
+    api: Answer | None = None  # libcuda's, which CUDA_VISIBLE_DEVICES narrows
+    module: str | None = None  # the kernel module's version
     cards_on_bus: int = 0
-    error: str | None = None
+    libcuda: Library = field(default_factory=lambda: Library("libcuda.so.1"))
+    other_libcudas: tuple[str, ...] = ()  # with their links followed
+    has_unversioned_libcuda: bool = True
 
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        """Those that a CUDA program gets or, if it gets none, all that there are."""
+        return next((answer.gpus for answer in (self.api, self.nvml) if answer and answer.gpus), ())
 
-@dataclass(frozen=True)
-class Torch:
-    version: str = ""
-    cuda: str | None = None
-    architectures: tuple[str, ...] = ()  # sm_86 is machine code, compute_86 is PTX
-    error: str | None = None
+    @property
+    def cuda(self) -> Version | None:
+        """A working libcuda decides, since a compat library may run a newer CUDA than the module's own."""
+        if self.api and self.api.cuda and not self.api.code:
+            return self.api.cuda
+        return next((answer.cuda for answer in (self.nvml, self.api) if answer and answer.cuda), None)
+
+    @property
+    def version(self) -> str:
+        return self.module or (self.nvml.version if self.nvml else "")
+
+    @property
+    def has_hardware(self) -> bool:
+        return bool(self.gpus or self.module or self.cards_on_bus)
 
 
 def collect_driver(root: Path = ROOT) -> Driver:
+    nvml, api = at_once(_ask, ("nvml", "libcuda"))
+    module = re.search(r"NVRM version:.*?(\d{3}\.[\d.]+)", read(root / "proc/driver/nvidia/version"))
     cards = sum(
         read(device / "vendor") == _NVIDIA_VENDOR and read(device / "class").startswith(_DISPLAY_CLASS)
         for device in root.glob("sys/bus/pci/devices/*")
     )
+    libcuda = resolve("libcuda.so.1")
+    others = tuple(file for file in map(os.path.realpath, copies_of(libcuda.name, root)) if file != libcuda.file)
+    unversioned = not libcuda.path or bool(resolve("libcuda.so").path)
+    return Driver(nvml, api, module[1] if module else None, cards, libcuda, others, unversioned)
+
+
+def _ask(library: str) -> Answer | None:
     try:
-        found = run_probe("doctor.probes.driver")
+        found = run_probe(f"doctor.probes.{library}")
     except ProbeError as error:
-        return Driver(cards_on_bus=cards, error=str(error))
+        return Answer(error=str(error))
     if found is None:
-        return Driver(cards_on_bus=cards)
-    gpus = tuple(Gpu(name, (major, minor)) for name, (major, minor) in found["gpus"])
-    return Driver(found["version"], (found["cuda"] // 1000, found["cuda"] % 1000 // 10), gpus, cards)
-
-
-def collect_torch(driver: Driver) -> Torch | None:
-    """None without torch, and without a GPU, where it is not worth the seconds that its import takes."""
-    if not driver.gpus or not package_folders("torch"):
         return None
-    try:
-        found = run_probe("doctor.probes.torch_build", timeout=60)
-    except ProbeError as error:
-        return Torch(error=str(error))
-    return Torch(found["version"], found["cuda"], tuple(found["architectures"]))
+    cuda = found.get("cuda")
+    gpus = tuple(Gpu(name, (major, minor), uuid) for name, major, minor, uuid in found.get("gpus", ()))
+    return Answer(found["code"], found.get("version", ""), (cuda // 1000, cuda % 1000 // 10) if cuda else None, gpus)

@@ -14,6 +14,8 @@ class Memory:
     available: int  # within the cgroup's limit, and counting the page cache as free
     limit: int | None  # a cgroup's, if it is below the total
     huge_pages: str | None  # the transparent huge page mode
+    shared: int | None = None  # the size of /dev/shm
+    address_limit: int | None = None  # ulimit -v
 
 
 def collect_memory(root: Path = ROOT) -> Memory:
@@ -32,4 +34,18 @@ def collect_memory(root: Path = ROOT) -> Memory:
         limits.append(int(limit))
         available = min(available, max(0, int(limit) - max(0, used - cache)))
     mode = re.search(r"\[(\w+)\]", read(root / "sys/kernel/mm/transparent_hugepage/enabled"))
-    return Memory(total, available, min(limits, default=None), mode[1] if mode else None)
+    address_limit = re.search(r"^Max address space\s+(\d+)", read(root / "proc/self/limits"), re.MULTILINE)
+    return Memory(
+        total,
+        available,
+        min(limits, default=None),
+        mode[1] if mode else None,
+        _shared_memory(root),
+        int(address_limit[1]) if address_limit else None,
+    )
+
+
+def _shared_memory(root: Path) -> int | None:
+    """None where the mount states no size, which means half of the RAM."""
+    sizes = re.findall(r"^\S+ /dev/shm .*\bsize=(\d+)k", read(root / "proc/self/mounts"), re.MULTILINE)
+    return int(sizes[-1]) * 1024 if sizes else None

@@ -1,7 +1,13 @@
-"""Reading /proc and /sys. Each reader takes the file system's root, so that tests can stage a machine."""
+"""Reading /proc, /sys and PATH. Each reader takes the file system's root, so that tests can stage a machine."""
 
+import os
 import re
+import shutil
+from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path
+
+from doctor.finding import Version
 
 ROOT = Path("/")
 
@@ -37,3 +43,32 @@ def cgroup_folders(root: Path, controller: str) -> list[Path]:
             group = Path(name.lstrip("/"))
             folders += [mount / path for path in (group, *group.parents) if (mount / path).is_dir()]
     return folders
+
+
+def parse_version(text: str) -> Version:
+    """The first major.minor in a text, or (0, 0)."""
+    found = re.search(r"(\d+)\.(\d+)", text)
+    return (int(found[1]), int(found[2])) if found else (0, 0)
+
+
+def package_folders(name: str) -> list[Path]:
+    """Where a package lies, without importing it. An editable install has two folders."""
+    try:
+        spec = find_spec(name)
+    except (ImportError, ValueError):
+        return []
+    # A bare folder of that name, which an uninstall may leave behind, has no origin.
+    return [Path(folder) for folder in (spec and spec.origin and spec.submodule_search_locations) or []]
+
+
+def programs(pattern: str, also_in: Iterable[Path] = ()) -> list[str]:
+    """Every distinct program on PATH, and then in other folders, whose name matches."""
+    found: dict[str, str] = {}
+    for folder in (*map(Path, os.get_exec_path()), *also_in):
+        try:
+            names = sorted(entry.name for entry in os.scandir(folder) if re.fullmatch(pattern, entry.name))
+        except OSError:
+            continue
+        for path in filter(None, (shutil.which(folder / name) for name in names)):
+            found.setdefault(os.path.realpath(path), str(path))
+    return list(found.values())

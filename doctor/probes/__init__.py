@@ -1,1 +1,23 @@
 """Code that runs only in a child process, because what it loads may crash or hang."""
+
+import importlib
+import json
+import os
+import sys
+
+
+def answer(module: str, arguments: str, path: list[str]) -> None:
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a crash must leave no file behind
+    sys.path[:] = path
+    try:
+        found = {"result": importlib.import_module(module).probe(*json.loads(arguments))}
+    except Exception as error:
+        # numpy and torch wrap the loader's one line in a page of advice.
+        root = error.__cause__ or error
+        first_line = str(root).strip().partition("\n")[0]
+        found = {"error": f"{type(root).__name__}: {first_line}"}
+    os.write(1, f"\n{json.dumps(found)}\n".encode())
+    os._exit(0)  # a library that hangs or crashes as it unloads is not what was asked about

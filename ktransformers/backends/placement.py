@@ -1,9 +1,8 @@
-"""What runs where, and how much fits: pure functions of the graph and the machine's facts."""
+"""How much fits: a pure function of the graph and the machine's facts."""
 
 from typing import NamedTuple
 
 from doctor.checks.memory import more_memory
-from doctor.facts.cpu import Cpu
 from doctor.facts.memory import Memory
 from doctor.finding import format_bytes
 from ktransformers.errors import MachineError, RequestError
@@ -13,28 +12,9 @@ _CACHE_SHARE = 0.9  # of what the weights leave; the rest is for other programs
 _SMALLEST_CONTEXT = 256
 
 
-class Workers(NamedTuple):
-    """The threads on one NUMA node. With no `cpus` they are not pinned."""
-
-    node: int
-    threads: int
-    cpus: tuple[int, ...] = ()
-
-
 class Capacity(NamedTuple):
     context: int  # tokens in one sequence
     cache_tokens: int  # in all sequences together
-
-
-def place_threads(cpu: Cpu, threads: int) -> list[Workers]:
-    """Spreads the threads over the nodes in proportion to their cores, to use every memory controller."""
-    nodes = cpu.usable_nodes
-    if len(nodes) == 1:
-        return [Workers(nodes[0].id, threads)]
-    counts = dict.fromkeys(nodes, 0)
-    for _ in range(threads):
-        counts[min(nodes, key=lambda node: counts[node] / node.cores)] += 1
-    return [Workers(node.id, count, node.cpus) for node, count in counts.items() if count]
 
 
 def fit_in_memory(

@@ -1,40 +1,28 @@
+"""The `kt` command. It imports only the standard library until it knows that the doctor is not what is wanted."""
+
 import os
 import sys
-from typing import Annotated
 
-import typer
-
-from ktransformers.cli import bench, chat, doctor, serve
 from ktransformers.errors import KTransformersError
-
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve.serve, chat.chat, bench.bench, doctor.doctor):
-    app.command()(command)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"kt {version('ktransformers')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Serve large mixture-of-experts models on one workstation."""
 
 
 def main() -> None:
     # numpy does no heavy work here, and its idle threads would spin on our cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    if sys.argv[1:2] == ["doctor"]:
+        from doctor import command
+
+        sys.exit(command.main(sys.argv[2:], "kt doctor"))
     try:
+        from ktransformers.cli.app import app
+
         app(prog_name="kt")
     except KTransformersError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(f"error: {error}")
+    except Exception as error:
+        from doctor.gates import explain_import
+
+        if (explanation := explain_import(error)) is None:
+            raise
+        sys.exit(f"error: {explanation}")

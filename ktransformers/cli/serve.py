@@ -40,17 +40,16 @@ def serve(
 
 
 def _check_machine(expects_gpu: bool) -> None:
-    from doctor.examine import FOR_SERVING, examine
-    from doctor.facts.machine import Machine
-    from doctor.report import print_findings
+    from doctor.examine import FOR_SERVING
+    from doctor.gates import faults_in
+    from doctor.report import Page
 
-    findings = examine(Machine(), (*FOR_SERVING, "gpu.use") if expects_gpu else FOR_SERVING)
-    faults = [finding for finding in findings if finding.status in ("warn", "fail")]
-    print_findings(faults, sys.stderr)
+    ids = (*FOR_SERVING, "gpu.use") if expects_gpu else FOR_SERVING
+    faults = Page(sys.stderr).findings(faults_in(ids).items())
     if any(fault.status == "fail" for fault in faults):
         raise MachineError("This machine cannot serve until that is mended. --skip-doctor tries anyway.")
     if not faults:
-        _say(f"doctor   no faults in {len(findings)} checks")
+        _say(f"doctor   no faults in {len(ids)} checks")
 
 
 def _say(line: str) -> None:

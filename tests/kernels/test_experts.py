@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from doctor.facts.cpu import Workers
 from ktransformers import _core
 from ktransformers.backends.native.selftest import MemoryWeight
-from ktransformers.backends.placement import Workers
 from ktransformers.graph.ops import Projection
 from support.graphs import compute, rows_of, runner_for, silu
 

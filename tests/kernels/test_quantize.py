@@ -4,10 +4,10 @@ import gguf
 import numpy as np
 import pytest
 
+from doctor.facts.cpu import Workers
 from ktransformers.backends.native.runner import NativeRunner
 from ktransformers.backends.native.selftest import MemoryWeight
 from ktransformers.backends.native.weights import Packing
-from ktransformers.backends.placement import Workers
 from ktransformers.graph.builder import Builder
 from support.graphs import rows_of
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from doctor.facts.cpu import Workers
 from ktransformers.backends.native.runner import NativeRunner
 from ktransformers.backends.native.selftest import MemoryWeight
 from ktransformers.backends.native.weights import plan_packing
-from ktransformers.backends.placement import Workers
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.step import Piece, Step
 

@@ -8,11 +8,14 @@ try:
     import ktransformers._core as core
 except ImportError as error:
     _package = Path(__file__).parents[2]
-    if (_package.parent / "pyproject.toml").exists():
+    if error.name == "ktransformers._core" and (_package.parent / "pyproject.toml").exists():
         raise MachineError(
             f"Python imported ktransformers from the source folder {_package}, which has no compiled extension. "
             "Run from another folder, or install with `pip install -e .`."
-        ) from error
-    raise MachineError(f"The compiled extension does not load: {error}. Run `kt doctor` for the cure.") from error
+        ) from None
+
+    from doctor.gates import import_failures
+
+    raise MachineError(f"The compiled extension does not load.\n{import_failures() or error}") from None
 
 __all__ = ["core"]

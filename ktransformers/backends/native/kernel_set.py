@@ -5,9 +5,10 @@ import logging
 from typing import NamedTuple
 
 from doctor.checks.cpu import check_features
-from doctor.facts.child import ProbeError, run_probe
 from doctor.facts.cpu import Cpu
-from doctor.facts.extension import Extension, forced_kernel_set
+from doctor.facts.deep import kernel_fault
+from doctor.facts.extension import Extension
+from doctor.facts.host import forced_kernel_set
 from ktransformers.backends.native.extension import core
 from ktransformers.errors import MachineError
 
@@ -16,6 +17,7 @@ from ktransformers.errors import MachineError
 UNPROVEN = {"avx512": "avx512_bf16"}
 
 _log = logging.getLogger(__name__)
+_self_test = functools.cache(kernel_fault)
 
 
 class KernelChoice(NamedTuple):
@@ -24,25 +26,16 @@ class KernelChoice(NamedTuple):
 
 
 def choose_kernels(cpu: Cpu) -> KernelChoice:
-    extension = Extension(kernel_sets=core.kernel_sets(), forced_set=forced_kernel_set())
-    if (finding := check_features(cpu, extension)).status == "fail":
+    extension, forced = Extension(kernel_sets=core.kernel_needs()), forced_kernel_set()
+    if (finding := check_features(cpu, extension, forced)).status == "fail":
         raise MachineError(f"{finding.summary} {finding.fix}")
-    if extension.forced_set:
-        return KernelChoice(extension.forced_set, "forced by KT_ISA")
-    *slower, best = extension.runnable_sets
-    if UNPROVEN.get(best) in core.cpu_features() and (fault := _self_test(best)):
+    if forced:
+        return KernelChoice(forced, "forced by KT_ISA")
+    *slower, best = extension.runnable_sets(cpu.features)
+    if UNPROVEN.get(best) in cpu.features and (fault := _self_test(best)):
         _log.warning(
             "The %s kernels failed their self-test (%s), so %s runs. Please report this.", best, fault, slower[-1]
         )
         return KernelChoice(slower[-1], f"{best} failed its self-test")
-    faster = [(name, missing) for name, missing in extension.kernel_sets.items() if missing]
+    faster = [(name, missing) for name, missing in core.kernel_sets().items() if missing]
     return KernelChoice(best, f"{faster[0][0]} needs {faster[0][1][0]}" if faster else "the fastest in this build")
-
-
-@functools.cache
-def _self_test(kernels: str) -> str | None:
-    try:
-        format = run_probe("ktransformers.backends.native.selftest", kernels, timeout=60)
-    except ProbeError as error:
-        return str(error)
-    return f"wrong results with {format} weights" if format else None

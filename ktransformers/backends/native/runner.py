@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from doctor.facts.cpu import Workers
 from ktransformers.backends.native.extension import core
 from ktransformers.backends.native.lowering import lower
 from ktransformers.backends.native.weights import Packing, load_matrices
-from ktransformers.backends.placement import Workers
 from ktransformers.errors import MachineError
 from ktransformers.graph.ops import Graph
 from ktransformers.graph.sampling import Draw

@@ -1,20 +1,22 @@
-"""Compares a kernel set with the portable one, on a small model of random weights in every format."""
+"""Compares a kernel set with float64, on a small model of random weights in every format."""
 
 from dataclasses import dataclass
+from typing import cast
 
 import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from doctor.facts.cpu import Workers
 from ktransformers.backends.native.extension import core
 from ktransformers.backends.native.runner import NativeRunner
 from ktransformers.backends.native.weights import plan_packing
-from ktransformers.backends.placement import Workers
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.ops import Graph, Projection, Rope
 from ktransformers.graph.step import Piece, Step
 
 _WIDTH, _ROWS, _HEAD_WIDTH = 768, 48, 48
+_EPSILON, _SCALE, _FREQUENCIES = 1e-6, 0.01, (0.5, 0.01)
 # Tokens in each step: every tile size, and enough to pass the end of the first attention segment.
 _STEP_SIZES = (*range(1, 14), 200)
 # Rounding the activations to BF16 differs by about 0.003. A wrong instruction differs by far more.
@@ -66,7 +68,7 @@ def probe(kernels: str) -> str | None:
     """The name of a format whose results differ, or None."""
     for format in core.formats():
         graph = _graph(format)
-        actual, expected = _outputs(graph, kernels), _outputs(graph, "portable")
+        actual, expected = _outputs(graph, kernels), _reference(graph)
         error = np.linalg.norm(actual - expected, axis=1)
         if not (error <= _TOLERANCE * np.linalg.norm(expected, axis=1)).all():
             return format
@@ -76,10 +78,10 @@ def probe(kernels: str) -> str | None:
 def _graph(format: str) -> Graph:
     random, graph = np.random.default_rng(0), Builder()
     x = graph.embed(MemoryWeight.random("table", "F32", (_ROWS, _WIDTH), random))
-    x = graph.rms_norm(x, MemoryWeight.of("norm", np.full(_WIDTH, _WIDTH**-0.5)), 1e-6)
+    x = graph.rms_norm(x, MemoryWeight.of("norm", np.full(_WIDTH, _WIDTH**-0.5)), _EPSILON)
     gate, up = (Projection(MemoryWeight.random(name, format, (_ROWS, _WIDTH), random)) for name in ("gate", "up"))
     x = graph.glu(*graph.linears("product", x, gate, up))
-    return graph.finish(graph.attention(x, x, x, _HEAD_WIDTH, 0.01, Rope((0.5, 0.01), interleaved=False)))
+    return graph.finish(graph.attention(x, x, x, _HEAD_WIDTH, _SCALE, Rope(_FREQUENCIES, interleaved=False)))
 
 
 def _outputs(graph: Graph, kernels: str) -> NDArray[np.float32]:
@@ -91,3 +93,23 @@ def _outputs(graph: Graph, kernels: str) -> NDArray[np.float32]:
         rows.append(runner.run(Step.of([Piece(tokens, position, pages, [None] * size)])).logits)
         position += size
     return np.concatenate(rows)
+
+
+def _reference(graph: Graph) -> NDArray[np.float64]:
+    table, gate, up = (cast(MemoryWeight, weight) for weight in graph.matrices)
+    positions = np.arange(sum(_STEP_SIZES))
+    x = table.floats().astype(np.float64)[positions % _ROWS]
+    x /= np.sqrt(((x * x).mean(1, keepdims=True) + _EPSILON) * _WIDTH)
+    if (columns := core.formats()[gate.type]) > 1:  # quantized weights meet int8 activations
+        blocks = x.reshape(len(x), -1, columns)
+        steps = np.abs(blocks).max(-1, keepdims=True) / 127
+        x = (np.round(blocks / steps) * steps).reshape(x.shape)
+    gates = x @ gate.floats().T
+    values = gates / (1 + np.exp(-gates)) * (x @ up.floats().T)
+    turning = len(_FREQUENCIES)
+    turned = (values[:, :turning] + 1j * values[:, turning : 2 * turning]) * np.exp(
+        1j * np.outer(positions, _FREQUENCIES)
+    )
+    keys = np.hstack([turned.real, turned.imag, values[:, 2 * turning :]])
+    weights = np.tril(np.exp(_SCALE * keys @ keys.T))
+    return np.asarray(weights / weights.sum(1, keepdims=True) @ values, np.float64)

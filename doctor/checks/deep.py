@@ -1,0 +1,34 @@
+from doctor.cures import step, steps
+from doctor.facts.cpu import Cpu
+from doctor.facts.deep import Bandwidth
+from doctor.finding import Finding, plural
+
+_NO_EXTENSION = Finding("skip", "The extension does not load.")
+
+
+def check_kernels(faults: dict[str, str | None]) -> Finding:
+    if not faults:
+        return _NO_EXTENSION
+    sound = [name for name, fault in faults.items() if not fault]
+    if len(sound) == len(faults):
+        return Finding("ok", f"These kernels agree with float64 in every format: {', '.join(sound)}.")
+    summary = " ".join(f"The {name} kernels fail: {fault}." for name, fault in faults.items() if fault)
+    fix = steps(
+        step("Use the fastest set that passes:", f"export KT_ISA={sound[-1]}") if sound else None,
+        step("Turn any overclocking off. If the fault stays, report it with:", "kt doctor --deep --json"),
+    )
+    return Finding("fail", f"{summary} Their answers cannot be trusted.", fix)
+
+
+def check_bandwidth(bandwidth: Bandwidth | None, cpu: Cpu) -> Finding:
+    if bandwidth is None:
+        return _NO_EXTENSION
+    if bandwidth.error:
+        fix = step("Close other programs, and try again:", "kt doctor --deep")
+        return Finding("warn", f"The memory's speed could not be measured: {bandwidth.error}.", fix)
+    rate = bandwidth.bytes_per_second / 1e9
+    return Finding(
+        "ok",
+        f"Memory reads at {rate:.1f} GB/s with {plural(cpu.default_threads, 'thread')}. A model that reads 2 GB a token "
+        f"decodes at most {rate / 2:.1f} tokens a second.",
+    )

@@ -1,0 +1,66 @@
+"""What each CUDA release runs on, and which of them each torch release was built for.
+
+From NVIDIA's release notes and compilers, and PyTorch's release notes.
+"""
+
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from doctor.finding import Version
+
+BF16_FROM, FP8_FROM = (8, 0), (8, 9)
+# By CUDA's major version. This covers machine code only: PTX needs a driver as new as its toolkit.
+LOWEST_DRIVER = {11: 450, 12: 525, 13: 580}
+
+
+class TorchBuild(NamedTuple):
+    torch: Version
+    cuda: Version
+    oldest_gpu: Version
+    newest_major: int  # of a GPU's compute capability
+
+    @property
+    def tag(self) -> str:
+        return f"cu{self.cuda[0]}{self.cuda[1]}"
+
+
+TORCH_BUILDS = (
+    TorchBuild((2, 7), (11, 8), (5, 0), 9),
+    *(TorchBuild((2, minor), (12, 6), (5, 0), 9) for minor in range(7, 15)),
+    *(TorchBuild((2, minor), (12, 8), (7, 0), 12) for minor in range(8, 11)),
+    TorchBuild((2, 11), (12, 8), (7, 5), 12),
+    *(TorchBuild((2, minor), (13, 0), (7, 5), 12) for minor in range(9, 15)),
+)
+
+
+def torch_build_for(gpus: Iterable[Version], driver_cuda: Version | None, release: Version) -> TorchBuild | None:
+    """A build that runs on these GPUs and this driver: of the given release if it has one, or else of the newest."""
+    capabilities = list(gpus)
+    suitable = [
+        build
+        for build in TORCH_BUILDS
+        if (driver_cuda is None or build.cuda[0] <= driver_cuda[0])
+        and all(build.oldest_gpu <= gpu and gpu[0] <= build.newest_major for gpu in capabilities)
+    ]
+    return max(suitable, key=lambda build: (build.torch == release, build.torch, build.cuda), default=None)
+
+
+def has_code(gpu: Version, architectures: Iterable[str], ptx: bool) -> bool:
+    """Whether names such as sm_86 and compute_90 hold machine code for a GPU or, with `ptx`, PTX."""
+    for kind, major, minor, suffix in re.findall(r"(sm|compute)_(\d+)(\d)([a-z]?)", " ".join(architectures)):
+        built = int(major), int(minor)
+        # Machine code runs on later minor versions, and PTX on anything later. "a" means one GPU, and "f" one family.
+        reaches = built == gpu if suffix == "a" else built <= gpu
+        if reaches and (kind == "compute") == ptx and (built[0] == gpu[0] or (ptx and not suffix)):
+            return True
+    return False
+
+
+def dtype_for(gpu: Version) -> str:
+    return "bfloat16" if gpu >= BF16_FROM else "float16"
+
+
+def toolkit_for(gpu: Version) -> str:
+    """A CUDA release whose nvcc makes code for a GPU."""
+    return "12.9" if gpu < (7, 5) else "13.0"

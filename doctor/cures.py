@@ -1,0 +1,215 @@
+"""Commands that suit this machine: its installer, its distribution, and whether it is root."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from doctor.cuda_releases import LOWEST_DRIVER, torch_build_for
+from doctor.facts.gpu import Driver
+from doctor.facts.host import Host
+from doctor.facts.system import parse_version
+from doctor.facts.torch import Torch
+from doctor.finding import dotted
+
+COMMAND_INDENT = "  "
+_MANAGERS = {
+    "debian": "apt install",
+    "fedora": "dnf install",
+    "suse": "zypper install",
+    "arch": "pacman -S",
+    "alpine": "apk add",
+}
+_ALIASES = {"ubuntu": "debian", "rhel": "fedora", "centos": "fedora", "openEuler": "fedora", "opensuse": "suse"}
+# What is needed, and its package in conda-forge and then in each of _MANAGERS.
+_PACKAGES = {
+    "c++": ("cxx-compiler", "g++", "gcc-c++", "gcc-c++", "gcc", "g++"),
+    "cmake": ("cmake", "cmake", "cmake", "cmake", "cmake", "cmake"),
+    "hwloc": ("libhwloc", "libhwloc-dev", "hwloc-devel", "hwloc-devel", "hwloc", "hwloc-dev"),
+    "numa": ("libnuma", "libnuma-dev", "numactl-devel", "libnuma-devel", "numactl", "numactl-dev"),
+    "gomp": ("libgomp", "libgomp1", "libgomp", "libgomp1", "gcc-libs", "libgomp"),
+    "stdc++": ("libstdcxx-ng", "libstdc++6", "libstdc++", "libstdc++6", "gcc-libs", "libstdc++"),
+    "curl": ("libcurl", "libcurl4-openssl-dev", "libcurl-devel", "libcurl-devel", "curl", "curl-dev"),
+    "ssl": ("openssl", "libssl-dev", "openssl-devel", "libopenssl-devel", "openssl", "openssl-dev"),
+    "tbb": ("tbb-devel", "libtbb-dev", "tbb-devel", "tbb-devel", "onetbb", "onetbb-dev"),
+    "aio": ("libaio", "libaio-dev", "libaio-devel", "libaio-devel", "libaio", "libaio-dev"),
+    "fmt": ("fmt", "libfmt-dev", "fmt-devel", "fmt-devel", "fmt", "fmt-dev"),
+    "gflags": ("gflags", "libgflags-dev", "gflags-devel", "gflags-devel", "gflags", "gflags-dev"),
+    "ninja": ("ninja", "ninja-build", "ninja-build", "ninja", "ninja", "ninja"),
+    "pkgconfig": ("pkg-config", "pkg-config", "pkgconf", "pkgconf", "pkgconf", "pkgconf"),
+}
+
+
+def step(text: str, *commands: str) -> str:
+    return "\n".join([text, *(COMMAND_INDENT + command for command in commands)])
+
+
+def steps(*parts: str | None) -> str:
+    return "\n".join(filter(None, parts))
+
+
+def sudo(host: Host, command: str) -> str:
+    return command if host.is_root else f"sudo {command}"
+
+
+def python(host: Host, *arguments: str) -> str:
+    return shlex.join([host.python, *arguments])
+
+
+def pip_install(host: Host, *arguments: str) -> str:
+    if host.installer == "uv":
+        return shlex.join(["uv", "pip", "install", "--python", host.python, *arguments])
+    command = python(host, "-m", "pip", "install", *arguments)
+    return command if host.installer == "pip" else f"{python(host, '-m', 'ensurepip')} && {command}"
+
+
+def conda_install(host: Host, *packages: str) -> str:
+    return shlex.join([host.conda or "conda", "install", "-p", host.prefix, "-c", "conda-forge", *packages])
+
+
+def distribution(host: Host) -> str | None:
+    families = (_ALIASES.get(name, name) for name in host.distributions)
+    return next((family for family in families if family in _MANAGERS), None)
+
+
+def system_install(host: Host, **package_by_family: str) -> str | None:
+    family = distribution(host)
+    if family is None or family not in package_by_family:
+        return None
+    return sudo(host, f"{_MANAGERS[family]} {package_by_family[family]}")
+
+
+def install(host: Host, need: str) -> str:
+    """For a library, a header or a tool, by any of its names: libnuma.so.1, numa.h or NUMA."""
+    stem = re.sub(r"^lib|(\.so|\.h|/).*$|[-_]", "", need.lower()).removeprefix("open")
+    if stem not in _PACKAGES:
+        search = {"debian": "apt-file search", "fedora": "dnf provides", "arch": "pacman -F"}.get(
+            distribution(host) or ""
+        )
+        advice = f"Install the package that holds {need}."
+        return step(f"{advice} This finds it:", f"{search} {shlex.quote(need)}") if search else advice
+    in_conda, *names = _PACKAGES[stem]
+    as_root = system_install(host, **dict(zip(_MANAGERS, names, strict=True)))
+    return (
+        steps(
+            host.conda and step("Install it into this environment:", conda_install(host, in_conda)),
+            as_root and step("Or as root:" if host.conda else "Install it:", as_root),
+        )
+        or f"Install this distribution's package for {need}."
+    )
+
+
+def search_first(folder: str | Path) -> str:
+    # An empty entry would mean the current folder.
+    return f'export LD_LIBRARY_PATH={shlex.quote(str(folder))}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
+
+
+def search_without(host: Host, folder: Path) -> str:
+    entries = host.variables.get("LD_LIBRARY_PATH", "").split(":")
+    return set_list(
+        "LD_LIBRARY_PATH", [entry for entry in entries if entry and Path(entry).resolve() != folder.resolve()]
+    )
+
+
+def set_list(variable: str, entries: list[str]) -> str:
+    return f"export {variable}={shlex.quote(os.pathsep.join(entries))}" if entries else f"unset {variable}"
+
+
+def reinstall_ours(host: Host) -> str:
+    """Never by name: the package of that name on the public index is another project."""
+    source = ["-e", host.installed_from] if host.editable and host.installed_from else [host.installed_from or "."]
+    if source[-1].endswith(".whl"):  # that wheel is what does not work
+        source = ["."]
+    command = pip_install(host, "--force-reinstall", "--no-deps", "--no-cache-dir", *source)
+    return step(f"Build it for this machine{', in a clone of this project' if source == ['.'] else ''}:", command)
+
+
+def install_cudart(host: Host, major: int) -> str:
+    if host.conda:
+        command = conda_install(host, f"cuda-cudart={major}" if major > 11 else f"cudatoolkit={major}")
+        return step("Install that runtime beside any other, without root:", command, search_first(f"{host.prefix}/lib"))
+    package, folder = (
+        (f"nvidia-cuda-runtime=={major}.*", f"cu{major}")
+        if major > 12
+        else (f"nvidia-cuda-runtime-cu{major}", "cuda_runtime")
+    )
+    return step(
+        "Install that runtime beside any other, without root:",
+        pip_install(host, package),
+        search_first(f"{host.site_packages}/nvidia/{folder}/lib"),
+    )
+
+
+def install_toolkit(host: Host, version: str) -> str:
+    if host.conda:
+        command = conda_install(host, f"cuda-toolkit={version}")
+        return step(f"Install CUDA {version}, without root:", command, use_nvcc(f"{host.prefix}/bin/nvcc"))
+    return step(
+        f"Install CUDA {version}. With conda or micromamba that needs no root:",
+        f"conda create -p ~/cuda-{version} -c conda-forge cuda-toolkit={version}",
+        f"conda activate ~/cuda-{version}",
+    )
+
+
+def use_nvcc(nvcc: str) -> str:
+    return f"export CUDACXX={shlex.quote(nvcc)} CUDA_HOME={shlex.quote(str(Path(nvcc).parent.parent))}"
+
+
+def install_gcc(host: Host, major: int, variable: str) -> str:
+    """Installs one release of GCC, and names it in an environment variable."""
+    as_root = system_install(host, debian=f"g++-{major}", suse=f"gcc{major}-c++")
+    if host.conda:
+        in_conda = conda_install(host, f"gxx={major}"), f"export {variable}={shlex.quote(host.prefix)}/bin/g++"
+    else:
+        in_conda = (
+            f"conda create -p ~/gcc-{major} -c conda-forge gxx={major}",
+            f"export {variable}=~/gcc-{major}/bin/g++",
+        )
+    return steps(
+        step(f"Install GCC {major}. With conda that needs no root:", *in_conda),
+        as_root and step("Or as root:", as_root, f"export {variable}=g++-{major}"),
+    )
+
+
+def upgrade_driver(host: Host, cuda_major: int | None = None) -> str:
+    lowest = LOWEST_DRIVER.get(cuda_major or 0)
+    advice = f"install NVIDIA's driver{f' {lowest} or newer' if lowest else ''}"
+    if host.in_wsl:
+        return f"In Windows, {advice}. Never install one inside WSL."
+    if host.in_container:
+        return f"On the host, as root, {advice}, and reboot."
+    command = (
+        sudo(host, "ubuntu-drivers install")
+        if "ubuntu" in host.distributions
+        else system_install(host, debian="nvidia-driver", fedora="akmod-nvidia", arch="nvidia-open")
+    )
+    return step(f"As root, {advice}, and reboot:", command) if command else f"As root, {advice}, and reboot."
+
+
+def install_torch(host: Host, torch: Torch | None, driver: Driver) -> str:
+    """The same release of torch where possible, in a build that these GPUs and this driver run."""
+    version = torch.version.partition("+")[0] if torch else ""
+    if not driver.gpus:
+        if torch and torch.from_conda:
+            return step("Reinstall torch:", conda_install(host, "--force-reinstall", "pytorch"))
+        tag = re.fullmatch(r".*\+(cpu|cu\d+)", torch.version) if torch else None
+        index = ("--index-url", f"https://download.pytorch.org/whl/{tag[1]}") if tag else ()
+        wanted = f"torch=={version}" if version else "torch"
+        return step("Reinstall torch:", pip_install(host, "--force-reinstall", wanted, *index))
+
+    capabilities, release = [gpu.capability for gpu in driver.gpus], parse_version(version)
+    build, first = torch_build_for(capabilities, driver.cuda, release), None
+    if build is None:
+        if (build := torch_build_for(capabilities, None, release)) is None:
+            return step("No one build of torch runs on these GPUs. Choose among them:", "export CUDA_VISIBLE_DEVICES=0")
+        first = upgrade_driver(host, build.cuda[0])
+    if torch and torch.from_conda:
+        command = conda_install(host, "pytorch-gpu", f"cuda-version={dotted(build.cuda)}")
+    else:
+        keeps_release = build.torch == release and re.fullmatch(r"[\d.]+", version)
+        wanted = f"{version if keeps_release else f'{dotted(build.torch)}.0'}+{build.tag}"
+        again = ("--force-reinstall",) if torch and torch.version == wanted else ()
+        index = "--index-url", f"https://download.pytorch.org/whl/{build.tag}"
+        command = pip_install(host, *again, f"torch=={wanted}", *index)
+    advice = f"nstall torch's CUDA {dotted(build.cuda)} build"
+    return steps(first, step(f"Then i{advice}:" if first else f"I{advice}, without root:", command))

@@ -1,0 +1,1 @@
+"""Names the causes of the errors in a log."""

@@ -1,0 +1,66 @@
+"""What is known of one kind of fault: its wordings, its explanation and its cure."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from doctor.cures import step, steps
+from doctor.facts.host import Host
+from doctor.facts.machine import Machine
+
+
+class Sign(NamedTuple):
+    """A phrase that counts only under some conditions."""
+
+    phrase: str
+    given: Sequence[str] = ()  # one of these phrases is somewhere in the log
+    unless: Sequence[str] = ()  # and none of these
+    line: str = ""  # and this expression is found in its message
+
+
+@dataclass(frozen=True)
+class Clue:
+    """The line that showed a fault, and the machine that it can be checked against."""
+
+    evidence: str
+    machine: Machine
+
+    @property
+    def host(self) -> Host:
+        return self.machine.host
+
+    def find(self, expression: str, otherwise: str = "") -> str:
+        """The first group that the expression finds."""
+        found = re.search(expression, self.evidence)
+        return next(filter(None, found.groups()), otherwise) if found else otherwise
+
+
+class Here(NamedTuple):
+    """What this machine shows. The log may be from another, so this never rules a cause out."""
+
+    confirmed: bool | None
+    summary: str
+    fix: str | None = None  # one that suits this machine better
+
+
+Text = str | Callable[[Clue], str]
+
+
+@dataclass(frozen=True)
+class Cause:
+    id: str
+    signs: Sequence[str | Sign]  # the most telling first
+    explanation: Text
+    fix: Text
+    checks: Sequence[str] = ()  # whose findings confirm it, if their `cause` is `id` or among `candidates`
+    candidates: Sequence[str] = ()
+    confirm: Callable[[Clue], Here | None] | None = None  # where no check can
+    vague: bool = False  # it often follows from another cause, which then ranks first
+    fatal: bool = True  # else it only slows a run, or spoils it
+    survivable: bool = False  # programs catch it, so it is nothing if the run went on to succeed
+
+
+def tell_apart(check: str, *outcomes: str) -> str:
+    """For a text that cannot decide between causes: a command, and the cure for each thing that it may show."""
+    return steps(step("To tell them apart, run this where it failed:", check), *outcomes)

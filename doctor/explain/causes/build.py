@@ -1,0 +1,218 @@
+from doctor import cures
+from doctor.checks import compiler, toolkit
+from doctor.cuda_releases import toolkit_for
+from doctor.cures import step, steps
+from doctor.explain.cause import Cause, Clue, Sign
+
+_BUILDING = ("ninja: build stopped", "{gmake,make}[#]: ***", "building {cuda,cxx} object", "building wheel for")
+_NVCC_CHECKS = ("build.nvcc", "build.nvcc_host", "build.cuda")
+_NO_ARCHITECTURE = "{unsupported gpu architecture '{compute,sm}_#,value '{compute,sm}_*' is not defined for option}"
+_LIST_NVCC = step("List every nvcc, see which wins, and get the command that picks another:", "kt doctor --build")
+
+
+def _older_gcc(clue: Clue) -> str:
+    if "Visual Studio" in clue.evidence:
+        return "Install a Visual Studio toolset that this CUDA lists, or a newer CUDA."
+    limit = int(clue.find(r"later than (\d+)|GCC up to (\d+)", "10" if "parameter packs" in clue.evidence else "12"))
+    return steps(
+        cures.install_gcc(clue.host, limit, "CUDAHOSTCXX"),
+        "Or use a newer CUDA. Either way, then remove the build folder.",
+    )
+
+
+def _new_gcc(clue: Clue) -> str:
+    limit = clue.find(r"later than (\d+)|GCC up to (\d+)")
+    return f"The host compiler (GCC) is newer than this CUDA toolkit's nvcc supports{f': its limit is GCC {limit}' if limit else ''}."
+
+
+def _architecture(clue: Clue) -> str:
+    return clue.find(r"((?:compute|sm)_\d+\w?)", "the GPU")
+
+
+def _missing(clue: Clue) -> str:
+    header = r"error\W+(?:Cannot open include file\W+)?([\w/.+-]+\.h\w*)|错误\W+([\w/.+-]+\.h\w*)"
+    named = r"(?:required|[Pp]ackage|provided by) ['\"](\S+?)['\"]|(?:find|找不到) -l(\S+?):?(?:\s|$)|NOT find (\w+)"
+    return clue.find(
+        f"{header}|{named}|(NUMA) library|Find(HWLOC)|(Ninja) is required|(Python)'s C headers", "a library"
+    )
+
+
+def _get_missing(clue: Clue) -> str:
+    need = _missing(clue)
+    if need.startswith(("Python", "pyconfig")):
+        return compiler.python_headers(clue.host)
+    if need.lower().startswith(("cu", "nv", "thrust", "crt/")) and not need.lower().startswith("curl"):
+        return steps(
+            "That is part of the whole CUDA toolkit, not of nvcc alone.", cures.install_toolkit(clue.host, "12.9")
+        )
+    return cures.install(clue.host, need)
+
+
+CAUSES = (
+    Cause(
+        "build.stale_cache",
+        (
+            "error: could not load cache",
+            "current cmakecache.txt directory",
+            "does not match the generator used previously",
+            "does not match the source '*' used to generate cache",
+            "cmakecache.txt {lies among the sources,was written in}",
+        ),
+        "A leftover CMakeCache.txt, in the source folder or from an earlier build, took over from the build folder.",
+        step(
+            "In the source tree, remove what CMake left, and build again:",
+            r"find . \( -name CMakeCache.txt -o -name CMakeFiles \) -prune -exec rm -r {} +",
+        ),
+        checks=("build.cache",),
+    ),
+    Cause(
+        "build.new_glibc",
+        (
+            "specification is incompatible with that of previous function '{cospi,sinpi,rsqrt}*",
+            "mathcalls.h…exception specification",
+            "is too new for this cuda's math headers",
+        ),
+        "glibc is too new for this CUDA toolkit's math headers: both declare cospi, sinpi or rsqrt. The gcc version is "
+        "not the cause.",
+        toolkit.NEW_GLIBC,
+        checks=_NVCC_CHECKS,
+    ),
+    Cause(
+        "build.new_gcc",
+        (
+            "unsupported {gnu,clang,microsoft visual studio} version",
+            "greater than the maximum required version by cuda",
+            "that is too new: cuda",
+            "identifier '_float#*' is undefined",
+            "_float#*' does not name a type",
+            "std_function.h…parameter packs not expanded",
+        ),
+        _new_gcc,
+        _older_gcc,
+        checks=_NVCC_CHECKS,
+    ),
+    Cause(
+        "build.dropped_gpu",
+        (Sign(_NO_ARCHITECTURE, line=r"_([1-6]\d|7[02])\b"), "it has dropped…makes no code"),
+        lambda clue: (
+            f"This nvcc is too new for {_architecture(clue)}: CUDA 12 dropped the GPUs below 5.0, and CUDA 13 those below 7.5."
+        ),
+        lambda clue: steps(
+            step(
+                "Unless you have such a GPU, build for your own alone:",
+                "export CUDAARCHS=native && unset TORCH_CUDA_ARCH_LIST",
+            ),
+            cures.install_toolkit(clue.host, toolkit_for((7, 0))),
+        ),
+        candidates=("build.wrong_nvcc",),
+        checks=_NVCC_CHECKS,
+    ),
+    Cause(
+        "build.old_nvcc",
+        (_NO_ARCHITECTURE, "invalid value for --gpu-architecture", "it is older than…makes no code"),
+        lambda clue: (
+            f"The nvcc that ran is older than the GPU, and does not know {_architecture(clue)}. nvidia-smi's "
+            "CUDA Version is the driver's limit, not the toolkit's, and an old nvcc may be first on PATH."
+        ),
+        lambda clue: steps(_LIST_NVCC, cures.install_toolkit(clue.host, "12.9")),
+        candidates=("build.wrong_nvcc",),
+        checks=_NVCC_CHECKS,
+    ),
+    Cause(
+        "build.wrong_nvcc",
+        (
+            "detected cuda version…mismatches the version",
+            "findcuda says cuda version is",
+            "found two conflicting cuda",
+            "cuda compiler and cuda toolkit headers are incompatible",
+            "unsupported .version…current version is",
+            "value 'c++#' is not defined for option 'std",
+            "requires the language dialect 'cuda#",
+            "nvcc fatal: unknown option",
+            "so one build may mix the two",
+        ),
+        "The wrong nvcc ran: several CUDA toolkits are installed and another one wins, or the only one is not the "
+        "release that torch and the headers are for. nvidia-smi's CUDA Version is not the toolkit's.",
+        _LIST_NVCC,
+        checks=_NVCC_CHECKS,
+    ),
+    Cause(
+        "build.no_nvcc",
+        (
+            "no cmake_cuda_compiler could be found",
+            "could not find nvcc",
+            "cuda_home environment variable is not set",
+            "cuda_home rocm_home…are not set",
+            "but cuda compiler not found",
+            "no such file or directory: *nvcc",
+            "nvcc: {command ,}not found",
+            "nvcc: 未找到命令",
+            "failed to detect a default cuda architecture",
+        ),
+        "The build found no working nvcc. Either no CUDA toolkit is installed (the driver and torch bring none), or it "
+        "is not on PATH, or CUDA_HOME is not one folder.",
+        _LIST_NVCC,
+        checks=_NVCC_CHECKS,
+        vague=True,
+    ),
+    Cause(
+        "build.memory",
+        (
+            "{killed,已杀死} signal terminated program",
+            "{killed (program,已杀死(程序} cc1*",
+            "nvcc error…died due to signal 9",
+            "ld terminated with signal 9",
+            "cc1plus: out of memory",
+            "virtual memory exhausted",
+            "compiler is out of heap space",
+            "failed: [code=137]",
+            ".o] {error,错误} {9,137}$",
+            "clang*: error: unable to execute command: killed",
+            Sign("killed$", given=_BUILDING, unless=("successfully installed", "loading *weight"), line="Killed"),
+            "so it would be killed",
+        ),
+        "The compiler was killed for want of memory: too many jobs ran at once. nvcc takes 3 to 5 GB a job.",
+        lambda clue: step(
+            "Run fewer jobs:",
+            "export MAX_JOBS={0} CMAKE_BUILD_PARALLEL_LEVEL={0}".format(
+                compiler.jobs_for(clue.machine.cpu, clue.machine.memory, compiler.NVCC_JOB_BYTES)
+            ),
+        ),
+        checks=("build.memory",),
+    ),
+    Cause(
+        "build.compiler",
+        (
+            "no cmake_cxx_compiler could be found",
+            "cmake_cxx_compiler not set",
+            "could not find {the ,}compiler {set,specified} in {the ,}environment variable cxx",
+            "unrecognized command{-, }line option '-std={c,gnu}++2*",
+            "cannot execute 'cc1plus",
+            "fatal error: {span,concepts,bit,barrier}: no such file",
+            "{there is no c++ on path,too old: c++20 needs,it does not work (…so a source build}",
+        ),
+        "The C++ compiler is missing, or too old for C++20.",
+        lambda clue: cures.install_gcc(clue.host, 12, "CXX"),
+        checks=("build.compiler",),
+    ),
+    Cause(
+        "build.missing_package",
+        (
+            "none of the required '*' found",
+            "{fatal error,致命错误}: *.h*: {no such file,没有那个文件}",
+            "fatal error: '*' file not found",
+            "cannot open include file",
+            "{cannot find,找不到} -l*",
+            Sign("could not find a package configuration file provided by", given=("cmake error",)),
+            Sign("could not find *", given=("cmake error",), line=r"^(?!.*-- Could).*Could NOT find"),
+            Sign("{no package '*' found,package '*'…not found}", given=("cmake error", "pkg-config")),
+            Sign("numa library not found", line="install"),
+            "findhwloc needs pkg-config",
+            "ninja is required to load",
+            "this python's c headers are missing",
+        ),
+        lambda clue: f"The development package for {_missing(clue)}, with its headers, is not installed.",
+        _get_missing,
+        survivable=True,
+    ),
+)

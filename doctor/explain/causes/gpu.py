@@ -1,0 +1,406 @@
+import re
+
+from doctor import cures
+from doctor.checks import driver
+from doctor.checks.gpu import listed
+from doctor.cuda_releases import BF16_FROM, FP8_FROM
+from doctor.cures import step, steps
+from doctor.explain.cause import Cause, Clue, Here, Sign, tell_apart
+from doctor.facts.gpu import Answer, Driver, Gpu
+from doctor.finding import Version, dotted
+
+NOT_FOUND = "{: cannot open shared object file,: 无法打开共享对象文件, => not found}"
+_GPU_BACK_END = (
+    "{cuda,rocm,vulkan,sycl,musa,cann}#",
+    "ggml_{cuda,vulkan,metal}*",
+    "loaded {cuda,rocm,vulkan,sycl} backend",
+    "{cuda,rocm} : {archs,no_vmm}",
+    "assigned to device {metal,mtl#}",
+)
+_ASK_THERE = step("Where it failed, this prints the command that installs the right torch:", "kt doctor")
+
+
+def _code(number: int) -> str:
+    """Ollama and some libraries print only the number."""
+    return f'{{init failure:,cudasetdevice err:,cuinit err:,cuda error,cuda failure}} {number}{{$, ,:,",.}}'
+
+
+def _driver_cuda(clue: Clue) -> Version | None:
+    found = int(clue.find(r"found version (\d{4,5})", "0"))
+    return (found // 1000, found % 1000 // 10) if found else None
+
+
+def _capability(clue: Clue) -> Version | None:
+    found = clue.find(r"capability sm_(\d{2,3})|capability (?:\(CC\) )?(\d+\.\d)").replace(".", "")
+    return (int(found[:-1]), int(found[-1])) if found else None
+
+
+def _right_torch(clue: Clue) -> str:
+    """From what the log says of its machine or, failing that, from this one."""
+    capability, cuda, here = _capability(clue), _driver_cuda(clue), clue.machine.driver
+    if not (capability or cuda or here.gpus):
+        return _ASK_THERE
+    gpus = (Gpu("", capability),) if capability else here.gpus or (Gpu("", BF16_FROM),)
+    return cures.install_torch(clue.host, clue.machine.torch, Driver(Answer(cuda=cuda or here.cuda, gpus=gpus)))
+
+
+def _older_than(first: Version, clue: Clue) -> Here | None:
+    if not (gpus := clue.machine.driver.gpus):
+        return None
+    old = [gpu for gpu in gpus if gpu.capability < first]
+    return Here(bool(old), f"It has {listed(old or gpus)}.")
+
+
+def _old_driver(clue: Clue) -> str:
+    cuda = _driver_cuda(clue)
+    runs = f", which runs CUDA {dotted(cuda)} at most" if cuda else ", or there is no driver"
+    return f"The program was built for a newer CUDA major version than the NVIDIA driver's{runs}. The driver is too old for it."
+
+
+def _no_code(clue: Clue) -> str:
+    capability = _capability(clue)
+    architecture = f" (sm_{capability[0]}{capability[1]})" if capability else ""
+    whose = (
+        "The installed torch has"
+        if re.search("(?i)torch|found gpu", clue.evidence)
+        else "torch, or the extension that launched the kernel, has"
+    )
+    whose = "This build of llama.cpp has" if "ggml" in clue.evidence else whose
+    return (
+        f"{whose} no machine code for this GPU's architecture{architecture}. A newer system toolkit changes no wheel."
+    )
+
+
+_REBUILD = step(
+    "For llama.cpp or an extension, build it on this machine:", "export CUDAARCHS=native && unset TORCH_CUDA_ARCH_LIST"
+)
+
+CAUSES = (
+    Cause(
+        "gpu.stub_libcuda",
+        (
+            "cuda driver is a stub library",
+            "{cudaerrorstublibrary,cuda_error_stub_library}",
+            _code(34),
+            "stubs/libcuda.so*: undefined symbol",
+            "toolkit's stub, which is only for linking",
+        ),
+        "The toolkit's stub libcuda, which is only for linking, is found before the driver's.",
+        step(
+            "Take the stubs folder off the search path:",
+            """export LD_LIBRARY_PATH=$(echo "$LD_LIBRARY_PATH" | tr : '\\n' | grep -v stubs | paste -sd:)""",
+        ),
+        checks=("library.libcuda",),
+    ),
+    Cause(
+        "gpu.driver_mismatch",
+        (
+            "driver/library version mismatch",
+            "nvrm: api mismatch",
+            "{nvmlerror_librmversionmismatch,nvml/rm version mismatch}",
+            "version mismatch between driver and cuda driver library",
+            "kernel module and its libraries differ",
+        ),
+        "The NVIDIA kernel module and the driver's libraries differ in version: the driver was upgraded without a reboot.",
+        lambda clue: driver.reboot(clue.host),
+        checks=("gpu.driver",),
+    ),
+    Cause(
+        "gpu.compat_libcuda",
+        (
+            "unsupported display driver / cuda driver combination",
+            "forward compatibility was attempted on non supported hw",
+            "{cudaerrorsystemdrivermismatch,cuda_error_system_driver_mismatch}",
+            "{cudaerrorcompatnotsupportedondevice,cuda_error_compat_not_supported_on_device}",
+            _code(803),
+            _code(804),
+            "compat library does not work with driver",
+        ),
+        "libcuda and the kernel's driver differ in version. Either a container's compat libcuda is found before the "
+        "host driver's, or the driver was upgraded without a reboot. A newer driver cures neither.",
+        tell_apart(
+            "nvidia-smi",
+            "If it reports a version mismatch, reboot.",
+            step(
+                "If it works, put the host driver's libcuda first:",
+                cures.search_first("/usr/lib/x86_64-linux-gnu:/usr/lib64:/usr/local/nvidia/lib64"),
+            ),
+        ),
+        checks=("library.libcuda", "gpu.driver"),
+        candidates=("gpu.driver_mismatch",),
+        vague=True,
+    ),
+    Cause(
+        "gpu.old_driver",
+        (
+            "nvidia driver on your system is too old",
+            "driver version is insufficient for cuda runtime",
+            "{cudaerrorinsufficientdriver,cuda_error_insufficient_driver,cudaerrorcallrequiresnewerdriver}",
+            "nvidia driver {is ,}too old",
+            "unsatisfied condition: cuda>=",
+            "api call is not supported in the installed cuda driver",
+            "undefined symbol: cu{ctx,get,tensormap,device,launch}*",
+            _code(35),
+            "was built for cuda #, but driver",
+        ),
+        _old_driver,
+        lambda clue: steps(
+            _right_torch(clue),
+            "For any other program, take its build for an older CUDA. Or:",
+            cures.upgrade_driver(clue.host),
+        ),
+        checks=("gpu.runtime",),
+    ),
+    Cause(
+        "gpu.new_ptx",
+        (
+            "ptx was compiled with an unsupported toolchain",
+            "{cudaerrorunsupportedptxversion,cuda_error_unsupported_ptx_version}",
+            "application ptx input…unsupported .version",
+            _code(222),
+            "the driver compiles ptx up to",
+        ),
+        "For this GPU the program has only PTX, from a CUDA toolkit that is newer than the driver, which cannot compile it.",
+        lambda clue: steps(_REBUILD, "Or take a build for an older CUDA. Or:", cures.upgrade_driver(clue.host)),
+        checks=("gpu.architecture",),
+    ),
+    Cause(
+        "gpu.no_machine_code",
+        (
+            "with cuda capability sm_* is not compatible",
+            "found gpu#…which is of {cuda,compute} capability",
+            "no longer supports this gpu because it is too old",
+            "no device code compatible with cuda arch",
+            "ggml was not compiled with support for this arch",
+            "no kernel image is available",
+            "{cudaerrornokernelimagefordevice,cuda_error_no_binary_for_gpu}",
+            "cuda error: invalid device function",
+            "cuda gpu is too old",
+            _code(209),
+            "torch * has no code for",
+        ),
+        _no_code,
+        lambda clue: steps(_right_torch(clue), _REBUILD),
+        checks=("gpu.architecture",),
+    ),
+    Cause(
+        "gpu.cpu_torch",
+        (
+            "torch not compiled with cuda enabled",
+            "has no attribute '_cuda_{setdevice,getdevicecount,init}",
+            "pytorch is not linked with support for cuda",
+            "cannot initialize cuda without aten_cuda",
+            "could not run 'aten::empty* with arguments from the 'cuda' backend",
+            f"lib{{torch,c10}}_cuda.so{NOT_FOUND}",
+            "is a cpu build: it cannot use",
+        ),
+        "The installed torch is a CPU-only build, with no CUDA.",
+        _right_torch,
+        checks=("gpu.runtime",),
+        confirm=lambda clue: (
+            Here(True, f"Its torch {t.version} is a CPU build.")
+            if (t := clue.machine.torch) and not t.error and not t.cuda
+            else None
+        ),
+    ),
+    Cause(
+        "gpu.no_bf16",
+        (
+            "cutlass{f,b}: no kernel found to launch",
+            "feature '*bf16…requires .target sm_80",
+            "feature 'cvt with…bf16…requires .target sm_80",
+            "bfloat16 is only supported on gpus",
+            "device does not support bfloat16",
+            "setup doesn't support bf16",
+            "flashattention only supports ampere",
+        ),
+        "The model runs bf16 (or flash) attention on a GPU below compute capability 8.0, such as a V100 or a T4, "
+        "which has no kernels for it. fp16 works.",
+        "Load the model in float16, without flash attention: --dtype float16 in vLLM and SGLang, and "
+        '"torch_dtype": "float16" in config.json for the original KTransformers.',
+        confirm=lambda clue: _older_than(BF16_FROM, clue),
+    ),
+    Cause(
+        "gpu.no_fp8",
+        (
+            "fp8e4nv…not supported",
+            "f8e4m3nv is only supported",
+            "_scaled_mm is only supported on",
+            "method {fp8,fbgemm_fp8} is not supported for the current gpu",
+            "fp8 quantized models is only supported",
+            "e4m3…requires .target sm_{89,90}",
+        ),
+        "FP8 kernels need a GPU of compute capability 8.9 or newer, and this one is older.",
+        "Use the model's bf16 weights, or a GGUF quantization such as Q8_0, and no FP8 KV cache.",
+        confirm=lambda clue: _older_than(FP8_FROM, clue),
+    ),
+    Cause(
+        "gpu.visible_names",
+        ("invalid literal for int() with base 10: '{mig,gpu}-", "programs that read the list as numbers fail"),
+        "CUDA_VISIBLE_DEVICES holds a GPU's UUID or a MIG name, and the program takes only integers there.",
+        steps(
+            step(
+                "Find the GPU's number, and use that:",
+                "nvidia-smi -L",
+                "export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=0",
+            ),
+            "A MIG instance has no number: update the program, or give its container that instance alone and unset the variable.",
+        ),
+        checks=("gpu.visible",),
+    ),
+    Cause(
+        "gpu.hidden",
+        (
+            "cuda_visible_devices is {set to empty,empty}",
+            Sign(
+                "invalid literal for int() with base 10: ''",
+                given=("physical_device_id", "cuda_visible_devices"),
+                line=": ''",
+            ),
+            "which hides every gpu",
+            "no cuda-capable device is detected",
+            "no cuda gpus are available",
+            "invalid device ordinal",
+            "{cudaerrornodevice,cuda_error_no_device,cudaerrorinvaliddevice,cuda_error_invalid_device}",
+            "assertionerror: invalid device id",
+            "no nvidia devices detected",
+            _code(100),
+            _code(101),
+        ),
+        "The program sees no GPU, or not the one that it asked for. Either CUDA_VISIBLE_DEVICES is empty or wrong, or "
+        "the container was given no GPU.",
+        tell_apart(
+            'echo "[${CUDA_VISIBLE_DEVICES-unset}]"; nvidia-smi -L',
+            step(
+                "If GPUs are listed, show them all. Programs number the visible ones from 0.",
+                "unset CUDA_VISIBLE_DEVICES",
+            ),
+            step("If none is, start the container with them:", "docker run --gpus all ..."),
+        ),
+        checks=("gpu.visible", "gpu.driver"),
+        candidates=("gpu.no_driver",),
+        vague=True,
+    ),
+    Cause(
+        "gpu.libcuda_name",
+        (
+            f"libcuda.so{NOT_FOUND}",
+            "libcuda.so cannot found",
+            "{cannot find,找不到} -lcuda",
+            "those that open libcuda.so, without",
+        ),
+        "The program asks for the driver's library under its unversioned name, libcuda.so. In WSL the driver comes "
+        "from Windows and lies in /usr/lib/wsl/lib, where the loader knows it only as libcuda.so.1. A container often "
+        "has only that name too.",
+        tell_apart(
+            "ls /usr/lib/wsl/lib; /sbin/ldconfig -p | grep libcuda.so",
+            step(
+                "In WSL, install no Linux driver, and search that folder:",
+                cures.search_first(driver.WSL_LIBRARIES),
+                f"export LIBRARY_PATH={driver.WSL_LIBRARIES}",
+            ),
+            "Elsewhere, link libcuda.so to the libcuda.so.1 that is listed. If none is, there is no driver.",
+        ),
+        checks=("library.libcuda",),
+        survivable=True,
+    ),
+    Cause(
+        "gpu.no_driver",
+        (
+            "found no nvidia driver",
+            "communicate with the nvidia driver",
+            f"lib{{cuda,nvidia-ml}}.so.1{NOT_FOUND}",
+            "could not select device driver…gpu",
+            "gpu access blocked by the operating system",
+            "wsl environment detected but no adapters",
+            "nvmlerror_drivernotloaded",
+            "no driver shows the",
+        ),
+        "No NVIDIA driver is in reach: none is installed or loaded, or the container was started without GPUs. "
+        "In WSL the driver comes from Windows.",
+        lambda clue: tell_apart(
+            "nvidia-smi",
+            step(
+                "If it works on the host but not in the container, install NVIDIA's container toolkit, and use:",
+                "docker run --gpus all ...",
+            ),
+            cures.upgrade_driver(clue.host),
+        ),
+        checks=("gpu.driver", "library.libcuda"),
+        survivable=True,
+    ),
+    Cause(
+        "gpu.fabric",
+        ("system not yet initialized", "{cudaerrorsystemnotready,cuda_error_system_not_ready}", _code(802)),
+        "The GPUs are joined by NVSwitch, and the fabric manager is not running.",
+        lambda clue: driver.start_fabric(clue.host),
+        checks=("gpu.driver",),
+    ),
+    Cause(
+        "gpu.driver_stuck",
+        (
+            "cuda unknown error",
+            "initialize cuda: unknown error",
+            "unknown error initializing cuda",
+            "rminitadapter failed",
+            "gpu has fallen off the bus",
+            _code(999),
+            "nvidia driver does not answer",
+        ),
+        "The NVIDIA driver is in a bad state, as after a suspend or a GPU's crash.",
+        lambda clue: driver.inspect_driver(clue.host),
+        checks=("gpu.driver",),
+    ),
+    Cause(
+        "gpu.memory",
+        (
+            "cuda out of memory",
+            "cuda error{:, #…:} out of memory",
+            "cudamalloc failed",
+            "{cudaerrormemoryallocation,cuda_error_out_of_memory,cublas_status_alloc_failed,erroroutofdevicememory}",
+            "{failed,unable} to allocate cuda# buffer",
+            "is less than desired gpu memory utilization",
+            "no available memory for the cache blocks",
+            "larger than the {available kv cache memory,maximum number of tokens that can be stored}",
+            "not enough memory…mem-fraction-static",
+        ),
+        "The GPU is out of memory.",
+        steps(
+            step("See what else holds it:", "nvidia-smi"),
+            "Then shorten the context, or put fewer layers or experts on the GPU.",
+        ),
+    ),
+    Cause(
+        "gpu.unused",
+        (
+            "will go unused: this build",
+            "not compiled with gpu offload support",
+            Sign("compiled without gpu support", unless=_GPU_BACK_END),
+            Sign("no usable gpu found", unless=_GPU_BACK_END),
+            Sign("layer # assigned to device cpu", unless=_GPU_BACK_END),
+            "no compatible gpus were discovered",
+            "inference compute…library=cpu",
+        ),
+        "Every layer runs on the CPU, and no GPU back end is listed: this is a CPU-only build, whatever torch or "
+        "nvidia-smi sees.",
+        lambda clue: steps(
+            "Install the program's CUDA build. For llama.cpp, configure with -DGGML_CUDA=ON.",
+            step(
+                "For llama-cpp-python:",
+                "CMAKE_ARGS=-DGGML_CUDA=ON "
+                + cures.pip_install(clue.host, "--force-reinstall", "--no-cache-dir", "llama-cpp-python"),
+            ),
+        ),
+        checks=("gpu.use",),
+        fatal=False,
+        vague=True,
+    ),
+    Cause(
+        "gpu.no_layers",
+        (Sign("offloaded 0/# layers to gpu", given=_GPU_BACK_END, unless=("failed to initialize cuda",)),),
+        "The build has a GPU back end, but no layer was put on the GPU, so the model runs on the CPU.",
+        "Pass -ngl 99 to llama.cpp, or n_gpu_layers=-1 in Python.",
+        fatal=False,
+        vague=True,
+    ),
+)

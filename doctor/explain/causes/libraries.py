@@ -1,0 +1,268 @@
+from dataclasses import replace
+
+from doctor import cures
+from doctor.checks import libraries
+from doctor.cures import step, steps
+from doctor.explain.cause import Cause, Clue, Here, Sign, tell_apart
+from doctor.explain.causes.gpu import NOT_FOUND
+from doctor.facts.loader import can_trace, copies_of, resolve, versions_in
+from doctor.facts.system import parse_version
+from doctor.finding import dotted
+
+_TORCH_SYMBOL = "{undefined symbol: ,未定义的符号: }_z{n,nk,tvn,tin}{3c10,2at,5torch,6caffe2}*"
+_EXTENSION = r"([A-Za-z]\w+)/_\w+\.\S*so\b|(\w+)\.(?:cpython|abi3)"
+
+
+def _library(clue: Clue) -> str:
+    return clue.find(
+        r"(lib[\w+.-]+?\.so(?:\.\d+)*)(?:\W+cannot open|\W+无法| =>|, which the|\S* not found)", "a library"
+    )
+
+
+def _library_here(clue: Clue) -> Here | None:
+    name = _library(clue)
+    if not name.startswith("lib") or not can_trace():
+        return None
+    if (library := resolve(name)).path:
+        return Here(False, f"Python gets {libraries.located(library)}.")
+    copy = next(iter(copies_of(name, clue.machine.root)), None)
+    return Here(True, f"The loader finds no {name}.", copy and libraries.find_library(clue.host, name, copy))
+
+
+def _cuda_runtime(clue: Clue) -> str:
+    name = _library(clue)
+    major = clue.find(r"lib(?:cudart|cublas|cublasLt|nvrtc|cupti)\S*?\.so\.(\d+)|cudart64_(\d\d)")
+    version = f"CUDA {major}'s runtime" if major else "a CUDA runtime"
+    return (
+        f"The binary needs {version}{f' ({name})' if name.startswith('lib') else ''}, whatever its wheel's tag says, "
+        "and the loader finds none. No other major version will do."
+    )
+
+
+def _get_cuda_runtime(clue: Clue) -> str:
+    name = _library(clue)
+    runtime = libraries.find_library(clue.host, name, None) if name.startswith("libcudart") else None
+    installed = step(
+        "Install a build of that package for the CUDA that torch has:",
+        cures.python(clue.host, "-c", "import torch; print(torch.version.cuda)"),
+    )
+    return steps(installed, runtime and f"Or i{runtime[1:]}")
+
+
+def _cxx_version(clue: Clue) -> str:
+    return clue.find(r"((?:GLIBCXX|CXXABI)_[\d.]*\d)", "a newer version")
+
+
+def _old_libstdcxx(clue: Clue) -> str:
+    in_conda = clue.find(r"((?:conda|mamba|miniforge|/envs/)\S*libstdc\+\+)")
+    whose = (
+        "The conda environment's libstdc++ wins over the system's, and"
+        if in_conda
+        else "The libstdc++ that the loader picks"
+    )
+    return f"{whose} is older than the one that the extension was built against, which has {_cxx_version(clue)}."
+
+
+def _get_libstdcxx(clue: Clue) -> str:
+    prefix = clue.find(r"(/\S*(?:conda|mamba|miniforge|/envs/)\S*?)(?:/bin/\.\.)?/lib/libstdc\+\+")
+    host = replace(clue.host, prefix=prefix, conda=clue.host.conda or "conda") if prefix else clue.host
+    return libraries.newer_libstdcxx(host, None)
+
+
+def _libstdcxx_here(clue: Clue) -> Here | None:
+    runtime, version = clue.machine.cxx_runtime, _cxx_version(clue)
+    if runtime.library.path is None or " " in version:
+        return None
+    gets = f"Python gets {libraries.located(runtime.library)}"
+    if version in runtime.versions:
+        return Here(False, f"{gets}, which has {version}.")
+    copy = next((c for c in copies_of(runtime.library.name, clue.machine.root) if version in versions_in(c)), None)
+    return Here(True, f"{gets}, which lacks {version}.", copy and libraries.newer_libstdcxx(clue.host, copy))
+
+
+def _glibc_here(clue: Clue) -> Here | None:
+    needed, glibc = parse_version(clue.find(r"GLIBC_([\d.]+)")), clue.host.glibc
+    return Here(glibc < needed, f"It has glibc {dotted(glibc)}.") if glibc and any(needed) else None
+
+
+def _rebuild(clue: Clue) -> str:
+    torch, package = clue.machine.torch, clue.find(r"(torchvision|torchaudio)|" + _EXTENSION, "the extension")
+    return libraries.rebuild_for_torch(clue.host, package, torch.version if torch else "")
+
+
+def _new_strings_here(clue: Clue) -> Here | None:
+    if (torch := clue.machine.torch) is None or torch.error:
+        return None
+    return Here(torch.cxx11_abi, f"Its torch {torch.version} has the {'C++11' if torch.cxx11_abi else 'old'} ABI.")
+
+
+CAUSES = (
+    Cause(
+        "library.cudart",
+        (
+            f"libcudart*{NOT_FOUND}",
+            f"lib{{cublas,cublaslt,nvrtc,cupti,cusparse,cusparselt,cufft,curand,cusolver,cudnn,nccl,nvjitlink}}.so*{NOT_FOUND}",
+            "lib{cudart,cublas}.so* not found in the system path",
+            "{cudart,cublas}64_#.dll was not found",
+            "needs libcudart*, which the loader cannot find",
+        ),
+        _cuda_runtime,
+        _get_cuda_runtime,
+        confirm=_library_here,
+        survivable=True,
+    ),
+    Cause(
+        "library.mixed_cuda",
+        (
+            "undefined symbol: {__nvjitlink,cudagetdriverentrypoint,cudagraph,cudalaunchkernelex,cublas,nccl}*",
+            "version 'libcud{art,nn}*' not found",
+            "compiled with different cuda {major ,}versions",
+        ),
+        "CUDA libraries of two releases are mixed: usually an older toolkit on LD_LIBRARY_PATH wins over torch's own.",
+        steps(
+            step("Let torch use its own:", "unset LD_LIBRARY_PATH"),
+            "If that does not help, reinstall torch and its extensions from one CUDA index.",
+        ),
+        survivable=True,
+    ),
+    Cause(
+        "library.old_libstdcxx",
+        (
+            "version '{glibcxx,cxxabi}_*' not found",
+            "version {glibcxx,cxxabi}_* not defined",
+            "undefined reference to …@{glibcxx,cxxabi}_",
+            "undefined symbol: {__cxa_call_terminate,_zst28__throw_bad_array_new_lengthv}",
+            "needs {glibcxx,cxxabi}_*, so it will not import",
+        ),
+        _old_libstdcxx,
+        _get_libstdcxx,
+        confirm=_libstdcxx_here,
+        survivable=True,
+    ),
+    Cause(
+        "library.old_glibc",
+        (
+            "version 'glibc_*' not found",
+            "undefined reference to …@glibc_",
+            "undefined symbol: __isoc23_",
+            "needs glibc_*, but this system",
+        ),
+        lambda clue: (
+            f"The system's glibc is too old: the binary was built on a newer distribution, and needs {clue.find(r'(GLIBC_[0-9.]*[0-9])', 'a newer one')}."
+        ),
+        libraries.OLD_GLIBC,
+        confirm=_glibc_here,
+        survivable=True,
+    ),
+    Cause(
+        "library.torch_string_abi",
+        (
+            Sign(_TORCH_SYMBOL, line=rf"_Z(?!\w*cxx11)\w*{libraries.OLD_STRING}"),
+            "was built for the other c++ string abi",
+        ),
+        "The extension was built with the old C++ string ABI (_GLIBCXX_USE_CXX11_ABI=0), and the installed torch has "
+        "the C++11 ABI.",
+        _rebuild,
+        confirm=_new_strings_here,
+        survivable=True,
+    ),
+    Cause(
+        "library.torch_abi_or_release",
+        (Sign(_TORCH_SYMBOL, line="cxx11"), "undefined reference to '{c10,at,torch}::…cxx11"),
+        "The extension was built for another torch. It has the C++11 string ABI, so either the installed torch has the "
+        "old ABI, or it is another release.",
+        lambda clue: tell_apart(
+            cures.python(clue.host, "-c", "import torch; print(torch.__version__, torch._C._GLIBCXX_USE_CXX11_ABI)"),
+            "False means the ABI, and True the release. The cure is the same.",
+            _rebuild(clue),
+        ),
+        checks=("library.torch_abi",),
+        candidates=("library.torch_string_abi", "library.torch_release"),
+        survivable=True,
+    ),
+    Cause(
+        "library.torch_release",
+        (
+            _TORCH_SYMBOL,
+            "operator torchvision::* does not exist",
+            "dll load failed…{specified procedure could not be found,找不到指定的程序}",
+            "was built for another release than torch",
+        ),
+        "The extension was built for another release of torch than the installed one.",
+        _rebuild,
+        checks=("library.torch_abi",),
+        survivable=True,
+    ),
+    Cause(
+        "python.source",
+        (
+            "imported ktransformers from the source folder",
+            "imports the source tree",
+            "no module named 'ktransformers._core",
+            "{should not,do not} try to import numpy from its source directory",
+        ),
+        "A source tree, in the current folder or on PYTHONPATH, hides the installed package and its compiled parts.",
+        step("Start Python in another folder:", "cd ~ && unset PYTHONPATH"),
+        checks=("python.source",),
+    ),
+    Cause(
+        "python.foreign_packages",
+        (
+            "failed to load pytorch c extensions",
+            "python version mismatch: module was compiled for",
+            "no module named '{torch._c,pydantic_core._pydantic_core,numpy.core._multiarray_umath,numpy._core._multiarray_umath}",
+            "importing the numpy c-extensions failed",
+            "undefined symbol: {_py,pyobject,pytype,pyunicode,pythreadstate,pyerr,pyframe}*",
+            "which holds packages for python",
+        ),
+        "A Python read packages that were built for another Python version: usually the python3 on PATH is not the one "
+        "whose packages PYTHONPATH names.",
+        steps(
+            step("See which Python runs, and what it is given:", 'type python3; python3 -V; echo "$PYTHONPATH"'),
+            step("Then activate the right environment, and:", "unset PYTHONPATH"),
+        ),
+        checks=("python.path", "python.command"),
+        vague=True,
+        survivable=True,
+    ),
+    Cause(
+        "python.packages",
+        (
+            "numpy.dtype size changed",
+            "compiled using numpy 1.x cannot be run in",
+            "no model can run without these packages",
+            "does not import (…no model can run",
+        ),
+        "A Python package is missing, damaged, or was built for another numpy.",
+        lambda clue: step("Find it:", cures.python(clue.host, "-m", "pip", "check"), "kt doctor"),
+        checks=("python.packages",),
+        survivable=True,
+    ),
+    Cause(
+        "library.torch_first",
+        (f"lib{{c10,torch,torch_cpu,torch_python}}.so{NOT_FOUND}",),
+        "The extension needs torch's libraries, which only importing torch loads.",
+        "Import torch before the extension. If torch is not installed in that environment, install it.",
+        survivable=True,
+    ),
+    Cause(
+        "library.missing",
+        (f".so*{NOT_FOUND}",),
+        lambda clue: f"The system library {_library(clue)} is not installed, or not where the loader looks.",
+        lambda clue: cures.install(clue.host, _library(clue)),
+        confirm=_library_here,
+        survivable=True,
+    ),
+    Cause(
+        "library.missing_dll",
+        ("dll load failed", "winerror 126", "exit status 0xc0000135"),
+        "Windows cannot find a DLL that the extension needs, and does not say which. It is usually either the runtime "
+        "of another CUDA major version, or Visual C++'s.",
+        tell_apart(
+            "dumpbin /dependents THE_EXTENSION.pyd",
+            "For a missing cudart64 or cublas64, install that CUDA release. For vcruntime or msvcp, install the Visual C++ Redistributable.",
+        ),
+        vague=True,
+        survivable=True,
+    ),
+)

@@ -1,0 +1,198 @@
+from doctor import cures
+from doctor.checks import cpu, memory, numa
+from doctor.cures import step, steps
+from doctor.explain.cause import Cause, Clue, Here, Sign, tell_apart
+from doctor.finding import format_bytes
+
+_DENIED = "{operation not permitted,permission denied,不允许的操作}"
+_NO_SPACE = "{no space left on device,设备上没有空间}"
+_NO_MEMORY = "{cannot allocate memory,无法分配内存}"
+_ENDED_WITH = "{exit code,exit code:,exitcode:,exitcode,exited with code,exit status,return code,returncode:}"
+_BUILD_HERE = "Build the program on the machine that runs it, or take its AVX2 build."
+_ASK_FOR_AMX = (
+    "Update the program to a release that asks the kernel for AMX (arch_prctl), on Linux 5.16 or newer, or turn its "
+    "AMX back end off."
+)
+_LESS_MEMORY = (
+    "Use a smaller quantization, and turn off any NUMA mode that copies the weights (the original's USE_NUMA)."
+)
+
+
+def _processor_here(clue: Clue) -> Here | None:
+    found = clue.machine.cpu
+    if found.architecture != "x86_64":
+        return None
+    has = f"It has {cpu.notable_features(found)}"
+    if "avx2" not in found.features and "hypervisor" in found.features:
+        return Here(True, f"{has}, under a hypervisor that may hide it.", cpu.PASS_THROUGH)
+    if clue.machine.amx_refusal or "amx_tile" in found.features_left_off:
+        return Here(True, "It has AMX, but the kernel does not grant it.", _ASK_FOR_AMX)
+    if "amx_tile" in found.features:
+        return Here(None, f"{has}. If the log is from here, the program never asked for AMX.")
+    return Here(None, f"{has}, and no AMX. If the log is from here, the binary was built for another processor.")
+
+
+def _memory_here(clue: Clue) -> Here:
+    nodes = clue.machine.cpu.nodes
+    smallest = min(node.memory or 0 for node in nodes)
+    layout = f" The smallest of its {len(nodes)} NUMA nodes has {format_bytes(smallest)}." if len(nodes) > 1 else ""
+    return Here(None, memory.check_available(clue.machine.memory).summary + layout)
+
+
+CAUSES = (
+    Cause(
+        "cpu.amx_permission",
+        (
+            "fail to do xfeature_xtiledata",
+            "amx is not ready to be used",
+            "refuses the permission to use amx",
+            "has amx, but the kernel has not",
+        ),
+        "The processor has AMX, but the kernel did not grant the permission to use it.",
+        "Use Linux 5.16 or newer, and allow arch_prctl in any sandbox. Until then, turn the program's AMX back end off.",
+        checks=("cpu.amx",),
+    ),
+    Cause(
+        "cpu.no_avx",
+        (
+            "cpu does not {have minimum vector extensions,have avx,support avx*,support x86-64-v#}",
+            "cpu isa level is lower than required",
+            "so the portable kernels run",
+            Sign(
+                "illegal instruction",
+                given=("qemu virtual cpu", "common kvm processor"),
+                line="(?i)(?<!an )illegal instruction",
+            ),
+        ),
+        "The program needs instructions such as AVX2 that the processor lacks, or that a hypervisor masks.",
+        tell_apart(
+            "systemd-detect-virt", f"If it names a hypervisor: {cpu.PASS_THROUGH}", f"If it says none: {_BUILD_HERE}"
+        ),
+        confirm=_processor_here,
+    ),
+    Cause(
+        "cpu.illegal_instruction",
+        (
+            Sign("illegal {hardware ,}instruction", line="(?i)(?<!an )illegal (hardware )?instruction(?! was)"),
+            "{非法指令,sigill,trap invalid opcode,status=4/ill,0xc000001d,-1073741795,3221225501}",
+            Sign(f"{_ENDED_WITH} {{132,-4}}", line=r"(132|-4)\b"),
+            "exited (132)",
+        ),
+        "The processor met an instruction that it may not run. The log cannot say which of three causes it is: the "
+        "binary was built for another CPU, with instructions (AMX or AVX-512) that this one lacks; or the CPU has AMX "
+        "but the process never asked the kernel for permission to use it; or a hypervisor masks AVX.",
+        tell_apart(
+            "grep -owE 'avx2|avx512f|amx_tile|hypervisor' /proc/cpuinfo | sort -u",
+            f"With amx_tile: {_ASK_FOR_AMX}",
+            f"With hypervisor but no avx2: {cpu.PASS_THROUGH}",
+            f"Otherwise: {_BUILD_HERE}",
+        ),
+        confirm=_processor_here,
+    ),
+    Cause(
+        "cpu.quota",
+        (
+            "threads on * processors will be slow",
+            "threads will be throttled together",
+            Sign("nr_throttled #", line=r"nr_throttled\W+[1-9]\d\d"),
+        ),
+        "More threads run than the cgroup's CPU quota allows, so they are throttled together, and the run is many times slower.",
+        steps(
+            step("See the quota, as microseconds in each period:", "cat /sys/fs/cgroup/cpu.max"),
+            "Then run no more threads than that many processors, or raise it (docker run --cpus).",
+        ),
+        checks=("cpu.threads",),
+        fatal=False,
+    ),
+    Cause(
+        "numa.binding",
+        (
+            f"{{set_mempolicy,get_mempolicy,mbind,membind,membind_nodeset,migrate_pages,move_pages,interleave mask}}…{_DENIED}",
+            "numa_migrate_pages failed. errno: 1$",
+            "binding memory to a node is denied",
+            "not placed (binding is denied)",
+        ),
+        "The container forbids the system calls that bind memory to a NUMA node, because it lacks CAP_SYS_NICE.",
+        steps(numa.ALLOW_BINDING, "Or run without numactl: pinned threads and first touch still work."),
+        checks=("numa.binding",),
+        fatal=False,
+    ),
+    Cause(
+        "memory.shared",
+        (
+            "error while {creating,attaching to} shared memory segment",
+            "failed to extend /dev/shm",
+            f"{{/dev/shm,</torch_,posix_fallocate}}…{_NO_SPACE}",
+            "{insufficient,out of} shared memory",
+            "so nccl will fail to join",
+        ),
+        "/dev/shm is too small for the shared memory that is asked for. Docker's default is 64 MB.",
+        memory.MORE_SHARED,
+        checks=("memory.shared",),
+    ),
+    Cause(
+        "memory.cgroup",
+        (
+            "memory cgroup out of memory",
+            "constraint=constraint_memcg",
+            "oomkilled': true",
+            "reason: oomkilled",
+            "oom_kill event*",
+            "result 'oom-kill",
+        ),
+        "The process ran out of memory, and was killed at its cgroup's limit: the container's or the service's, not the machine's.",
+        steps(step("Raise the limit:", "docker run --memory SIZE ..."), _LESS_MEMORY),
+        confirm=_memory_here,
+    ),
+    Cause(
+        "memory.killed",
+        (
+            "out of memory: kill{ed,} process",
+            "{invoked oom-killer,oom-kill:constraint}",
+            Sign("killed$", unless=("received sigquit",), line=r"(?<!\w\w\w )Killed$|\S*[\d%\]:]\S* +Killed$"),
+            Sign("line #: # killed", unless=("received sigquit",)),
+            "{已杀死,zsh: killed,signal: killed,signal 9 (sigkill),signals.sigkill,status=9/kill,exited (137)}",
+            Sign(f"{_ENDED_WITH} {{137,-9}}", line=r"(137|-9)\b"),
+        ),
+        "The kernel killed the process, almost surely because it ran out of memory. Either the weights exceed the RAM, "
+        "or a NUMA mode keeps a full copy of them on each node, or they exceed the cgroup's limit.",
+        lambda clue: tell_apart(
+            f"{cures.sudo(clue.host, 'dmesg')} | grep -i oom-kill:",
+            "CONSTRAINT_MEMCG is the cgroup's limit: raise it.",
+            f"CONSTRAINT_MEMORY_POLICY is one full node, and CONSTRAINT_NONE all the RAM. {_LESS_MEMORY}",
+            "With no such line, another program killed it. Page cache is never the cause: it is reclaimed.",
+        ),
+        confirm=_memory_here,
+    ),
+    Cause(
+        "memory.refused",
+        (
+            "model needs * * of memory, but",
+            "system refused the address space",
+            "requires more system memory (",
+            "defaultcpuallocator: {can't allocate,not enough} memory",
+            "std::bad_alloc",
+            f"{{mmap,errno 12}}…{_NO_MEMORY}",
+            "{failed,unable} to allocate {cpu,cuda_host}* buffer",
+            "{paging file is too small,页面文件太小}",
+            "memoryerror$",
+        ),
+        "The model needs more memory (RAM) than the system will give.",
+        steps(
+            step("See what is available, and any limit:", "free -h; ulimit -v"),
+            _LESS_MEMORY,
+            "A shorter context helps too.",
+        ),
+        confirm=_memory_here,
+    ),
+    Cause(
+        "disk.full",
+        (
+            _NO_SPACE,
+            "{disk quota exceeded,超出磁盘限额,磁盘空间不足}",
+            "not enough {free disk space,space on the disk}",
+        ),
+        "A disk is full.",
+        step("See which, and free it, or point HF_HOME or TMPDIR at a larger one:", "df -h . ~/.cache /tmp"),
+    ),
+)

@@ -1,0 +1,331 @@
+import os
+from pathlib import Path
+
+from doctor.cures import step, steps
+from doctor.explain.cause import Cause, Clue, Here, Sign, tell_apart
+from doctor.finding import format_bytes
+
+_LOADING = ("loading *weight*", "gguf", "load_{weights,state_dict,tensor,tensors}", "from_pretrained")
+_NEVER_ENDED = ("finish_reason'{: ,=}'length",)
+_BAD_MAGIC = "{invalid,bad,unknown} {magic,file magic}…"
+_SHAPE = "is invalid for input of size #"
+_AGAIN = step(
+    "Compare its size with the source's, and download it again:", "hf download ORG/NAME FILE --force-download"
+)
+_STARTS = {
+    b"version https://git-lfs": "a Git LFS pointer",
+    b"<": "a web page",
+    **dict.fromkeys((b"lmgg", b"fmgg", b"tjgg"), "an old GGML file"),
+}
+
+
+def _file(clue: Clue) -> str:
+    return clue.find(r"([^\s'\"(=]+\.(?:gguf|safetensors))")
+
+
+def _shard_here(clue: Clue) -> Here | None:
+    path = Path(_file(clue))
+    if not path.is_absolute() or not os.access(path.parent, os.R_OK):
+        return None
+    present = os.access(path, os.R_OK)
+    return Here(not present, f"{path} is {'there now' if present else 'missing'}.")
+
+
+def _file_here(clue: Clue) -> Here | None:
+    path = Path(_file(clue))
+    if not os.access(path, os.R_OK) or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        start = file.read(32).lstrip()
+    kind = next((kind for magic, kind in _STARTS.items() if start.startswith(magic)), None)
+    return Here(True, f"{path} is {kind}.") if kind else Here(None, f"{path} has {format_bytes(path.stat().st_size)}.")
+
+
+def _tensor_type(clue: Clue) -> str:
+    names = {
+        2: "Q4_0",
+        3: "Q4_1",
+        6: "Q5_0",
+        7: "Q5_1",
+        16: "IQ2_XXS",
+        17: "IQ2_XS",
+        18: "IQ3_XXS",
+        19: "IQ1_S",
+        20: "IQ4_NL",
+        21: "IQ3_S",
+        22: "IQ2_S",
+        23: "IQ4_XS",
+        29: "IQ1_M",
+        30: "BF16",
+        39: "MXFP4",
+    }
+    number = clue.find(r"type (\d+)|(\d+) is not a valid")
+    name = names.get(int(number), f"type {number}") if number else clue.find(r"has the type (\w+)")
+    return f"The file holds {f'{name} tensors' if name else 'a tensor type'}, which this loader does not support. A file's name gives only its main type."
+
+
+CAUSES = (
+    Cause(
+        "model.not_finite",
+        (
+            "probability tensor contains either",
+            "{nan,nans} in {the ,}logits",
+            "logits {sum to,contain,contains,are} nan",
+            "model computed a nan or an infinity",
+            "invalid multinomial distribution",
+            "{assertion ',assert(}!{isnan,std::isnan}",
+            "oops(…found {nan,-nan,inf}",
+            "]{nan,-nan},[",
+            "=== failed to sample token",
+            Sign("device-side assert triggered", given=("multinomial",)),
+        ),
+        "The logits were not finite (NaN or infinity) before sampling, which only noticed it. Either a kernel "
+        "overflowed, as a fast-math SiLU does on very negative gates with Q8_0 experts, or fp16 does in attention's "
+        "K·Q; or the weights are damaged.",
+        tell_apart(
+            "sha256sum MODEL_FILES",
+            "If a sum differs from the source's, download that file again.",
+            "Otherwise it is an overflow: use bf16 or float32 in place of fp16, or another quantization such as Q4_K_M.",
+        ),
+    ),
+    Cause(
+        "model.fp16_overflow",
+        ("g" * 24 + "*", "{content,text}': '" + "!" * 16),
+        "The output repeats one token, as when the logits are NaN. Usually fp16 overflowed in attention's K·Q.",
+        "Compute attention in bf16 or float32: --dtype bfloat16, or in llama.cpp try -fa on and -fa off, with an unquantized KV cache.",
+        fatal=False,
+    ),
+    Cause(
+        "model.split_kv_b",
+        (
+            "{can't find,missing tensor,not found for key,lacks the tensor,keyerror:} *{attn_kv_b,attn_k_b,attn_v_b,kv_b_proj}",
+            "{attn_kv_b,attn_k_b,attn_v_b}.weight' not found",
+            "attn_q_b.weight' has wrong shape",
+            "detected incompatible deepseek model",
+        ),
+        "DeepSeek GGUF files come in two layouts: one attn_kv_b tensor, or the newer split into attn_k_b and attn_v_b. "
+        "This loader does not know the one that the file has. The file is fine.",
+        "Update the engine, or download a conversion in the other layout.",
+    ),
+    Cause(
+        "model.later_shard",
+        ("must be loaded with the first split",),
+        "A later shard of a split GGUF was given, and this program wants the first.",
+        "Give the file whose name ends in -00001-of-, and keep the others beside it.",
+    ),
+    Cause(
+        "model.joined_shards",
+        ("invalid split file{:, name, idx}", "missing key * in gguf split"),
+        "The file says that it is one shard of a split GGUF, but is not named like one. The shards were joined with "
+        "cat, or renamed.",
+        steps(
+            "Keep the shards under their own names, and load the first.",
+            step("To make one file of them:", "llama-gguf-split --merge NAME-00001-of-000NN.gguf NAME.gguf"),
+        ),
+    ),
+    Cause(
+        "model.missing_shard",
+        (
+            "failed to {open gguf file,load gguf split from} *-of-#.gguf",
+            "no such file or directory…-of-#.{gguf,safetensors}",
+            "-of-#.{gguf,safetensors} is missing",
+            "does not appear to have {a file,files} named…-of-#",
+            "failed to load gguf split",
+            "invalid split count",
+        ),
+        lambda clue: f"A shard of the split model is missing{f': {_file(clue)}' if _file(clue) else ''}.",
+        step(
+            "Download every shard into one folder. This fetches only what is not there:",
+            "hf download ORG/NAME --include 'QUANT*' --local-dir FOLDER",
+        ),
+        confirm=_shard_here,
+    ),
+    Cause(
+        "model.lfs_pointer",
+        (
+            f"{_BAD_MAGIC}{{vers,73726576}}",
+            "invalid load key, 'v'",
+            "without having git-lfs installed",
+            "is a git lfs pointer",
+            "version https://git-lfs",
+        ),
+        "The file is a Git LFS pointer of a few lines, not the model: the repository was cloned without Git LFS.",
+        step("In the clone, fetch the real files:", "git lfs install && git lfs pull"),
+        confirm=_file_here,
+    ),
+    Cause(
+        "model.web_page",
+        (f"{_BAD_MAGIC}{{<!do*,<htm*,4f44213c,6f64213c,6d74683c}}", "invalid load key, '<", "is a web page. download"),
+        "The file is a web page (HTML) under the model's name: the address of its page was downloaded, or a log-in form.",
+        "Download it from the address with /resolve/ in place of /blob/, and log in if the model is gated.",
+        confirm=_file_here,
+    ),
+    Cause(
+        "model.old_ggml",
+        (
+            f"{_BAD_MAGIC}{{tjgg*,lmgg*,fmgg*,ggjt,*67676a74,*67676d6c,*67676d66}}",
+            "ggufv1 is no longer supported",
+            "is gguf version 1,",
+        ),
+        "The file is in an old GGML format, from before today's GGUF.",
+        "Download a current GGUF conversion of the model.",
+        confirm=_file_here,
+    ),
+    Cause(
+        "model.not_a_model",
+        (
+            "invalid {magic,file magic}",
+            "bad magic [",
+            "gguf magic invalid",
+            "deserializing header: {headertoolarge,header too large}",
+            "is not a {gguf,safetensors} file",
+        ),
+        "The file is not what its name says. It is a Git LFS pointer, a web page, an old GGML file, or a damaged download.",
+        tell_apart(
+            "head -c 100 FILE",
+            step("If it starts with `version`, fetch the real files:", "git lfs pull"),
+            "If it shows HTML, download from the /resolve/ address. Otherwise download a current GGUF again.",
+        ),
+        confirm=_file_here,
+    ),
+    Cause(
+        "model.tensor_type",
+        (
+            "ggml_type # not implemented",
+            "is not a valid ggmlquantization*",
+            "has invalid ggml type",
+            "not a multiple of block size (0)",
+            "type < ggml_type_count",
+            "unsupported gguf quantization type",
+            "has the {type *,unknown type #}…{release runs only,weights must be,fork of llama}",
+        ),
+        _tensor_type,
+        "Update the engine, or download a plain quantization, such as Q4_K_M or Q8_0, and no dynamic or IQ mix.",
+    ),
+    Cause(
+        "model.truncated",
+        (
+            "is not within the file bounds",
+            "{is cut short: it has,ends inside the tensor}",
+            "unexpectedly reached end of file",
+            "deserializing header: {incomplete metadata,metadataincompletebuffer,invalid header length,invalidheaderlength,header too small,headertoosmall,invalidheaderdeserialization,invalid json in header}",
+            "failed finding central directory",
+            "consistency check failed: file should be of size",
+            "digest mismatch, file must be downloaded again",
+            "failed to read {key-value pairs,tensor data,magic}",
+            Sign(_SHAPE, given=_LOADING, line=r"of size 0\b"),
+            Sign("cannot reshape array of size", given=("gguf_reader",)),
+        ),
+        "The file is probably truncated: the download did not finish, so a tensor lies beyond its end.",
+        _AGAIN,
+        confirm=_file_here,
+    ),
+    Cause(
+        "model.several",
+        (
+            "holds several models",
+            "keep one model in a folder",
+            "invalid model: tensor '*' is duplicated",
+            "found both model.safetensors and sharded",
+        ),
+        "The folder holds several models, or several quantizations of one, and their files got mixed.",
+        "Give each model a folder of its own, or name the file.",
+    ),
+    Cause(
+        "model.no_files",
+        (
+            "cannot find any .gguf files",
+            "no {.safetensors or ,}.gguf files found",
+            "gguf dir not found",
+            "error no file named…found in directory",
+            "holds no gguf or safetensors weights",
+            "there is no file or folder",
+            "failed to open gguf file",
+        ),
+        "There are no model files at that path.",
+        "Check the path. It must name the file, or the folder that directly holds the files.",
+        confirm=_shard_here,
+        vague=True,
+    ),
+    Cause(
+        "model.architecture",
+        (
+            "unknown {model architecture,pre-tokenizer type}",
+            "does not recognize this architecture",
+            "model architectures…are not supported",
+            "gguf model with architecture * is not supported",
+            "transformers implementation is not compatible with",
+            "model is not supported by your version",
+            "unsupported model architecture",
+            "release does not run",
+        ),
+        "The model's architecture is newer than the engine, or unknown to it. The file is fine.",
+        "Update the engine, or use one that lists this family. Downloading again will not help.",
+    ),
+    Cause(
+        "model.wrong_config",
+        (
+            Sign(_SHAPE, given=_LOADING),
+            "tensor '*' has wrong shape",
+            "size mismatch for…copying a param",
+            "attempted to load weight…into parameter",
+            "trying to set a tensor of shape",
+            "but its config calls for",
+        ),
+        "The config and the weights probably belong to different models, so a tensor has another shape than is expected.",
+        "Take config.json from the very model that the weights were made from: the same family, size and version.",
+    ),
+    Cause(
+        "model.missing_tensor",
+        (
+            "can't find * in gguf file",
+            "missing tensor '*.{weight,bias}",
+            "{key,tensor} * not found in {gguf,safetensor} files",
+            "weight file not found for key",
+            "keyerror: 'blk.#",
+            "wrong number of tensors",
+            "weights were not initialized from checkpoint",
+            "{lacks the tensor,its config does not call for}",
+        ),
+        "The files and the engine disagree on which tensors there are. Either a shard is missing, or the config is "
+        "from another model, or the file is newer than the engine.",
+        tell_apart(
+            "ls -l MODEL_FOLDER",
+            "If the numbers of -0000N-of- have a gap, download that shard.",
+            "Otherwise take the config from the same model, and update the engine.",
+        ),
+        vague=True,
+    ),
+    Cause(
+        "model.chat_template",
+        (
+            "chat_template is not set",
+            "{does not have a,has no} chat template",
+            "no chat template is {defined,set}",
+            "default chat template is no longer allowed",
+        ),
+        "The tokenizer that was loaded has no chat template. It is a base model's, or a file was left out.",
+        steps(
+            step(
+                "Look for one. It may also be in a GGUF's metadata:",
+                "ls chat_template.*; grep -l chat_template tokenizer_config.json",
+            ),
+            "Download that file too, or use the model's instruct version, or send a plain prompt to /v1/completions.",
+        ),
+    ),
+    Cause(
+        "model.end_of_turn",
+        (
+            Sign(
+                "{<|im_end|>,<|eot_id|>,<end_of_turn>,<|end|>}",
+                given=_NEVER_ENDED,
+                line=r"(content|text)\W{2,4}.*<\|?(im_end|eot_id|end)",
+            ),
+            "special_eot_id is not in special_eog_ids",
+            Sign("special_eos_id is not in special_eog_ids", given=_NEVER_ENDED),
+        ),
+        "The model's end-of-turn token is not the configured EOS, so answers run on past their end.",
+        "Add that token's id to eos_token_id in generation_config.json, or pass its text as a stop string.",
+        fatal=False,
+    ),
+)

@@ -1,0 +1,114 @@
+"""From the phrases in a log to its causes, in order."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from doctor.examine import examine, select
+from doctor.explain.cause import Cause, Clue, Here, Sign, Text
+from doctor.explain.causes import CAUSES
+from doctor.explain.phrases import Hit, find_all
+from doctor.facts.machine import Machine
+
+_SUCCEEDED = (
+    "application startup complete",
+    "uvicorn running on",
+    "server is {listening,fired up}",
+    "ready at http",
+    "successfully {installed,built}",
+    "{prompt eval,total} time =",
+    "eval rate:",
+)
+_WENT_ON = (
+    *_SUCCEEDED,
+    "{configuring,generating} done",
+    "loading {blk.#,token_embd}",
+    "loading {safetensors ,}checkpoint shards",
+    "load_tensors:",
+)
+# Messages that quote an error in order to say that it does not matter.
+_SHRUG = re.compile(
+    r"dlerror|NCCL INFO|Failed to load image Python|Ignore import error|failed to mlock|of pinned memory|[Ff]alling back"
+)
+_WARNING = re.compile(r"(?i)^(?:(?!error|fatal).)*?(?<!nccl )warn")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    id: str
+    cause: str
+    fix: str
+    evidence: str
+    fatal: bool
+    here: Here | None
+
+
+class Match(NamedTuple):
+    cause: Cause
+    evidence: str
+    fatal: bool
+    position: int  # of its last sign
+
+
+def match_causes(pieces: Iterable[bytes]) -> list[Match]:
+    """Most likely first: what ended the run, before what it lived through; a cause, before its symptoms."""
+    signs = {cause.id: [Sign(sign) if isinstance(sign, str) else sign for sign in cause.signs] for cause in CAUSES}
+    wanted = (phrase for own in signs.values() for sign in own for phrase in (sign.phrase, *sign.given, *sign.unless))
+    found = find_all(pieces, (*wanted, *_WENT_ON))
+    went_on, succeeded = (
+        max((found[p][-1].start for p in phrases if p in found), default=-1) for phrases in (_WENT_ON, _SUCCEEDED)
+    )
+
+    matches, taken = [], set[int]()
+    for cause in CAUSES:
+        hits = [
+            hit for sign in signs[cause.id] for hit in _hits(sign, found) if taken.isdisjoint(range(hit.start, hit.end))
+        ]
+        taken.update(position for hit in hits for position in range(hit.start, hit.end))
+        if hits:
+            ending = [hit for hit in hits if not (cause.survivable and hit.start < went_on)]
+            fatal = cause.fatal and not all(_WARNING.match(hit.message) for hit in ending)
+            matches.append(Match(cause, (ending or hits)[0].quote, fatal, max(hit.start for hit in hits)))
+    if not any(match.fatal for match in matches):
+        matches = [match for match in matches if not (match.cause.survivable and match.position < succeeded)]
+    # A warning can be the cause of a vague error that follows it, but an error that was caught cannot.
+    return sorted(
+        matches,
+        key=lambda m: (
+            not m.cause.fatal or (m.cause.survivable and not m.fatal),
+            m.cause.vague,
+            not m.fatal,
+            -m.position,
+        ),
+    )
+
+
+def diagnose(match: Match, machine: Machine) -> Diagnosis:
+    cause, clue = match.cause, Clue(match.evidence, machine)
+
+    def written(text: Text) -> str:
+        return text if isinstance(text, str) else text(clue)
+
+    here = _look_here(cause, clue)
+    fix = (here and here.fix) or written(cause.fix)
+    return Diagnosis(cause.id, written(cause.explanation), fix, match.evidence, match.fatal, here)
+
+
+def _hits(sign: Sign, found: dict[str, list[Hit]]) -> Iterator[Hit]:
+    """The last first."""
+    if (not sign.given or found.keys() & sign.given) and not found.keys() & sign.unless:
+        for hit in reversed(found.get(sign.phrase, ())):
+            if re.search(sign.line, hit.message) and not _SHRUG.search(hit.message):
+                yield hit
+
+
+def _look_here(cause: Cause, clue: Clue) -> Here | None:
+    findings = [finding for _, finding in examine(clue.machine, select(cause.checks))]
+    for finding in findings:
+        if finding.cause in (cause.id, *cause.candidates):
+            return Here(True, finding.summary, finding.fix)
+    if cause.confirm and (here := cause.confirm(clue)):
+        return here
+    seen = next((finding for finding in findings if finding.status != "skip"), None)
+    return Here(None, seen.summary) if seen else None

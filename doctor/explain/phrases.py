@@ -1,0 +1,106 @@
+"""Finding hundreds of phrases in a log, in one quick pass.
+
+A phrase is lower-case text, matched as whole words in any case. In it:
+
+    a space    is any white space, so a wrapped line still matches
+    {a,b}      is either text
+    #          is a number
+    *          is more of the same word or path
+    …          is more of the same line
+    '          is any quotation mark, or none
+    $          is the end of a line
+
+Each piece of the log is split into its set of words once, and only the phrases whose words are all there are searched.
+"""
+
+import re
+import string
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+_MARKS = {
+    " ": r"(?:\s|│){1,200}",  # rich draws boxes around tracebacks
+    ": ": r" *(?::|\uff1a)\s*",
+    "#": r"\d+",
+    "*": r"\S{0,200}?",
+    "…": r"[^\n]{0,200}?",
+    "'": r"(?:['\"`]|\u2018|\u2019|\u201c|\u201d)?",
+    "$": r"[ \t]*(?=\n)",
+}
+_PARTS = re.compile(r": |[a-z]+|.")
+_ONLY_LETTERS = bytes(byte if chr(byte) in string.ascii_lowercase else ord(" ") for byte in range(256))
+_OVERLAP = 2000  # more than any match, with the start of its line
+_KEPT = 12  # hits of one phrase in one piece, from each end
+_LONGEST_QUOTE = 400
+# Where a line may have been folded: the start of a traceback's frame, an exception, a level or a time.
+_FOLD = re.compile(
+    rb'(?<=\s)(?=Traceback \(most|File "|[\w.]*(?:Error|Exception|Warning):|\[?(?:INFO|WARNING|ERROR)\b|-- [A-Z]'
+    rb"|\[?\d{4}-\d\d-\d\d[ T]\d\d:|warning:)"
+)
+
+
+class Hit(NamedTuple):
+    start: int
+    end: int
+    message: str  # the part of the line, between any folds, that holds it
+    quote: str  # the whole line, unless that is very long
+
+
+class _Pattern:
+    def __init__(self, phrase: str, text: str) -> None:
+        self.phrase, self.is_ascii = phrase, text.replace("…", "").isascii()
+        self._parts = _PARTS.findall(text)
+        around = zip(["", *self._parts], self._parts, [*self._parts[1:], ""], strict=False)
+        self._whole = [part.isascii() and part.isalpha() and "*" not in (a, b) for a, part, b in around]
+        self.words = {part.encode() for part, whole in zip(self._parts, self._whole, strict=True) if whole}
+
+    @cached_property
+    def regex(self) -> "re.Pattern[bytes]":
+        # A word's start is checked from behind it, since a search is only fast if it begins with plain text.
+        parts = (
+            rf"{part}(?<![a-z]{part})(?![a-z])" if whole else _MARKS.get(part) or re.escape(part)
+            for part, whole in zip(self._parts, self._whole, strict=True)
+        )
+        source = re.sub(r"\\u([0-9a-f]{4})", lambda escape: chr(int(escape[1], 16)), "".join(parts))
+        return re.compile(source.encode())
+
+
+def find_all(pieces: Iterable[bytes], phrases: Iterable[str]) -> dict[str, list[Hit]]:
+    """Some hits of each phrase that occurs, in order, and always its last ones."""
+    patterns = [_Pattern(phrase, text) for phrase in set(phrases) for text in _alternatives(phrase)]
+    found: dict[str, dict[int, Hit]] = defaultdict(dict)
+    offset, text = 0, b""
+    for piece in pieces:
+        offset += len(text[:-_OVERLAP])
+        text = text[-_OVERLAP:] + piece
+        lower = text.lower()
+        words, is_ascii = set(lower.translate(_ONLY_LETTERS).split()), lower.isascii()
+        for pattern in patterns:
+            if pattern.words <= words and (pattern.is_ascii or not is_ascii):
+                spans = [match.span() for match in pattern.regex.finditer(lower)]
+                for start, end in {*spans[:_KEPT], *spans[-_KEPT:]}:
+                    # The first sight of a hit has more of what comes before it.
+                    found[pattern.phrase].setdefault(
+                        offset + start, Hit(offset + start, offset + end, *_context(text, start, end))
+                    )
+    return {phrase: sorted(hits.values()) for phrase, hits in found.items()}
+
+
+def _alternatives(phrase: str) -> Iterator[str]:
+    if choice := re.search(r"\{([^{}]*)\}", phrase):
+        for option in choice[1].split(","):
+            yield from _alternatives(phrase[: choice.start()] + option + phrase[choice.end() :])
+    else:
+        yield phrase
+
+
+def _context(text: bytes, start: int, end: int) -> tuple[str, str]:
+    floor, ceiling = max(0, start - _LONGEST_QUOTE), min(len(text), end + _LONGEST_QUOTE)
+    first, last = text.rfind(b"\n", floor, start) + 1 or floor, text.find(b"\n", end, ceiling)
+    last = ceiling if last < 0 else last
+    folds = [match.start() for match in _FOLD.finditer(text, first, last)]
+    message = text[max([first, *(f for f in folds if f <= start)]) : min([last, *(f for f in folds if f >= end)])]
+    quote = text[first:last] if last - first < _LONGEST_QUOTE and len(folds) < 3 else message
+    return message.decode(errors="ignore").strip(), re.sub(r"\s*\n\s*", " ", quote.decode(errors="ignore").strip())

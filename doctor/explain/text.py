@@ -1,0 +1,75 @@
+"""From a log's bytes to plain UTF-8 lines, a piece at a time, so that a huge log takes little memory."""
+
+import codecs
+import gzip
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+
+_PIECE = 1 << 18
+# A terminal's control sequences, and the ways in which a paste or a logger spells their first byte.
+_COLOURS = re.compile(r"\x1b\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\x1b(?:\[[0-?]*[ -/]*[@-~]|\(B)")
+_SPELT_COLOURS = re.compile(r"(?:\\x1b|\\u001b|\\033|\\e|#033|\^\[|␛|←|�)?\[\d{1,3}(?:;\d{1,3})*m")
+# JSON's and syslog's escapes. A Windows path comes first, so that C:\new stays whole.
+_ESCAPES = re.compile(r"\\(?:(?<=\b[A-Za-z]:\\)(?!\\)[^\s\"']*|u[0-9a-f]{4}|[\\nrt\"'])|#012")
+_UNESCAPED = {"\\n": "\n", "\\r": "\n", "#012": "\n", "\\t": " ", '\\"': '"', "\\'": "'"}
+
+
+class NotText(Exception):
+    pass
+
+
+def read_plain(log: io.BufferedIOBase) -> Iterator[bytes]:
+    """Each piece ends between two words, and the last one with a new line."""
+    head = log.read(_PIECE)
+    if head.startswith(b"\x1f\x8b"):
+        yield from read_plain(gzip.GzipFile(fileobj=io.BytesIO(head + log.read())))
+        return
+    blocks: Iterable[bytes] = chain([head], iter(lambda: log.read(_PIECE), b""))
+    if encoding := _wide_encoding(head):
+        blocks = (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
+    elif head.startswith(b"GGUF\x03") or len(re.findall(rb"[\x01-\x06\x0e-\x1a]", head[:4096])) > 100:
+        raise NotText
+    rest = b""
+    for block in blocks:
+        data = rest + block
+        cut = data.rfind(b"\n") + 1 or data.rfind(b" ") + 1 or len(data)
+        yield _cleaned(data[:cut])
+        rest = data[cut:]
+    yield _cleaned(rest) + b"\n"
+
+
+def _wide_encoding(head: bytes) -> str | None:
+    if (marked := json.detect_encoding(head)) in ("utf-16", "utf-32"):
+        return marked
+    # Without a mark, the zero halves of ASCII characters tell.
+    even, odd = head[0::2].count(0), head[1::2].count(0)
+    if max(even, odd) > max(len(head) / 20, 4 * min(even, odd)):
+        return "utf-16-be" if even > odd else "utf-16-le"
+    return None
+
+
+def _cleaned(data: bytes) -> bytes:
+    # PowerShell's >> appends UTF-16 to a file in any encoding. Without its zeros, its English is readable.
+    text = _decoded(data.replace(b"\0", b""))
+    text = _COLOURS.sub("", text) if "\x1b" in text else text
+    text = _SPELT_COLOURS.sub("", text) if re.search(r"\[\d[\d;]*m", text) else text
+    if "\\" in text or "#012" in text:
+        text = _ESCAPES.sub(_unescaped, text)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").replace("\ufeff", "")
+    return text.encode(errors="replace")
+
+
+def _decoded(data: bytes) -> str:
+    for encoding in ("utf-8", "gb2312"):  # the second is a Chinese Windows console's
+        with suppress(UnicodeDecodeError):
+            return data.decode(encoding)
+    return data.decode(errors="replace")
+
+
+def _unescaped(match: "re.Match[str]") -> str:
+    escape = match[0]
+    return chr(int(escape[2:], 16)) if re.fullmatch(r"\\u[0-9a-f]{4}", escape) else _UNESCAPED.get(escape, escape)

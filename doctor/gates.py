@@ -1,0 +1,58 @@
+"""Stops what is bound to fail, in the doctor's own words."""
+
+import io
+import sys
+import traceback
+from collections.abc import Iterable
+
+from doctor.checks.compiler import CXX_JOB_BYTES, jobs_for
+from doctor.cures import pip_install, step
+from doctor.examine import FOR_BUILDING, FOR_IMPORTING, examine, select
+from doctor.facts.machine import Machine
+from doctor.finding import Finding
+from doctor.report import Page
+
+
+def faults_in(ids: Iterable[str], machine: Machine | None = None) -> dict[str, Finding]:
+    return {id: finding for id, finding in examine(machine or Machine(), select(ids)) if finding.is_fault}
+
+
+def failures_in(ids: Iterable[str], machine: Machine | None = None) -> str:
+    """The report of those that fail, or nothing."""
+    text = io.StringIO()
+    Page(text).findings((id, fault) for id, fault in faults_in(ids, machine).items() if fault.status == "fail")
+    return text.getvalue().rstrip()
+
+
+def import_failures() -> str:
+    return failures_in(FOR_IMPORTING)
+
+
+def explain_import(error: Exception) -> str | None:
+    """The diagnosis of an error that was raised while a package was being imported. None for any other error."""
+    frames = [
+        frame.f_globals for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_code.co_name == "<module>"
+    ]
+    packages = [
+        name.partition(".")[0]
+        for name in (*(frame["__name__"] for frame in frames), getattr(error, "name", None) or "")
+    ]
+    foreign = [name for name in packages if name not in ("", "__main__", "doctor", "ktransformers")]
+    if not foreign or not (isinstance(error, ImportError) or foreign[0] in packages[:-1]):
+        return None
+    machine, text = Machine(), io.StringIO()
+    if not (report := failures_in(FOR_IMPORTING, machine)):
+        wanted = machine.packages.requirements.get(foreign[0].replace("_", "-")) if machine.packages else None
+        if wanted is None:
+            return None
+        Page(text).fix(step("Reinstall it:", pip_install(machine.host, "--force-reinstall", wanted)))
+    reason = str(error).strip().partition("\n")[0]
+    return f"{foreign[0]} does not import ({type(error).__name__}: {reason}).\n{report or text.getvalue().rstrip()}"
+
+
+def before_build() -> int:
+    """Exits if a source build would fail. Otherwise returns the number of compilers that may run at once."""
+    machine = Machine()
+    if failures := failures_in(FOR_BUILDING, machine):
+        sys.exit(f"ktransformers cannot be built here. `python -m doctor --build` says:\n{failures}")
+    return jobs_for(machine.cpu, machine.memory, CXX_JOB_BYTES)

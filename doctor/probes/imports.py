@@ -1,0 +1,5 @@
+import importlib
+
+
+def probe(module: str) -> None:
+    importlib.import_module(module)

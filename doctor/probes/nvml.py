@@ -1,0 +1,31 @@
+"""NVIDIA's management library, through ctypes so that it works in a bare clone. It sees hidden GPUs too."""
+
+import ctypes
+from ctypes import byref, c_int, c_void_p, create_string_buffer
+
+
+def probe() -> dict[str, object] | None:
+    try:
+        nvml = ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return None
+    if code := nvml.nvmlInit_v2() if hasattr(nvml, "nvmlInit_v2") else nvml.nvmlInitWithFlags(0):
+        return {"code": code}
+
+    def text(function: str, *arguments: object) -> str:
+        buffer = create_string_buffer(96)
+        if hasattr(nvml, function):
+            getattr(nvml, function)(*arguments, buffer, len(buffer))
+        return buffer.value.decode(errors="replace")
+
+    cuda, count, gpus = c_int(), c_int(), []
+    nvml.nvmlSystemGetCudaDriverVersion(byref(cuda))
+    code = nvml.nvmlDeviceGetCount_v2(byref(count))
+    for index in range(count.value):
+        gpu, major, minor = c_void_p(), c_int(), c_int()
+        failure = nvml.nvmlDeviceGetHandleByIndex_v2(index, byref(gpu))
+        if failure := failure or nvml.nvmlDeviceGetCudaComputeCapability(gpu, byref(major), byref(minor)):
+            code = failure
+        else:
+            gpus.append([text("nvmlDeviceGetName", gpu), major.value, minor.value, text("nvmlDeviceGetUUID", gpu)])
+    return {"code": code, "version": text("nvmlSystemGetDriverVersion"), "cuda": cuda.value, "gpus": gpus}

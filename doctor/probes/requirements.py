@@ -1,0 +1,23 @@
+from importlib import metadata
+
+
+def probe() -> dict[str, object]:
+    """Our requirements, and each one that is not met, with the version that is installed."""
+    try:
+        from packaging.requirements import Requirement
+    except ImportError:
+        return {"requirements": {}, "unmet": [("packaging", None)]}
+    requirements: dict[str, str] = {}
+    unmet: list[tuple[str, str | None]] = []
+    for requirement in map(Requirement, metadata.requires("ktransformers") or ()):
+        if requirement.marker and not requirement.marker.evaluate({"extra": ""}):
+            continue
+        wanted = requirements[requirement.name] = f"{requirement.name}{requirement.specifier}"
+        try:
+            version = metadata.version(requirement.name)
+        except metadata.PackageNotFoundError:
+            unmet.append((wanted, None))
+            continue
+        if not requirement.specifier.contains(version, prereleases=True):
+            unmet.append((wanted, version))
+    return {"requirements": requirements, "unmet": unmet}
