@@ -30,24 +30,22 @@ def import_failures() -> str:
 
 def explain_import(error: Exception) -> str | None:
     """The diagnosis of an error that was raised while a package was being imported. None for any other error."""
-    frames = [
-        frame.f_globals for frame, _ in traceback.walk_tb(error.__traceback__) if frame.f_code.co_name == "<module>"
-    ]
-    packages = [
-        name.partition(".")[0]
-        for name in (*(frame["__name__"] for frame in frames), getattr(error, "name", None) or "")
-    ]
-    foreign = [name for name in packages if name not in ("", "__main__", "doctor", "ktransformers")]
-    if not foreign or not (isinstance(error, ImportError) or foreign[0] in packages[:-1]):
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    modules = [frame.f_globals["__name__"] for frame in frames if frame.f_code.co_name == "<module>"]
+    if isinstance(error, ImportError) and error.name:
+        modules.append(error.name)
+    packages = (module.partition(".")[0] for module in modules)
+    package = next((name for name in packages if name not in ("__main__", "doctor", "ktransformers")), None)
+    if package is None:
         return None
     machine, text = Machine(), io.StringIO()
     if not (report := failures_in(FOR_IMPORTING, machine)):
-        wanted = machine.packages.requirements.get(foreign[0].replace("_", "-")) if machine.packages else None
+        wanted = machine.packages.requirements.get(package.replace("_", "-")) if machine.packages else None
         if wanted is None:
             return None
         Page(text).fix(step("Reinstall it:", pip_install(machine.host, "--force-reinstall", wanted)))
     reason = str(error).strip().partition("\n")[0]
-    return f"{foreign[0]} does not import ({type(error).__name__}: {reason}).\n{report or text.getvalue().rstrip()}"
+    return f"{package} does not import ({type(error).__name__}: {reason}).\n{report or text.getvalue().rstrip()}"
 
 
 def before_build() -> int:

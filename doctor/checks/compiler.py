@@ -34,7 +34,7 @@ def check_compiler(chosen: Compiler | None, found: list[Compiler], host: Host) -
     elif chosen and not chosen.error:
         fix = cures.install_gcc(host, 12, "CXX")
     else:
-        fix = steps(cures.install(host, "c++"), chosen and step("And let the build find it:", "unset CXX"))
+        fix = steps(cures.install(host, "c++"), step("And let the build find it:", "unset CXX") if chosen else None)
     if chosen and "CMAKE_ARGS" in chosen.why:
         fix = steps(step("CMAKE_ARGS comes before CXX, so first:", "unset CMAKE_ARGS"), fix)
     if chosen is None:
@@ -104,7 +104,7 @@ def check_caches(caches: list[Cache] | None) -> Finding:
     return Finding(
         "warn",
         f"{summary} A CMake run that reads it will fail.",
-        step("Remove it:", shlex.join(["rm", "-r", *files])),
+        step("Remove it:", shlex.join(["rm", "-rf", *files])),
         "build.stale_cache",
     )
 
@@ -114,9 +114,9 @@ def jobs_for(cpu: Cpu, memory: Memory, job_bytes: int) -> int:
 
 
 def check_job_memory(cpu: Cpu, memory: Memory, has_nvcc: bool, host: Host) -> Finding:
-    available = format_bytes(memory.available)
+    available, each = format_bytes(memory.available), format_bytes(CXX_JOB_BYTES)
     if memory.available < CXX_JOB_BYTES:
-        summary = f"One compiler takes up to {format_bytes(CXX_JOB_BYTES)}, but {available} is available, so it would be killed."
+        summary = f"One compiler takes up to {each}, but {available} is available, so it would be killed."
         return Finding("fail", summary, more_memory(memory), "build.memory")
     tool, job_bytes = ("nvcc", NVCC_JOB_BYTES) if has_nvcc else ("the compiler", CXX_JOB_BYTES)
     for name in ("CMAKE_BUILD_PARALLEL_LEVEL", "MAX_JOBS"):
@@ -131,10 +131,7 @@ def check_job_memory(cpu: Cpu, memory: Memory, has_nvcc: bool, host: Host) -> Fi
             )
     with_nvcc = f", or {jobs_for(cpu, memory, job_bytes)} of nvcc at {format_bytes(job_bytes)}" if has_nvcc else ""
     jobs = plural(jobs_for(cpu, memory, CXX_JOB_BYTES), "C++ job")
-    return Finding(
-        "ok",
-        f"{available} and {plural(cpu.default_threads, 'core')} allow {jobs} at {format_bytes(CXX_JOB_BYTES)}{with_nvcc}.",
-    )
+    return Finding("ok", f"{available} and {plural(cpu.default_threads, 'core')} allow {jobs} at {each}{with_nvcc}.")
 
 
 def check_trial(trial: Trial | None, host: Host) -> Finding:

@@ -29,6 +29,6 @@ def check_bandwidth(bandwidth: Bandwidth | None, cpu: Cpu) -> Finding:
     rate = bandwidth.bytes_per_second / 1e9
     return Finding(
         "ok",
-        f"Memory reads at {rate:.1f} GB/s with {plural(cpu.default_threads, 'thread')}. A model that reads 2 GB a token "
-        f"decodes at most {rate / 2:.1f} tokens a second.",
+        f"Memory reads at {rate:.1f} GB/s with {plural(cpu.default_threads, 'thread')}. A model that reads 2 GB a "
+        f"token decodes at most {rate / 2:.1f} tokens a second.",
     )

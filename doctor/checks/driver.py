@@ -66,11 +66,12 @@ def check_driver(driver: Driver, host: Host) -> Finding:
     if code in (_NO_DEVICE, _BAD_DEVICE) and "CUDA_VISIBLE_DEVICES" in host.variables:
         code = 0
     if nvml_code == _NVML_MISMATCH or code in (_MISMATCH, _NO_COMPAT):
-        versions = f" ({driver.module} and {_version_of(driver.libcuda.file)})"
+        newer = _version_of(driver.libcuda.file)
+        versions = f" ({driver.module} and {newer})" if driver.module and newer else ""
         return Finding(
             "fail",
-            f"The driver's kernel module and its libraries differ in version"
-            f"{versions if driver.module and _version_of(driver.libcuda.file) else ''}, as after an upgrade, {NO_CUDA}.",
+            f"The driver's kernel module and its libraries differ in version{versions}, as after an upgrade, "
+            f"{NO_CUDA}.",
             reboot(host),
             "gpu.driver_mismatch",
         )

@@ -78,7 +78,8 @@ def check_dtype(driver: Driver) -> Finding:
             for name, first in (("bfloat16", BF16_FROM), ("FP8", FP8_FROM))
             if gpu.capability < first
         ]
-        return f"{listed([gpu])} gets {dtype_for(gpu.capability)}{': ' + ', and '.join(lacks) if lacks else ', and has FP8'}."
+        reason = f": {', and '.join(lacks)}" if lacks else ", and has FP8"
+        return f"{listed([gpu])} gets {dtype_for(gpu.capability)}{reason}."
 
     return Finding("ok", " ".join(dict.fromkeys(map(described, driver.gpus)))) if driver.gpus else NO_GPU
 

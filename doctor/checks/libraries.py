@@ -109,9 +109,11 @@ def check_glibc(traces: dict[str, Trace] | None, host: Host) -> Finding:
         return Finding("skip", "This system's C library is not glibc.")
     for package, trace in traces.items():
         if need := _newest_unmet(trace, _GLIBC):
-            summary = f"{package} needs {need.version}, but this system has glibc {dotted(host.glibc)}, so it will not import."
             return Finding(
-                "fail", summary, steps(OLD_GLIBC, cures.reinstall_ours(host) if package == "ktransformers" else None)
+                "fail",
+                f"{package} needs {need.version}, but this system has glibc {dotted(host.glibc)}, so it will not "
+                "import.",
+                steps(OLD_GLIBC, cures.reinstall_ours(host) if package == "ktransformers" else None),
             )
     return Finding("ok", f"glibc {dotted(host.glibc)} is new enough.")
 
@@ -147,9 +149,8 @@ def uses_cxx11_strings(symbol: str) -> bool | None:
 
 
 def rebuild_for_torch(host: Host, package: str, torch_version: str) -> str:
-    if (
-        package in ("torchvision", "torchaudio", "xformers") and torch_version
-    ):  # these name their torch, so pip can find the match
+    # These name their torch, so pip can find the match.
+    if package in ("torchvision", "torchaudio", "xformers") and torch_version:
         version, _, tag = torch_version.partition("+")
         index = ("--index-url", f"https://download.pytorch.org/whl/{tag}") if tag else ()
         command = cures.pip_install(host, "--force-reinstall", package, f"torch=={version}", *index)

@@ -29,7 +29,8 @@ _WENT_ON = (
 )
 # Messages that quote an error in order to say that it does not matter.
 _SHRUG = re.compile(
-    r"dlerror|NCCL INFO|Failed to load image Python|Ignore import error|failed to mlock|of pinned memory|[Ff]alling back"
+    r"dlerror|NCCL INFO|Failed to load image Python|Ignore import error|failed to mlock|of pinned memory"
+    r"|[Ff]alling back"
 )
 _WARNING = re.compile(r"(?i)^(?:(?!error|fatal).)*?(?<!nccl )warn")
 

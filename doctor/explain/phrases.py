@@ -27,7 +27,7 @@ _MARKS = {
     "*": r"\S{0,200}?",
     "…": r"[^\n]{0,200}?",
     "'": r"(?:['\"`]|\u2018|\u2019|\u201c|\u201d)?",
-    "$": r"[ \t]*(?=\n)",
+    "$": r"(?=[ \t]*(?:\n|\"[ \t]*[,}\]\n]))",  # or of a JSON string
 }
 _PARTS = re.compile(r": |[a-z]+|.")
 _ONLY_LETTERS = bytes(byte if chr(byte) in string.ascii_lowercase else ord(" ") for byte in range(256))

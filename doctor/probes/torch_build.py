@@ -5,7 +5,7 @@ from pathlib import Path
 def probe() -> dict[str, object]:
     torch = importlib.import_module("torch")
     native, maps = getattr(torch, "_C", None), Path("/proc/self/maps")
-    architectures = []
+    architectures: list[str] = []
     if torch.version.cuda:
         # The public get_arch_list() is empty whenever the GPU is unusable, which is when the list matters most.
         flags = getattr(native, "_cuda_getArchFlags", None)

@@ -1,138 +1,151 @@
-"""`kt doctor` itself, on this machine and beside staged faults."""
+"""The report, its exit code, and what survives when a part of the doctor does not."""
 
+import getpass
 import json
 import os
-import shlex
+import pty
+import re
 import subprocess
+import sys
 
 import pytest
 
-from doctor.examine import CHECKS
-from support.commands import kt, serving
-
-STUB_DRIVER = """
-#include <cstring>
-extern "C" {
-int nvmlInitWithFlags(unsigned) { return INIT; }
-const char* nvmlErrorString(int) { return "error"; }
-int nvmlSystemGetDriverVersion(char* out, unsigned) { return strcpy(out, "550.54"), 0; }
-int nvmlSystemGetCudaDriverVersion(int* out) { return *out = 12040, 0; }
-int nvmlDeviceGetCount_v2(unsigned* out) { return *out = 1, 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned, void** out) { return *out = out, 0; }
-int nvmlDeviceGetName(void*, char* out, unsigned) { return strcpy(out, "Tesla V100"), 0; }
-int nvmlDeviceGetCudaComputeCapability(void*, int* major, int* minor) { return *major = 7, *minor = 0, 0; }
-}
-"""
+from doctor.examine import BUILD, DEEP, USUAL, examine
+from doctor.facts.child import ProbeError, run_probe
+from doctor.facts.machine import Machine
+from doctor.redact import redacted
+from ktransformers import _core
+from support.commands import KT
+from support.staging import SOURCE_TREE, checks_of, faults, says
 
 
-def doctor(**env):
-    result = kt("doctor", "--json", env=env)
-    document = json.loads(result.stdout)
-    assert document["schema"] == 1
-    assert result.returncode == any(check["status"] == "fail" for check in document["checks"])
-    return {check["id"]: check for check in document["checks"]}
+def test_a_healthy_machine_gives_no_warning(stage):
+    stage.env["PYTHONPATH"] = None  # with the real torch
+    checks = stage.doctor()
+    assert list(checks) == list(USUAL)
+    assert faults(checks) == {}
+    assert checks["library.torch"]["status"] == "ok"
+    assert stage.run("doctor").stdout.endswith("\nNo faults found.\n")
 
 
-def library(path, source="", *flags):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    command = [*shlex.split(os.environ.get("CXX", "c++")), "-shared", "-fPIC", f"-Wl,-soname,{path.name}", "-o", path]
-    subprocess.run([*command, *flags, "-x", "c++", "-"], input=source, text=True, check=True)
-    return path
+def test_a_machine_with_no_tools_is_still_fit_to_serve(stage):
+    stage.env |= {"PATH": stage.folder, "CXX": None}
+    checks = stage.doctor()
+    assert (faults(checks), checks["build.compiler"]["status"]) == ({}, "skip")
+    assert faults(stage.doctor("--build")) == {"build.compiler": "fail"}
 
 
-def stage_driver(folder, init=0):
-    library(folder / "libnvidia-ml.so.1", STUB_DRIVER, f"-DINIT={init}")
-    return folder
-
-
-def stage_torch(folder, cuda, architectures=""):
-    (folder / "torch").mkdir(parents=True)
-    (folder / "torch/__init__.py").write_text(
-        f"__version__ = '2.13.0'\nclass version: cuda = {cuda!r}\n"
-        f"class _C: _cuda_getArchFlags = lambda: {architectures!r}"
-    )
-    return folder
-
-
-def test_this_machine_can_serve():
-    checks = doctor()
-    assert list(checks) == list(CHECKS)
-    assert all(check.keys() == {"id", "status", "summary", "fix"} for check in checks.values())
-    assert {checks[id]["status"] for id in ("library.extension", "library.cudart", "build.compiler")} == {"ok"}
-
-
-def test_the_report_fits_80_columns_and_has_no_colour_in_a_pipe():
-    result = kt("doctor", env={"COLUMNS": 80, "KT_ISA": "sse9"})
+def test_the_report_fits_80_columns_and_only_commands_overflow(stage):
+    stage.driver("V100")
+    stage.torch("13.0")
+    stage.env["COLUMNS"] = 80
+    result = stage.run("doctor")
     assert result.returncode == 1
-    assert "fix: Unset it" in result.stdout
+    assert result.stdout.endswith("\n1 failure, 1 warning.\n")
     assert "\x1b" not in result.stdout
-    assert max(len(line) for line in result.stdout.splitlines() if "fix:" not in line) <= 80
+    [long] = (line for line in result.stdout.splitlines() if len(line) > 80)
+    assert long.endswith("https://download.pytorch.org/whl/cu126")
 
 
-def test_a_missing_libcudart_is_named_and_a_found_one_is_located(tmp_path):
-    runtime = library(tmp_path / "cuda/libcudart.so.11.0")
-    packages = stage_torch(tmp_path / "packages", "11.8")
-    library(packages / "torch/lib/libc10_cuda.so", "", "-Wl,--no-as-needed", runtime)
-    missing = doctor(PYTHONPATH=packages)["library.cudart"]
-    assert missing["status"] == "warn"
-    assert "torch needs libcudart.so.11.0, which the loader cannot find" in missing["summary"]
-    found = doctor(PYTHONPATH=packages, LD_LIBRARY_PATH=runtime.parent)["library.cudart"]
-    assert (found["status"], found["summary"]) == ("ok", f"torch finds libcudart.so.11.0 at {runtime}.")
+@pytest.mark.parametrize(("no_colour", "coloured"), [("", True), ("1", False)])
+def test_a_terminal_gets_colour_unless_it_is_unwanted(no_colour, coloured):
+    screen, terminal = pty.openpty()
+    subprocess.run([KT, "doctor"], stdout=terminal, env=os.environ | {"NO_COLOR": no_colour, "TERM": "xterm"})
+    assert (b"\x1b[32mok" in os.read(screen, 4096)) == coloured
+    os.close(screen)
+    os.close(terminal)
 
 
-def test_a_libcudart_newer_than_the_driver(tmp_path):
-    runtime = library(stage_driver(tmp_path) / "libcudart.so.13")
-    library(stage_torch(tmp_path, "13.0") / "torch/lib/libc10_cuda.so", "", "-Wl,--no-as-needed", runtime)
-    summary = doctor(PYTHONPATH=tmp_path, LD_LIBRARY_PATH=tmp_path)["library.cudart"]["summary"]
-    assert "needs CUDA 13, but driver 550.54 runs CUDA 12 at most" in summary
+@pytest.mark.parametrize("arguments", [["--bulid"], ["--explain"], ["--explain", "-", "--deep"]], ids=" ".join)
+def test_wrong_usage_exits_with_2(stage, arguments):
+    assert stage.run("doctor", *arguments).returncode == 2
+
+
+def test_it_works_in_a_bare_clone_with_only_the_standard_library(stage):
+    checks = checks_of(stage.bare_doctor("--build", "--deep", "--json"))
+    assert list(checks) == list(USUAL | BUILD | DEEP)
+    assert (checks["build.cxx"]["status"], checks["library.extension"]["status"]) == ("ok", "skip")
+
+
+def test_it_changes_nothing(stage):
+    stage.env |= dict.fromkeys(("HOME", "TMPDIR"), stage.folder) | {"PYTHONDONTWRITEBYTECODE": 1}
+    stage.torch(body="import os; os.abort()")
+    before = set(stage.folder.rglob("*"))
+    stage.doctor("--build", cwd=stage.folder)
+    assert set(stage.folder.rglob("*")) == before
+
+
+def test_deep_runs_each_kernel_set_and_times_the_memory(stage):
+    checks = stage.doctor("--deep")
+    assert says(checks["deep.kernels"], "agree", *(name for name, lacks in _core.kernel_sets().items() if not lacks))
+    assert 0 < float(re.search(r"([\d.]+) GB/s", checks["deep.bandwidth"]["summary"])[1]) < 10_000
+
+
+def test_deep_survives_kernels_that_crash(stage):
+    stage.at_start("""if '["portable"]' in sys.orig_argv: import os; os.kill(os.getpid(), 4)""")
+    checks = stage.doctor("--deep")
+    assert faults(checks) == {"deep.kernels": "fail"}
+    assert says(checks["deep.kernels"], "portable kernels fail: crashed with Illegal instruction")
 
 
 @pytest.mark.parametrize(
-    ("cuda", "architectures", "status", "words"),
+    ("code", "message"),
     [
-        (None, "", "warn", "is a CPU build"),
-        ("12.8", "sm_75 sm_80", "warn", "no code for Tesla V100 (compute capability 7.0)"),
-        ("12.6", "sm_70 sm_80", "ok", "has code for Tesla V100"),
+        ("import os; os.abort()", "crashed with Abort"),
+        ("import os; os._exit(0)", "without an answer"),
+        ("import time; time.sleep(99)", "no answer"),
+        ("1 / 0", "by zero"),
     ],
 )
-def test_a_v100_beside_each_torch(tmp_path, cuda, architectures, status, words):
-    check = doctor(LD_LIBRARY_PATH=stage_driver(tmp_path), PYTHONPATH=stage_torch(tmp_path, cuda, architectures))
-    assert check["gpu.architecture"]["status"] == status
-    assert words in check["gpu.architecture"]["summary"]
+def test_a_probe_that_dies_is_only_an_error(stage, monkeypatch, code, message):
+    monkeypatch.syspath_prepend(stage.write("dying_probe.py", code).parent)
+    with pytest.raises(ProbeError, match=message):
+        run_probe("dying_probe", timeout=1 if "sleep" in code else 60)
 
 
-def test_a_driver_upgraded_under_a_running_kernel(tmp_path):
-    assert "Reboot" in doctor(LD_LIBRARY_PATH=stage_driver(tmp_path, init=18))["gpu.use"]["fix"]
+def test_a_check_that_crashes_is_one_finding():
+    findings = dict(examine(Machine(), {"crashing": lambda machine: 1 / 0, "cpu.threads": USUAL["cpu.threads"]}))
+    assert "check itself failed" in findings["crashing"].summary
+    assert findings["cpu.threads"].status == "ok"
 
 
-@pytest.mark.parametrize("device", ["auto", "cpu"])
-def test_serving_beside_a_gpu_says_that_it_goes_unused(tmp_path, tiny_gguf, device):
-    with serving(tiny_gguf, "--device", device, env={"LD_LIBRARY_PATH": stage_driver(tmp_path)}) as server:
-        assert ("Tesla V100 will go unused" in server.log()) == (device == "auto")
+def test_json_has_no_user_name_and_no_secret(stage):
+    stage.env |= {"USER": "marguerite", "HOME": stage.folder / "marguerite", "HF_TOKEN": "plain-looking-words"}
+    stage.torch(body="raise OSError('/data/marguerite/x: plain-looking-words at https://me:hunter2@127.0.0.1/')")
+    stage.env["CXX"] = stage.folder / "marguerite/bin/g++"
+    text = stage.run("doctor", "--json").stdout
+    assert not re.search("marguerite|plain-looking|hunter2", text)
+    assert "/data/<user>/x: <secret>" in text
+    assert "~/bin/g++" in text
 
 
 @pytest.mark.parametrize(
-    ("script", "words"),
-    [("echo '#define __GNUC__ 9'", "is GCC 9.0, too old"), ("echo 'cannot run cc1plus' >&2; exit 1", "cc1plus")],
+    ("text", "expected"),
+    [
+        ("token hf_" + "a" * 30, "token <secret>"),
+        ("Authorization: Bearer " + "b" * 20, "Authorization: Bearer <secret>"),
+        ("serve --api-key abc --max-tokens 9", "serve --api-key <secret> --max-tokens 9"),
+        ("api_key='abc', max_tokens=9", "api_key='<secret>', max_tokens=9"),
+        (r"C:\Users\someone\model.gguf", r"C:\Users\<user>\model.gguf"),
+        ("/home/someone/.cache", "/home/<user>/.cache"),
+        ("someone@box:~/src$ make", "<user>@<host>:~/src$ make"),
+    ],
 )
-def test_a_compiler_that_cannot_build_us(tmp_path, script, words):
-    compiler = tmp_path / "g++"
-    compiler.write_text(f"#!/bin/sh\n{script}\n")
-    compiler.chmod(0o755)
-    check = doctor(CXX=compiler)["build.compiler"]
-    assert check["status"] == "warn"
-    assert words in check["summary"]
+def test_redaction(monkeypatch, text, expected):
+    monkeypatch.setattr(getpass, "getuser", lambda: "ok")
+    assert redacted([{"summary": text, "status": "ok"}]) == [{"summary": expected, "status": "ok"}]
 
 
-def test_a_machine_with_no_tools_is_still_fit_to_serve(tmp_path):
-    checks = doctor(PATH=tmp_path, CXX="")
-    assert (checks["build.compiler"]["status"], checks["library.extension"]["status"]) == ("skip", "ok")
+def test_the_manual_lists_each_check_and_each_cause():
+    from doctor.explain.causes import CAUSES
+
+    for page, ids in (("doctor.md", USUAL | BUILD | DEEP), ("logs.md", [cause.id for cause in CAUSES])):
+        listed = re.findall(r"^\| `(\w+\.\w+)` \|", (SOURCE_TREE / "docs" / page).read_text(), re.MULTILINE)
+        assert sorted(listed) == sorted(ids)
 
 
-def test_it_works_when_the_extension_and_numpy_do_not(tmp_path, tiny_gguf):
-    (tmp_path / "sitecustomize.py").write_text(
-        "import sys\nsys.modules['ktransformers._core'] = sys.modules['numpy'] = None"
-    )
-    checks = doctor(PYTHONPATH=tmp_path)
-    assert (checks["library.extension"]["status"], checks["cpu.threads"]["status"]) == ("fail", "ok")
-    assert "fail  library.extension" in kt("serve", tiny_gguf, "--port", 0, env={"PYTHONPATH": tmp_path}).stderr
+def test_only_the_standard_library_is_imported(stage):
+    code = "import sys; old = set(sys.modules); import doctor.command, doctor.explain.command, doctor.gates, json; "
+    code += "print(json.dumps([name.partition('.')[0] for name in set(sys.modules) - old]))"
+    imported = json.loads(subprocess.check_output([sys.executable, "-c", code], cwd=stage.folder))
+    assert set(imported) - set(sys.stdlib_module_names) <= {"doctor", *(n for n in imported if n.startswith("_"))}

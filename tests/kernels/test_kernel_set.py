@@ -1,15 +1,21 @@
 """Choosing a kernel set, and the self-test of those that have not run on real hardware."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from doctor.facts import deep
 from doctor.facts.child import ProbeError
 from doctor.facts.cpu import collect_cpu
 from ktransformers import KTransformersError, _core
 from ktransformers.backends.native import kernel_set, selftest
 
 RUNNABLE = [name for name, missing in _core.kernel_sets().items() if not missing]
+
+
+def cpu_with(*features):
+    return replace(collect_cpu(), features=frozenset((*_core.cpu_features(), *features)))
 
 
 @pytest.fixture(autouse=True)
@@ -27,15 +33,14 @@ def test_cpuid_agrees_with_the_operating_system():
 
 
 def test_the_fastest_set_is_chosen_and_passes_its_self_test_in_a_child(monkeypatch):
-    monkeypatch.setattr(_core, "cpu_features", lambda: ["new"])
     monkeypatch.setattr(kernel_set, "UNPROVEN", {RUNNABLE[-1]: "new"})
-    assert kernel_set.choose_kernels(collect_cpu()).name == RUNNABLE[-1]
+    assert kernel_set.choose_kernels(cpu_with("new")).name == RUNNABLE[-1]
     assert kernel_set._self_test.cache_info().misses == 1
 
 
 def test_kt_isa_forces_a_set(kernels, monkeypatch):
     monkeypatch.setenv("KT_ISA", kernels.upper())
-    assert kernel_set.choose_kernels(collect_cpu()) == (kernels, "forced by KT_ISA")
+    assert kernel_set.choose_kernels(cpu_with()) == (kernels, "forced by KT_ISA")
 
 
 @pytest.mark.parametrize("name", ["sse9", *(_core.kernel_sets().keys() - RUNNABLE)])
@@ -64,8 +69,7 @@ def test_a_failed_self_test_falls_back_and_says_so(outcome, monkeypatch, caplog)
             raise outcome
         return outcome
 
-    monkeypatch.setattr(_core, "kernel_sets", lambda: {"portable": [], "avx2": [], "avx512": []})
-    monkeypatch.setattr(_core, "cpu_features", lambda: ["avx512_bf16"])
-    monkeypatch.setattr(kernel_set, "run_probe", probe)
-    assert kernel_set.choose_kernels(collect_cpu()) == ("avx2", "avx512 failed its self-test")
+    monkeypatch.setattr(_core, "kernel_needs", lambda: {"portable": [], "avx2": [], "avx512": []})
+    monkeypatch.setattr(deep, "run_probe", probe)
+    assert kernel_set.choose_kernels(cpu_with("avx512_bf16")) == ("avx2", "avx512 failed its self-test")
     assert str(outcome) in caplog.text

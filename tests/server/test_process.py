@@ -26,7 +26,7 @@ def test_a_missing_file():
 def test_a_failed_check_stops_it(tiny_gguf):
     result = kt("serve", tiny_gguf, "--port", 0, env={"KT_ISA": "sse9"})
     assert result.returncode == 1
-    assert "fail  cpu.features" in result.stderr
+    assert "fail cpu.features" in result.stderr
     assert "Loading" not in result.stderr
 
 

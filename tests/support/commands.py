@@ -13,14 +13,15 @@ from types import SimpleNamespace
 KT = str(Path(sysconfig.get_path("scripts")) / "kt")
 
 
-def _where(env):
-    return {"cwd": tempfile.gettempdir(), "env": os.environ | {key: str(value) for key, value in (env or {}).items()}}
+def _where(env, cwd=None):
+    """None unsets a variable."""
+    variables = {key: str(value) for key, value in (dict(os.environ) | (env or {})).items() if value is not None}
+    return {"cwd": cwd or sysconfig.get_path("scripts"), "env": variables}
 
 
-def kt(*arguments, env=None, input=""):
-    result = subprocess.run(
-        [KT, *map(str, arguments)], capture_output=True, errors="surrogateescape", input=input, **_where(env)
-    )
+def kt(*arguments, env=None, cwd=None, input="", program=(KT,)):
+    command = [*program, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, errors="surrogateescape", input=input, **_where(env, cwd))
     assert "Traceback" not in result.stderr, result.stderr
     return result
 

@@ -22,7 +22,8 @@ def _older_gcc(clue: Clue) -> str:
 
 def _new_gcc(clue: Clue) -> str:
     limit = clue.find(r"later than (\d+)|GCC up to (\d+)")
-    return f"The host compiler (GCC) is newer than this CUDA toolkit's nvcc supports{f': its limit is GCC {limit}' if limit else ''}."
+    stated = f": its limit is GCC {limit}" if limit else ""
+    return f"The host compiler (GCC) is newer than this CUDA toolkit's nvcc supports{stated}."
 
 
 def _architecture(clue: Clue) -> str:
@@ -56,6 +57,8 @@ CAUSES = (
             "current cmakecache.txt directory",
             "does not match the generator used previously",
             "does not match the source '*' used to generate cache",
+            "is different than the directory…where cmakecache.txt was created",
+            "is not a cmake build directory",
             "cmakecache.txt {lies among the sources,was written in}",
         ),
         "A leftover CMakeCache.txt, in the source folder or from an earlier build, took over from the build folder.",
@@ -95,7 +98,8 @@ CAUSES = (
         "build.dropped_gpu",
         (Sign(_NO_ARCHITECTURE, line=r"_([1-6]\d|7[02])\b"), "it has dropped…makes no code"),
         lambda clue: (
-            f"This nvcc is too new for {_architecture(clue)}: CUDA 12 dropped the GPUs below 5.0, and CUDA 13 those below 7.5."
+            f"This nvcc is too new for {_architecture(clue)}: CUDA 12 dropped the GPUs below 5.0, and CUDA 13 "
+            "those below 7.5."
         ),
         lambda clue: steps(
             step(
@@ -204,8 +208,10 @@ CAUSES = (
             "cannot open include file",
             "{cannot find,找不到} -l*",
             Sign("could not find a package configuration file provided by", given=("cmake error",)),
-            Sign("could not find *", given=("cmake error",), line=r"^(?!.*-- Could).*Could NOT find"),
+            # With two dashes before it, the package was optional.
+            Sign("could not find *", line=r"^(?!.*-- Could).*Could NOT find"),
             Sign("{no package '*' found,package '*'…not found}", given=("cmake error", "pkg-config")),
+            Sign("no package '*' found", line="^No package"),
             Sign("numa library not found", line="install"),
             "findhwloc needs pkg-config",
             "ninja is required to load",

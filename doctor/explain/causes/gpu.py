@@ -54,7 +54,7 @@ def _older_than(first: Version, clue: Clue) -> Here | None:
 def _old_driver(clue: Clue) -> str:
     cuda = _driver_cuda(clue)
     runs = f", which runs CUDA {dotted(cuda)} at most" if cuda else ", or there is no driver"
-    return f"The program was built for a newer CUDA major version than the NVIDIA driver's{runs}. The driver is too old for it."
+    return f"The NVIDIA driver is too old: the program was built for a newer CUDA major version than its own{runs}."
 
 
 def _no_code(clue: Clue) -> str:
@@ -101,7 +101,8 @@ CAUSES = (
             "version mismatch between driver and cuda driver library",
             "kernel module and its libraries differ",
         ),
-        "The NVIDIA kernel module and the driver's libraries differ in version: the driver was upgraded without a reboot.",
+        "The NVIDIA kernel module and the driver's libraries differ in version: the driver was upgraded without a "
+        "reboot.",
         lambda clue: driver.reboot(clue.host),
         checks=("gpu.driver",),
     ),
@@ -160,7 +161,8 @@ CAUSES = (
             _code(222),
             "the driver compiles ptx up to",
         ),
-        "For this GPU the program has only PTX, from a CUDA toolkit that is newer than the driver, which cannot compile it.",
+        "For this GPU the program has only PTX, from a CUDA toolkit that is newer than the driver, which cannot "
+        "compile it.",
         lambda clue: steps(_REBUILD, "Or take a build for an older CUDA. Or:", cures.upgrade_driver(clue.host)),
         checks=("gpu.architecture",),
     ),
@@ -176,6 +178,7 @@ CAUSES = (
             "{cudaerrornokernelimagefordevice,cuda_error_no_binary_for_gpu}",
             "cuda error: invalid device function",
             "cuda gpu is too old",
+            "unknown cuda arch (*) or gpu not supported",
             _code(209),
             "torch * has no code for",
         ),
@@ -244,7 +247,8 @@ CAUSES = (
                 "nvidia-smi -L",
                 "export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=0",
             ),
-            "A MIG instance has no number: update the program, or give its container that instance alone and unset the variable.",
+            "A MIG instance has no number: update the program, or give its container that instance alone and unset "
+            "the variable.",
         ),
         checks=("gpu.visible",),
     ),
@@ -359,6 +363,7 @@ CAUSES = (
             "cudamalloc failed",
             "{cudaerrormemoryallocation,cuda_error_out_of_memory,cublas_status_alloc_failed,erroroutofdevicememory}",
             "{failed,unable} to allocate cuda# buffer",
+            Sign("failed to allocate buffer for kv cache", given=("cuda#",), unless=("allocate cpu* buffer",)),
             "is less than desired gpu memory utilization",
             "no available memory for the cache blocks",
             "larger than the {available kv cache memory,maximum number of tokens that can be stored}",

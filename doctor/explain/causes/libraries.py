@@ -148,7 +148,8 @@ CAUSES = (
             "needs glibc_*, but this system",
         ),
         lambda clue: (
-            f"The system's glibc is too old: the binary was built on a newer distribution, and needs {clue.find(r'(GLIBC_[0-9.]*[0-9])', 'a newer one')}."
+            f"The system's glibc is too old: the binary was built on a newer distribution, and needs "
+            f"{clue.find(r'(GLIBC_[0-9.]*[0-9])', 'a newer one')}."
         ),
         libraries.OLD_GLIBC,
         confirm=_glibc_here,
@@ -185,7 +186,8 @@ CAUSES = (
         (
             _TORCH_SYMBOL,
             "operator torchvision::* does not exist",
-            "dll load failed…{specified procedure could not be found,找不到指定的程序}",
+            "{dll load failed,winerror 127}…{specified procedure could not be found,找不到指定的程序}",
+            "_opnamespace' '{_c,_moe_c,sgl_kernel,torchvision}' object has no attribute",
             "was built for another release than torch",
         ),
         "The extension was built for another release of torch than the installed one.",
@@ -210,7 +212,7 @@ CAUSES = (
         (
             "failed to load pytorch c extensions",
             "python version mismatch: module was compiled for",
-            "no module named '{torch._c,pydantic_core._pydantic_core,numpy.core._multiarray_umath,numpy._core._multiarray_umath}",
+            "no module named '{torch._c,pydantic_core._pydantic_core,numpy.{_,}core._multiarray_umath}",
             "importing the numpy c-extensions failed",
             "undefined symbol: {_py,pyobject,pytype,pyunicode,pythreadstate,pyerr,pyframe}*",
             "which holds packages for python",
@@ -260,7 +262,8 @@ CAUSES = (
         "of another CUDA major version, or Visual C++'s.",
         tell_apart(
             "dumpbin /dependents THE_EXTENSION.pyd",
-            "For a missing cudart64 or cublas64, install that CUDA release. For vcruntime or msvcp, install the Visual C++ Redistributable.",
+            "For a missing cudart64 or cublas64, install that CUDA release. For vcruntime or msvcp, install the "
+            "Visual C++ Redistributable.",
         ),
         vague=True,
         survivable=True,

@@ -49,7 +49,8 @@ CAUSES = (
             "has amx, but the kernel has not",
         ),
         "The processor has AMX, but the kernel did not grant the permission to use it.",
-        "Use Linux 5.16 or newer, and allow arch_prctl in any sandbox. Until then, turn the program's AMX back end off.",
+        "Use Linux 5.16 or newer, and allow arch_prctl in any sandbox. Until then, turn the program's AMX back "
+        "end off.",
         checks=("cpu.amx",),
     ),
     Cause(
@@ -96,7 +97,8 @@ CAUSES = (
             "threads will be throttled together",
             Sign("nr_throttled #", line=r"nr_throttled\W+[1-9]\d\d"),
         ),
-        "More threads run than the cgroup's CPU quota allows, so they are throttled together, and the run is many times slower.",
+        "More threads run than the cgroup's CPU quota allows, so they are throttled together, and the run is "
+        "many times slower.",
         steps(
             step("See the quota, as microseconds in each period:", "cat /sys/fs/cgroup/cpu.max"),
             "Then run no more threads than that many processors, or raise it (docker run --cpus).",
@@ -107,7 +109,7 @@ CAUSES = (
     Cause(
         "numa.binding",
         (
-            f"{{set_mempolicy,get_mempolicy,mbind,membind,membind_nodeset,migrate_pages,move_pages,interleave mask}}…{_DENIED}",
+            f"{{{{set,get}}_mempolicy,mbind,membind{{_nodeset,}},{{migrate,move}}_pages,interleave mask}}…{_DENIED}",
             "numa_migrate_pages failed. errno: 1$",
             "binding memory to a node is denied",
             "not placed (binding is denied)",
@@ -140,7 +142,8 @@ CAUSES = (
             "oom_kill event*",
             "result 'oom-kill",
         ),
-        "The process ran out of memory, and was killed at its cgroup's limit: the container's or the service's, not the machine's.",
+        "The process ran out of memory, and was killed at its cgroup's limit: the container's or the service's, "
+        "not the machine's.",
         steps(step("Raise the limit:", "docker run --memory SIZE ..."), _LESS_MEMORY),
         confirm=_memory_here,
     ),
@@ -149,7 +152,7 @@ CAUSES = (
         (
             "out of memory: kill{ed,} process",
             "{invoked oom-killer,oom-kill:constraint}",
-            Sign("killed$", unless=("received sigquit",), line=r"(?<!\w\w\w )Killed$|\S*[\d%\]:]\S* +Killed$"),
+            Sign("killed$", unless=("received sigquit",), line=r"(?:(?<!\w\w\w )|[\d%\]:]\S* +)Killed\W*$"),
             Sign("line #: # killed", unless=("received sigquit",)),
             "{已杀死,zsh: killed,signal: killed,signal 9 (sigkill),signals.sigkill,status=9/kill,exited (137)}",
             Sign(f"{_ENDED_WITH} {{137,-9}}", line=r"(137|-9)\b"),
@@ -174,6 +177,7 @@ CAUSES = (
             "std::bad_alloc",
             f"{{mmap,errno 12}}…{_NO_MEMORY}",
             "{failed,unable} to allocate {cpu,cuda_host}* buffer",
+            Sign("failed to allocate buffer for kv cache", unless=("cuda#",)),
             "{paging file is too small,页面文件太小}",
             "memoryerror$",
         ),
@@ -184,6 +188,18 @@ CAUSES = (
             "A shorter context helps too.",
         ),
         confirm=_memory_here,
+    ),
+    Cause(
+        "memory.bus_error",
+        (Sign("bus error", line="Bus error"), "{总线错误,sigbus}"),
+        "The process touched mapped memory that has nothing behind it. Either /dev/shm is full, or a mapped model file "
+        "is truncated or was replaced while in use.",
+        tell_apart(
+            "df -h /dev/shm",
+            memory.MORE_SHARED.replace("Start", "If it is small, start"),
+            "Otherwise compare the model's size with the source's, and download it again.",
+        ),
+        vague=True,
     ),
     Cause(
         "disk.full",

@@ -12,6 +12,9 @@ _SHAPE = "is invalid for input of size #"
 _AGAIN = step(
     "Compare its size with the source's, and download it again:", "hf download ORG/NAME FILE --force-download"
 )
+_TYPES = {2: "Q4_0", 3: "Q4_1", 6: "Q5_0", 7: "Q5_1", 29: "IQ1_M", 30: "BF16", 39: "MXFP4"} | dict(
+    enumerate(("IQ2_XXS", "IQ2_XS", "IQ3_XXS", "IQ1_S", "IQ4_NL", "IQ3_S", "IQ2_S", "IQ4_XS"), 16)
+)
 _STARTS = {
     b"version https://git-lfs": "a Git LFS pointer",
     b"<": "a web page",
@@ -42,26 +45,10 @@ def _file_here(clue: Clue) -> Here | None:
 
 
 def _tensor_type(clue: Clue) -> str:
-    names = {
-        2: "Q4_0",
-        3: "Q4_1",
-        6: "Q5_0",
-        7: "Q5_1",
-        16: "IQ2_XXS",
-        17: "IQ2_XS",
-        18: "IQ3_XXS",
-        19: "IQ1_S",
-        20: "IQ4_NL",
-        21: "IQ3_S",
-        22: "IQ2_S",
-        23: "IQ4_XS",
-        29: "IQ1_M",
-        30: "BF16",
-        39: "MXFP4",
-    }
     number = clue.find(r"type (\d+)|(\d+) is not a valid")
-    name = names.get(int(number), f"type {number}") if number else clue.find(r"has the type (\w+)")
-    return f"The file holds {f'{name} tensors' if name else 'a tensor type'}, which this loader does not support. A file's name gives only its main type."
+    name = _TYPES.get(int(number), f"type {number}") if number else clue.find(r"has the type (\w+)")
+    held = f"{name} tensors" if name else "a tensor type"
+    return f"The file holds {held}, which this loader does not support. A file's name gives only its main type."
 
 
 CAUSES = (
@@ -75,6 +62,7 @@ CAUSES = (
             "invalid multinomial distribution",
             "{assertion ',assert(}!{isnan,std::isnan}",
             "oops(…found {nan,-nan,inf}",
+            "{unsupported value:,not json compliant:} nan",
             "]{nan,-nan},[",
             "=== failed to sample token",
             Sign("device-side assert triggered", given=("multinomial",)),
@@ -85,20 +73,34 @@ CAUSES = (
         tell_apart(
             "sha256sum MODEL_FILES",
             "If a sum differs from the source's, download that file again.",
-            "Otherwise it is an overflow: use bf16 or float32 in place of fp16, or another quantization such as Q4_K_M.",
+            "Otherwise it is an overflow: use bf16 or float32 in place of fp16, or another quantization such as "
+            "Q4_K_M.",
         ),
+    ),
+    Cause(
+        "model.device_assert",
+        (Sign("device-side assert triggered", unless=("multinomial", "probability tensor contains either")),),
+        "A GPU kernel met a value that it refuses, and the error surfaced at some later call. Either the logits were "
+        "NaN when they were sampled, or a token id lies outside the model's vocabulary.",
+        tell_apart(
+            "CUDA_LAUNCH_BLOCKING=1 THE_SAME_COMMAND",
+            "If it stops in sampling, give that log to kt doctor --explain.",
+            "If it stops in an embedding or an index, take the tokenizer from the very model that is loaded.",
+        ),
+        vague=True,
     ),
     Cause(
         "model.fp16_overflow",
         ("g" * 24 + "*", "{content,text}': '" + "!" * 16),
         "The output repeats one token, as when the logits are NaN. Usually fp16 overflowed in attention's K·Q.",
-        "Compute attention in bf16 or float32: --dtype bfloat16, or in llama.cpp try -fa on and -fa off, with an unquantized KV cache.",
+        "Compute attention in bf16 or float32: --dtype bfloat16, or in llama.cpp try -fa on and -fa off, with an "
+        "unquantized KV cache.",
         fatal=False,
     ),
     Cause(
         "model.split_kv_b",
         (
-            "{can't find,missing tensor,not found for key,lacks the tensor,keyerror:} *{attn_kv_b,attn_k_b,attn_v_b,kv_b_proj}",
+            "{can't find,missing tensor,not found for key,lacks the tensor,keyerror:} *{attn_{kv,k,v}_b,kv_b_proj}",
             "{attn_kv_b,attn_k_b,attn_v_b}.weight' not found",
             "attn_q_b.weight' has wrong shape",
             "detected incompatible deepseek model",
@@ -156,7 +158,8 @@ CAUSES = (
     Cause(
         "model.web_page",
         (f"{_BAD_MAGIC}{{<!do*,<htm*,4f44213c,6f64213c,6d74683c}}", "invalid load key, '<", "is a web page. download"),
-        "The file is a web page (HTML) under the model's name: the address of its page was downloaded, or a log-in form.",
+        "The file is a web page (HTML) under the model's name: the address of its page was downloaded, or a log-in "
+        "form.",
         "Download it from the address with /resolve/ in place of /blob/, and log in if the model is gated.",
         confirm=_file_here,
     ),
@@ -180,7 +183,8 @@ CAUSES = (
             "deserializing header: {headertoolarge,header too large}",
             "is not a {gguf,safetensors} file",
         ),
-        "The file is not what its name says. It is a Git LFS pointer, a web page, an old GGML file, or a damaged download.",
+        "The file is not what its name says. It is a Git LFS pointer, a web page, an old GGML file, or a damaged "
+        "download.",
         tell_apart(
             "head -c 100 FILE",
             step("If it starts with `version`, fetch the real files:", "git lfs pull"),
@@ -208,12 +212,13 @@ CAUSES = (
             "is not within the file bounds",
             "{is cut short: it has,ends inside the tensor}",
             "unexpectedly reached end of file",
-            "deserializing header: {incomplete metadata,metadataincompletebuffer,invalid header length,invalidheaderlength,header too small,headertoosmall,invalidheaderdeserialization,invalid json in header}",
+            "deserializing header: {incomplete metadata,invalid header length,header too small,invalid json in header}",
+            "deserializing header: {metadataincompletebuffer,invalidheader{length,deserialization},headertoosmall}",
             "failed finding central directory",
             "consistency check failed: file should be of size",
             "digest mismatch, file must be downloaded again",
             "failed to read {key-value pairs,tensor data,magic}",
-            Sign(_SHAPE, given=_LOADING, line=r"of size 0\b"),
+            Sign(_SHAPE, line=r"of size 0\b"),
             Sign("cannot reshape array of size", given=("gguf_reader",)),
         ),
         "The file is probably truncated: the download did not finish, so a tensor lies beyond its end.",
@@ -272,7 +277,8 @@ CAUSES = (
             "trying to set a tensor of shape",
             "but its config calls for",
         ),
-        "The config and the weights probably belong to different models, so a tensor has another shape than is expected.",
+        "The config and the weights probably belong to different models, so a tensor has another shape than "
+        "is expected.",
         "Take config.json from the very model that the weights were made from: the same family, size and version.",
     ),
     Cause(
