@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-_SECRET_NAME = r"(?:token|secret|passw(?:or)?d|api[-_]?key|access[-_]?key|credential)s?"
+_SECRET_NAME = r"(?:token|secret|passw(?:or)?d|api[-_]?key|access[-_]?key|credential)s?(?<!tokens)"
 _RULES = (
     (r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA)[\w-]{12,}", "<secret>"),
     (r"(?i)\b(bearer|basic) [\w.~+/=-]{12,}", r"\1 <secret>"),
@@ -15,7 +15,7 @@ _RULES = (
         rf"(?i)((?:\b|_)(?:{_SECRET_NAME}|signature|sig)[\"']?(?:=|: ?(?=[\"'])|(?<=key): ?)[\"']?)[^\s\"'&,]+",
         r"\1<secret>",
     ),
-    (rf"(?i)(--[\w-]*{_SECRET_NAME}(?<!tokens) +)\S+", r"\1<secret>"),
+    (rf"(?i)(--[\w-]*{_SECRET_NAME} +)\S+", r"\1<secret>"),
     (r"(?i)(/home/|/Users/|[\\]+Users[\\]+)[^\s/\\\"':]+", r"\1<user>"),
     (r"\b[\w.-]+@[\w.-]+(?=:[~/]| [~\w-]+\][$#])", "<user>@<host>"),  # a shell's prompt
 )

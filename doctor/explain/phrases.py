@@ -36,8 +36,8 @@ _KEPT = 12  # hits of one phrase in one piece, from each end
 _LONGEST_QUOTE = 400
 # Where a line may have been folded: the start of a traceback's frame, an exception, a level or a time.
 _FOLD = re.compile(
-    rb'(?<=\s)(?=Traceback \(most|File "|[\w.]*(?:Error|Exception|Warning):|\[?(?:INFO|WARNING|ERROR)\b|-- [A-Z]'
-    rb"|\[?\d{4}-\d\d-\d\d[ T]\d\d:|warning:)"
+    rb'(?<=\s)(?<!NCCL )(?=Traceback \(most|File "|[\w.]*(?:Error|Exception|Warning):|-- [A-Z]'
+    rb"|\[?(?:INFO|WARNING|ERROR)\b|\[?\d{4}-\d\d-\d\d[ T]\d\d:|warning:)"
 )
 
 

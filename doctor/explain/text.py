@@ -33,13 +33,12 @@ def read_plain(log: io.BufferedIOBase) -> Iterator[bytes]:
         blocks = (text.encode() for text in codecs.iterdecode(blocks, encoding, "replace"))
     elif head.startswith(b"GGUF\x03") or len(re.findall(rb"[\x01-\x06\x0e-\x1a]", head[:4096])) > 100:
         raise NotText
-    rest = b""
+    data = b""
     for block in blocks:
-        data = rest + block
         cut = data.rfind(b"\n") + 1 or data.rfind(b" ") + 1 or len(data)
         yield _cleaned(data[:cut])
-        rest = data[cut:]
-    yield _cleaned(rest) + b"\n"
+        data = data[cut:] + block
+    yield _cleaned(data) + b"\n"
 
 
 def _wide_encoding(head: bytes) -> str | None:

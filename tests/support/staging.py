@@ -100,6 +100,8 @@ class Stage:
     def torch(self, cuda=None, code=None, release="2.13.0", body=""):
         version = f"{release}+{'cu' + cuda.replace('.', '') if cuda else 'cpu'}"
         self.at_start("del sys.modules['torch']")
+        # It stands in for the environment's own, and is no foreign copy that hides that.
+        self.at_start(f"import site; site.getsitepackages = lambda: [{str(self.packages)!r}]")
         self.write(f"packages/torch-{version}.dist-info/RECORD", "")
         self.write(
             "packages/torch/__init__.py",
