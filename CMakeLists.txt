@@ -1,23 +1,6 @@
 cmake_minimum_required(VERSION 3.26)
 
-# The doctor stops a build that is bound to fail, before CMake meets the fault in words of its own. It also says how
-# many compilers fit in memory.
-if(Python_EXECUTABLE AND NOT CMAKE_TOOLCHAIN_FILE)
-  if(CMAKE_CXX_COMPILER)
-    set(KT_COMPILER_CHOICE "CMAKE_ARGS=-DCMAKE_CXX_COMPILER='${CMAKE_CXX_COMPILER}'")
-  endif()
-  execute_process(
-    COMMAND "${CMAKE_COMMAND}" -E env ${KT_COMPILER_CHOICE} "${Python_EXECUTABLE}" -B -c
-            "import sys; sys.path.insert(0, '.'); from doctor.gates import before_build; print(before_build())"
-    WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
-    RESULT_VARIABLE KT_DOOMED OUTPUT_VARIABLE KT_JOBS OUTPUT_STRIP_TRAILING_WHITESPACE)
-  if(KT_DOOMED)
-    message(FATAL_ERROR "The cause and the cure are above.")
-  endif()
-  set_property(GLOBAL APPEND PROPERTY JOB_POOLS compilers=${KT_JOBS})
-  set(CMAKE_JOB_POOL_COMPILE compilers)
-endif()
-
+include(cmake/plan.cmake)
 project(ktransformers LANGUAGES CXX)
 
 option(KT_WERROR "Treat compiler warnings as errors" OFF)
@@ -31,7 +14,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 find_package(Threads REQUIRED)
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
 
 set(KT_WARNINGS -Wall -Wextra $<$<BOOL:${KT_WERROR}>:-Werror>)
@@ -81,19 +64,42 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set_source_files_properties(csrc/kernels/avx512/bfloat.cpp PROPERTIES COMPILE_OPTIONS "${KT_BFLOAT}")
 endif()
 
-nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS csrc/python/module.cpp)
-target_link_libraries(_core PRIVATE kt_native)
-target_compile_options(_core PRIVATE ${KT_WARNINGS})
-target_compile_definitions(_core PRIVATE KT_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
-
-# With its own copy of libstdc++, the extension does not care which one conda or another library loaded first.
+# With its own copy of libstdc++, an extension does not care which one conda or another library loaded first.
 # Some distributions package the static library apart, and a build must not fail for want of it.
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   include(CheckLinkerFlag)
   check_linker_flag(CXX -static-libstdc++ KT_HAS_STATIC_LIBSTDCXX)
-  if(KT_HAS_STATIC_LIBSTDCXX)
-    target_link_options(_core PRIVATE -static-libstdc++ "LINKER:--exclude-libs,ALL")
-  endif()
 endif()
 
-install(TARGETS _core LIBRARY DESTINATION ktransformers)
+function(kt_add_extension name source library)
+  # Linked, and not nanobind's split mode, which cannot carry an exception between two static copies of libstdc++.
+  nanobind_add_module(${name} NB_STATIC STABLE_ABI NB_SUPPRESS_WARNINGS ${source})
+  target_link_libraries(${name} PRIVATE ${library})
+  target_compile_options(${name} PRIVATE ${KT_WARNINGS})
+  if(KT_HAS_STATIC_LIBSTDCXX)
+    target_link_options(${name} PRIVATE -static-libstdc++ "LINKER:--exclude-libs,ALL")
+  endif()
+  install(TARGETS ${name} LIBRARY DESTINATION ktransformers)
+endfunction()
+
+set(KT_COMPILER "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+kt_add_extension(_core csrc/python/module.cpp kt_native)
+target_compile_definitions(_core PRIVATE KT_COMPILER="${KT_COMPILER}")
+
+if(KT_NVCC)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  enable_language(CUDA)
+  add_library(kt_cuda STATIC csrc/cuda/device.cu)
+  set_target_properties(kt_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden JOB_POOL_COMPILE nvcc)
+  target_include_directories(kt_cuda PUBLIC csrc)
+  target_compile_options(kt_cuda PRIVATE
+    -Wno-deprecated-gpu-targets -Xcompiler=-Wall,-Wextra $<$<BOOL:${KT_WERROR}>:-Werror=all-warnings>)
+  kt_add_extension(_cuda csrc/python/cuda_module.cpp kt_cuda)
+  string(JSON KT_PROVENANCE SET "${KT_PROVENANCE}" nvcc "\"${CMAKE_CUDA_COMPILER_VERSION}\"")
+endif()
+
+string(JSON KT_PROVENANCE SET "${KT_PROVENANCE}" version "\"${SKBUILD_PROJECT_VERSION_FULL}\"")
+string(JSON KT_PROVENANCE SET "${KT_PROVENANCE}" compiler "\"${KT_COMPILER}\"")
+file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/provenance.json" "${KT_PROVENANCE}\n")
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/provenance.json" DESTINATION ktransformers)
+install(FILES wheels/matrix.json DESTINATION doctor)

@@ -3,6 +3,7 @@
 
 python3 bootstrap.py serve MODEL    install into .venv, then run `kt serve MODEL` (or any other kt command)
 python3 bootstrap.py test           run the linters, the type checker and the tests
+python3 bootstrap.py nox ARGUMENTS  run any nox session, as in `nox -s wheels -- cpu`
 """
 
 import hashlib
@@ -12,7 +13,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-SOURCES = ("CMakeLists.txt", "pyproject.toml", "csrc/**/*")
+SOURCES = ("CMakeLists.txt", "pyproject.toml", "cmake/*", "csrc/**/*")
 
 
 def main() -> None:
@@ -21,7 +22,8 @@ def main() -> None:
     if len(sys.argv) < 2:
         print(__doc__, file=sys.stderr)
         sys.exit(2)
-    if sys.argv[1] == "test":
+    if sys.argv[1] in ("test", "nox"):
+        os.environ.pop("PYTHONPATH", None)  # its packages would stand in for those of nox's environments
         scripts = install(ROOT / ".nox/nox", "nox>=2025.2.9", version="1")
         command = [str(scripts / "nox"), "--noxfile", str(ROOT / "noxfile.py"), *sys.argv[2:]]
     else:
@@ -35,9 +37,10 @@ def install(environment: Path, *requirement: str, version: str) -> Path:
     scripts, stamp = environment / "bin", environment / "installed-version"
     if stamp.exists() and stamp.read_text() == version:
         return scripts
-    from doctor.gates import before_build
+    if sys.argv[1] != "nox":  # the locked builds bring their own compilers
+        from doctor.gates import before_build
 
-    before_build()
+        before_build()
     if not (scripts / "pip").exists():
         run([sys.executable, "-m", "venv", str(environment)], "On Debian and Ubuntu: sudo apt install python3-venv")
     print(f"Installing into {environment}. A build takes a minute or two.", file=sys.stderr)

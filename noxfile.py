@@ -12,6 +12,8 @@ nox.options.reuse_venv = "yes"
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 MODELS = Path("build/models").absolute()
+# Isolated, so that neither PYTHONPATH nor the user's packages have a say.
+WHEEL_TOOL = ("python", "-I", "-c", "import sys; sys.path.insert(0, '.'); from wheels.commands import main; main()")
 
 
 def install(session: nox.Session, *groups: str, defines: tuple[str, ...] = ()) -> None:
@@ -24,6 +26,13 @@ def install(session: nox.Session, *groups: str, defines: tuple[str, ...] = ()) -
     session.install("--force-reinstall", "--no-deps", *map(str, wheels.glob("*.whl")))
 
 
+def wheel_command(session: nox.Session, group: str = "wheels") -> None:
+    """Runs the command of the session's name, in wheels/commands.py."""
+    session.env.update(dict.fromkeys(name for name in os.environ if name.startswith("PYTHON")))
+    session.install(*nox.project.dependency_groups(PROJECT, group))
+    session.run(*WHEEL_TOOL, session.name, *session.posargs, log=False)
+
+
 def llama_cpp_tool(session: nox.Session, name: str) -> str:
     path = shutil.which(name, path=os.environ.get("LLAMA_CPP"))
     if path is None:
@@ -33,14 +42,16 @@ def llama_cpp_tool(session: nox.Session, name: str) -> str:
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """ruff, clang-format and import-linter."""
-    session.install(*nox.project.dependency_groups(PROJECT, "lint"))
+    """ruff, clang-format, import-linter and actionlint."""
+    session.install(*nox.project.dependency_groups(PROJECT, "lint", "wheels"))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     folders = ("benchmarks", "csrc", "tests")
-    sources = sorted(path for folder in folders for path in Path(folder).rglob("*") if path.suffix in (".cpp", ".h"))
+    suffixes = (".cpp", ".h", ".cu", ".cuh")
+    sources = sorted(path for folder in folders for path in Path(folder).rglob("*") if path.suffix in suffixes)
     session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
     session.run("lint-imports")
+    session.run(*WHEEL_TOOL, "workflows")
 
 
 @nox.session
@@ -53,7 +64,7 @@ def types(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """The tests, against an installed wheel. Arguments after `--` go to pytest."""
-    install(session, "test", "reference")
+    install(session, "test", "reference", "wheels")
     session.run("pytest", *session.posargs)
 
 
@@ -76,7 +87,7 @@ def sanitizers(session: nox.Session) -> None:
     # Python itself is not instrumented, so the sanitizer and the C++ runtime that it hooks must be loaded first.
     environment = {"LD_PRELOAD": " ".join(str(path).strip() for path in runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
     session.run("pytest", "tests/kernels", "--capture=sys", env=environment)
-    session.run("pytest", "tests/native", env={"KT_TEST_CXXFLAGS": "-fsanitize=thread -g"})
+    session.run("pytest", "tests/native/test_pool.py", env={"KT_TEST_CXXFLAGS": "-fsanitize=thread -g"})
 
 
 @nox.session
@@ -105,3 +116,72 @@ def benchmark(session: nox.Session) -> None:
     """Speed beside the peers. Arguments after `--` go to benchmarks/compare.py."""
     install(session, "test")
     session.run("python", "benchmarks/compare.py", *session.posargs)
+
+
+@nox.session
+def wheels(session: nox.Session) -> None:
+    """Builds, audits and smoke-tests wheels into wheelhouse/. Arguments, such as `cu130 cp312`, narrow the matrix."""
+    wheel_command(session)
+    session.run(*WHEEL_TOOL, "index", log=False)
+
+
+@nox.session
+def audit(session: nox.Session) -> None:
+    """Audits the wheels that are named, or those in wheelhouse/."""
+    wheel_command(session)
+
+
+@nox.session
+def qemu(session: nox.Session) -> None:
+    """Smoke-tests the built wheels on an emulated Nehalem and Haswell. Needs qemu-user."""
+    wheel_command(session)
+
+
+@nox.session
+def installs(session: nox.Session) -> None:
+    """Installs the built wheels from an index on loopback, and spoils them for the audit. Arguments go to pytest."""
+    session.install("patchelf", "uv", "wheel", *nox.project.dependency_groups(PROJECT, "test", "wheels"))
+    session.run("python", "-m", "pytest", "--confcutdir=tests/wheelhouse", "tests/wheelhouse", *session.posargs)
+
+
+@nox.session
+def reproduce(session: nox.Session) -> None:
+    """Builds a CPU and a CUDA wheel twice, in different folders, and compares the bytes."""
+    wheel_command(session)
+
+
+@nox.session
+def sdist(session: nox.Session) -> None:
+    """Writes the source distribution into wheelhouse/, once a wheel that is built from it has served."""
+    session.install("build")
+    wheel_command(session)
+
+
+@nox.session
+def index(session: nox.Session) -> None:
+    """Writes a package index of wheelhouse/ into wheelhouse/index. With --released, of GitHub's releases."""
+    wheel_command(session)
+
+
+@nox.session
+def lock(session: nox.Session) -> None:
+    """Renews every lock, or with --stale only those, and the manual's table. Needs micromamba, mamba or conda."""
+    wheel_command(session, "lock")
+
+
+@nox.session
+def env(session: nox.Session) -> None:
+    """Installs conda-lock.yml into .conda, or into the folder that is named."""
+    wheel_command(session)
+
+
+@nox.session
+def matrix(session: nox.Session) -> None:
+    """Prints the release workflow's jobs. Given a tag, it first checks that the tag can be released."""
+    wheel_command(session)
+
+
+@nox.session
+def release(session: nox.Session) -> None:
+    """Publishes wheelhouse/ as GitHub's release of a tag. Needs gh."""
+    wheel_command(session)

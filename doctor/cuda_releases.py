@@ -1,13 +1,11 @@
-"""What each CUDA release runs on, and which of them each torch release was built for.
-
-From NVIDIA's release notes and compilers, and PyTorch's release notes.
-"""
+"""What each CUDA release runs on, from NVIDIA's release notes and compilers, and the builds of torch."""
 
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from doctor.finding import Version
+from doctor.matrix import VARIANTS
+from doctor.versions import Version
 
 BF16_FROM, FP8_FROM = (8, 0), (8, 9)
 # By CUDA's major version. This covers machine code only: PTX needs a driver as new as its toolkit.
@@ -26,11 +24,13 @@ class TorchBuild(NamedTuple):
 
 
 TORCH_BUILDS = (
-    TorchBuild((2, 7), (11, 8), (5, 0), 9),
-    *(TorchBuild((2, minor), (12, 6), (5, 0), 9) for minor in range(7, 15)),
-    *(TorchBuild((2, minor), (12, 8), (7, 0), 12) for minor in range(8, 11)),
-    TorchBuild((2, 11), (12, 8), (7, 5), 12),
-    *(TorchBuild((2, minor), (13, 0), (7, 5), 12) for minor in range(9, 15)),
+    TorchBuild((2, 7), (11, 8), (5, 0), 9),  # the last for a driver that is too old for any wheel of ours
+    *(
+        TorchBuild(torch, variant.cuda, oldest_gpu, variant.architectures[-1][0])
+        for variant in VARIANTS.values()
+        for torch, oldest_gpu in variant.torches.items()
+        if variant.cuda and oldest_gpu
+    ),
 )
 
 

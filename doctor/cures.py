@@ -5,12 +5,12 @@ import re
 import shlex
 from pathlib import Path
 
-from doctor.cuda_releases import LOWEST_DRIVER, torch_build_for
+from doctor import matrix
+from doctor.cuda_releases import LOWEST_DRIVER, TorchBuild, torch_build_for
 from doctor.facts.gpu import Driver
 from doctor.facts.host import Host
-from doctor.facts.system import parse_version
 from doctor.facts.torch import Torch
-from doctor.finding import dotted
+from doctor.versions import dotted, parse_version
 
 COMMAND_INDENT = "  "
 _MANAGERS = {
@@ -116,11 +116,27 @@ def set_list(variable: str, entries: list[str]) -> str:
 
 
 def reinstall_ours(host: Host) -> str:
-    """Never by name: the package of that name on the public index is another project."""
+    if host.index and matrix.pairing_of(host.version)[0]:
+        return step("Install it afresh:", install_from_index(host, host.version, "--force-reinstall", "--no-deps"))
+    return build_ours(host)
+
+
+def install_from_index(host: Host, version: str, *options: str) -> str:
+    """The public index has another project under our name, but no local versions, so this pin cannot match there."""
+    variant = version.partition("+")[2].partition(".")[0]
+    command = pip_install(host, *options, f"ktransformers=={version}", "--extra-index-url")
+    index = host.index or (matrix.CLONE and (matrix.CLONE / "wheelhouse/index").as_uri())
+    return f"{command} {shlex.quote(f'{index}/{variant}') if index else f'./wheelhouse/index/{variant}'}"
+
+
+def build_ours(host: Host) -> str:
+    """Never by name alone: the package of that name on the public index is another project."""
     source = ["-e", host.installed_from] if host.editable and host.installed_from else [host.installed_from or "."]
     if source[-1].endswith(".whl"):  # that wheel is what does not work
         source = ["."]
-    command = pip_install(host, "--force-reinstall", "--no-deps", "--no-cache-dir", *source)
+    command = pip_install(
+        host, *(("--force-reinstall", "--no-deps", "--no-cache-dir") if host.installed else ()), *source
+    )
     return step(f"Build it for this machine{', in a clone of this project' if source == ['.'] else ''}:", command)
 
 
@@ -206,10 +222,14 @@ def install_torch(host: Host, torch: Torch | None, driver: Driver) -> str:
     if torch and torch.from_conda:
         command = conda_install(host, "pytorch-gpu", f"cuda-version={dotted(build.cuda)}")
     else:
-        keeps_release = build.torch == release and re.fullmatch(r"[\d.]+", version)
-        wanted = f"{version if keeps_release else f'{dotted(build.torch)}.0'}+{build.tag}"
-        again = ("--force-reinstall",) if torch and torch.version == wanted else ()
-        index = "--index-url", f"https://download.pytorch.org/whl/{build.tag}"
-        command = pip_install(host, *again, f"torch=={wanted}", *index)
+        command = torch_command(host, torch, build)
     advice = f"nstall torch's CUDA {dotted(build.cuda)} build"
     return steps(first, step(f"Then i{advice}:" if first else f"I{advice}, without root:", command))
+
+
+def torch_command(host: Host, torch: Torch | None, build: TorchBuild) -> str:
+    version = torch.version.partition("+")[0] if torch else ""
+    keeps_release = build.torch == parse_version(version) and re.fullmatch(r"[\d.]+", version)
+    wanted = f"{version if keeps_release else f'{dotted(build.torch)}.0'}+{build.tag}"
+    again = ("--force-reinstall",) if torch and torch.version == wanted else ()
+    return pip_install(host, *again, f"torch=={wanted}", "--index-url", f"https://download.pytorch.org/whl/{build.tag}")

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 
-from doctor.checks import compiler, cpu, deep, driver, gpu, libraries, memory, numa, python, toolkit
+from doctor.checks import compiler, cpu, deep, driver, gpu, libraries, memory, numa, python, toolkit, wheel
 from doctor.cures import step
 from doctor.facts.machine import Machine
 from doctor.finding import Finding
@@ -12,6 +12,8 @@ from doctor.finding import Finding
 Checks = dict[str, Callable[[Machine], Finding]]
 
 USUAL: Checks = {
+    "wheel.provenance": lambda m: wheel.check_provenance(m.provenance, m.extension, m.cuda_extension, m.host),
+    "wheel.variant": lambda m: wheel.check_variant(m.provenance, m.driver, m.torch, m.host),
     "python.packages": lambda m: python.check_packages(m.packages, m.python_path, m.host),
     "python.path": lambda m: python.check_path(m.python_path, m.shell_python if m.python_path else None, m.host),
     "python.command": lambda m: python.check_command(m.shell_python, m.host),
@@ -33,8 +35,8 @@ USUAL: Checks = {
     "library.libcuda": lambda m: driver.check_libcuda(m.driver, m.host),
     "gpu.driver": lambda m: driver.check_driver(m.driver, m.host),
     "gpu.visible": lambda m: driver.check_visible(m.driver, m.host),
-    "gpu.runtime": lambda m: gpu.check_runtime(m.driver, m.torch, m.extension_trace, m.host),
-    "gpu.architecture": lambda m: gpu.check_architecture(m.driver, m.torch, m.host),
+    "gpu.runtime": lambda m: gpu.check_runtime(m.driver, m.torch, m.provenance, m.host),
+    "gpu.architecture": lambda m: gpu.check_architecture(m.driver, m.torch, m.provenance, m.host),
     "gpu.dtype": lambda m: gpu.check_dtype(m.driver),
     "gpu.use": lambda m: gpu.check_use(m.driver),
     "build.compiler": lambda m: compiler.check_compiler_for_serving(m.compiler),
@@ -52,6 +54,7 @@ BUILD: Checks = {
 }
 DEEP: Checks = {
     "deep.kernels": lambda m: deep.check_kernels(m.kernel_faults),
+    "deep.cuda": lambda m: deep.check_cuda(m.gpu_faults, m.provenance, m.driver),
     "deep.bandwidth": lambda m: deep.check_bandwidth(m.bandwidth, m.cpu),
 }
 

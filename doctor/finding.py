@@ -2,14 +2,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 Status = Literal["ok", "warn", "fail", "skip"]
-Version = tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Finding:
     status: Status
     summary: str  # for a fault: the problem and its consequence
-    fix: str | None = None  # lines of prose, and indented lines that are commands to paste
+    fix: str | None = None  # lines of prose, and indented lines that are commands to paste. Every fault has one
     cause: str | None = None  # the id of the cause in a log that this confirms
 
     @property
@@ -23,7 +22,3 @@ def format_bytes(size: float) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def dotted(version: tuple[int, ...]) -> str:
-    return ".".join(map(str, version))

@@ -5,7 +5,6 @@ import sys
 import traceback
 from collections.abc import Iterable
 
-from doctor.checks.compiler import CXX_JOB_BYTES, jobs_for
 from doctor.cures import pip_install, step
 from doctor.examine import FOR_BUILDING, FOR_IMPORTING, examine, select
 from doctor.facts.machine import Machine
@@ -17,11 +16,15 @@ def faults_in(ids: Iterable[str], machine: Machine | None = None) -> dict[str, F
     return {id: finding for id, finding in examine(machine or Machine(), select(ids)) if finding.is_fault}
 
 
+def report_of(findings: Iterable[tuple[str, Finding]]) -> str:
+    text = io.StringIO()
+    Page(text).findings(findings)
+    return text.getvalue().rstrip()
+
+
 def failures_in(ids: Iterable[str], machine: Machine | None = None) -> str:
     """The report of those that fail, or nothing."""
-    text = io.StringIO()
-    Page(text).findings((id, fault) for id, fault in faults_in(ids, machine).items() if fault.status == "fail")
-    return text.getvalue().rstrip()
+    return report_of((id, fault) for id, fault in faults_in(ids, machine).items() if fault.status == "fail")
 
 
 def import_failures() -> str:
@@ -48,9 +51,7 @@ def explain_import(error: Exception) -> str | None:
     return f"{package} does not import ({type(error).__name__}: {reason}).\n{report or text.getvalue().rstrip()}"
 
 
-def before_build() -> int:
-    """Exits if a source build would fail. Otherwise returns the number of compilers that may run at once."""
-    machine = Machine()
+def before_build(machine: Machine | None = None) -> None:
+    """Exits if a source build would fail."""
     if failures := failures_in(FOR_BUILDING, machine):
         sys.exit(f"ktransformers cannot be built here. `python -m doctor --build` says:\n{failures}")
-    return jobs_for(machine.cpu, machine.memory, CXX_JOB_BYTES)

@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 from typing_extensions import Self, Unpack
 
 from doctor.checks.cpu import thread_reason
-from doctor.facts.cpu import collect_cpu, place_threads
+from doctor.checks.wheel import why_no_gpu
+from doctor.facts.cpu import place_threads
+from doctor.facts.machine import Machine
 from doctor.facts.memory import collect_memory
 from ktransformers.backends.native.kernel_set import choose_kernels
 from ktransformers.backends.native.runner import NativeRunner
@@ -46,9 +48,17 @@ class Loaded:
     runner: NativeRunner
 
 
-def load(model: str, settings: Settings, progress: Progress = lambda _: nullcontext(lambda _: None)) -> Loaded:
+def _why_on_the_cpu(machine: Machine) -> str:
+    if machine.provenance.cuda and not machine.driver.gpus:
+        return f"{why_no_gpu(machine.driver)}, and this release has no GPU back end"
+    return "this release has no GPU back end"
+
+
+def load(
+    model: str, settings: Settings, machine: Machine, progress: Progress = lambda _: nullcontext(lambda _: None)
+) -> Loaded:
     """Everything that can be refused from headers is refused before a weight is read."""
-    cpu = collect_cpu()
+    cpu = machine.cpu
     kernels = choose_kernels(cpu)
     threads = settings.threads or cpu.default_threads
     if threads > (useful := min(sum(len(node.cpus) for node in cpu.nodes), max(1, cpu.quota or threads))):
@@ -82,7 +92,7 @@ def load(model: str, settings: Settings, progress: Progress = lambda _: nullcont
         kernels_reason=kernels.reason,
         threads=threads,
         threads_reason="as asked" if settings.threads else thread_reason(cpu),
-        device_reason="as asked" if settings.device == "cpu" else "this release has no GPU back end",
+        device_reason="as asked" if settings.device == "cpu" else _why_on_the_cpu(machine),
         nodes=len(workers),
         interleaved=runner.interleaved,
         context=context,
@@ -129,7 +139,7 @@ class LLM:
         device: str = "auto",
         quantize: str | None = None,
     ) -> None:
-        self._service = load(os.fspath(model), Settings(threads, context, device, quantize)).service
+        self._service = load(os.fspath(model), Settings(threads, context, device, quantize), Machine()).service
         self._close = weakref.finalize(self, self._service.engine.close)
 
     def tokenize(self, text: str) -> list[int]:

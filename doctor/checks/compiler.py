@@ -13,7 +13,8 @@ from doctor.facts.cpu import Cpu
 from doctor.facts.host import Host
 from doctor.facts.memory import Memory
 from doctor.facts.trial import Trial
-from doctor.finding import Finding, dotted, format_bytes, plural
+from doctor.finding import Finding, format_bytes, plural
+from doctor.versions import dotted
 
 _OLDEST_CMAKE = (3, 26)
 CXX_JOB_BYTES = 600_000_000  # our largest file, with some room

@@ -1,6 +1,8 @@
 from doctor.cures import step, steps
 from doctor.facts.cpu import Cpu
 from doctor.facts.deep import Bandwidth
+from doctor.facts.gpu import Driver
+from doctor.facts.provenance import Provenance
 from doctor.finding import Finding, plural
 
 _NO_EXTENSION = Finding("skip", "The extension does not load.")
@@ -18,6 +20,24 @@ def check_kernels(faults: dict[str, str | None]) -> Finding:
         step("Turn any overclocking off. If the fault stays, report it with:", "kt doctor --deep --json"),
     )
     return Finding("fail", f"{summary} Their answers cannot be trusted.", fix)
+
+
+def check_cuda(faults: list[str | None], record: Provenance, driver: Driver) -> Finding:
+    if not record.cuda:
+        return Finding("skip", "This build has no CUDA code.")
+    if not faults:
+        return Finding("skip", "No GPU is in reach.")
+    if not any(faults):
+        return Finding("ok", f"The CUDA kernels agree with float64 on {plural(len(faults), 'GPU')}.")
+    summary = " ".join(
+        f"The CUDA kernels fail on GPU {number} ({gpu.name}): {fault}."
+        for number, (gpu, fault) in enumerate(zip(driver.gpus, faults, strict=True))
+        if fault
+    )
+    fix = step(
+        "Mend any fault above, and free the GPU's memory. If it stays, report it with:", "kt doctor --deep --json"
+    )
+    return Finding("fail", f"{summary} Serving on the CPU is unaffected.", fix)
 
 
 def check_bandwidth(bandwidth: Bandwidth | None, cpu: Cpu) -> Finding:

@@ -8,7 +8,8 @@ from doctor.checks.libraries import located
 from doctor.cures import step, steps
 from doctor.facts.gpu import Driver
 from doctor.facts.host import Host
-from doctor.finding import Finding, dotted, plural
+from doctor.finding import Finding, plural
+from doctor.versions import dotted
 
 NO_GPU = Finding("skip", "No NVIDIA GPU.")
 NO_CUDA = "so no program can use the GPU"

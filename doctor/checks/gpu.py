@@ -1,27 +1,29 @@
 """The GPUs against what was built for them."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from doctor import cures
+from doctor.advice import choose_wheel, install_wheel
 from doctor.checks.driver import NO_GPU
-from doctor.checks.libraries import cudart_major
 from doctor.cuda_releases import BF16_FROM, FP8_FROM, dtype_for, has_code
 from doctor.cures import step, steps
 from doctor.facts.gpu import Driver, Gpu
 from doctor.facts.host import Host
-from doctor.facts.loader import Trace
+from doctor.facts.provenance import Provenance
 from doctor.facts.torch import Torch
-from doctor.finding import Finding, dotted
+from doctor.finding import Finding
+from doctor.versions import Version, dotted
 
 
-def check_runtime(driver: Driver, torch: Torch | None, extension: Trace, host: Host) -> Finding:
+def check_runtime(driver: Driver, torch: Torch | None, record: Provenance, host: Host) -> Finding:
     if not driver.gpus or not driver.cuda:
         return NO_GPU
-    ours = next((cudart_major(library.name) for library in extension.named("libcudart")), None)
+    ours = record.cuda[0] if record.cuda else None
     theirs = torch.cuda[0] if torch and torch.cuda else None
     limit = f"but driver {driver.version} runs CUDA {dotted(driver.cuda)} at most, so it cannot use the GPU."
     if ours and ours > driver.cuda[0]:
-        fix = steps(cures.reinstall_ours(host), "Or keep this build:", cures.upgrade_driver(host, ours))
+        fix = steps(_right_wheel(driver, torch, host), "Or keep this build:", cures.upgrade_driver(host, ours))
         return Finding("fail", f"The extension was built for CUDA {ours}, {limit}", fix, "gpu.old_driver")
     if torch and theirs and theirs > driver.cuda[0]:
         fix, upgrade = cures.install_torch(host, torch, driver), cures.upgrade_driver(host, theirs)
@@ -31,8 +33,9 @@ def check_runtime(driver: Driver, torch: Torch | None, extension: Trace, host: H
         summary = f"torch {torch.version} is a CPU build: it cannot use {listed(driver.gpus)}."
         return Finding("warn", summary, cures.install_torch(host, torch, driver), "gpu.cpu_torch")
     if ours and theirs and ours != theirs:
-        summary = f"The extension was built for CUDA {ours} and torch for CUDA {theirs}, so each needs its own runtime."
-        return Finding("warn", summary, cures.reinstall_ours(host))
+        return Finding(
+            "ok", f"The driver runs the extension's CUDA {ours} and torch's {theirs}. Each has its own runtime."
+        )
     if not (ours or theirs):
         return Finding("skip", "Nothing that imports here was built for CUDA.")
     return Finding(
@@ -40,30 +43,46 @@ def check_runtime(driver: Driver, torch: Torch | None, extension: Trace, host: H
     )
 
 
-def check_architecture(driver: Driver, torch: Torch | None, host: Host) -> Finding:
+def check_architecture(driver: Driver, torch: Torch | None, record: Provenance, host: Host) -> Finding:
     if not driver.gpus:
         return NO_GPU
-    if torch is None or torch.error:
-        return Finding("skip", f"There is no working torch to compare with {listed(driver.gpus)}.")
-    cure = cures.install_torch(host, torch, driver)
-    if not torch.cuda:
-        return Finding("warn", f"torch {torch.version} is a CPU build, with no code for {listed(driver.gpus)}.", cure)
-    unserved = [gpu for gpu in driver.gpus if not has_code(gpu.capability, torch.architectures, ptx=False)]
+    findings = []
+    if record.cuda:
+        cure = _right_wheel(driver, torch, host)
+        findings.append(_check_code("The extension", record.cuda, record.architectures, driver, cure))
+    if torch and not torch.error:
+        cure = cures.install_torch(host, torch, driver)
+        findings.append(_check_code(f"torch {torch.version}", torch.cuda, torch.architectures, driver, cure))
+    if not findings:
+        return Finding("skip", f"There is no CUDA extension or working torch to compare with {listed(driver.gpus)}.")
+    # Of two that are equally bad, the first: the right wheel brings the right torch.
+    worst = max(findings, key=lambda finding: ("ok", "warn", "fail").index(finding.status))
+    return replace(worst, summary=" ".join(finding.summary for finding in findings))
+
+
+def _right_wheel(driver: Driver, torch: Torch | None, host: Host) -> str:
+    return install_wheel(choose_wheel(host, driver, torch), host, torch)
+
+
+def _check_code(whose: str, cuda: Version | None, code: tuple[str, ...], driver: Driver, cure: str) -> Finding:
+    if not cuda:
+        return Finding("warn", f"{whose} is a CPU build, with no code for {listed(driver.gpus)}.", cure)
+    unserved = [gpu for gpu in driver.gpus if not has_code(gpu.capability, code, ptx=False)]
     if not unserved:
-        return Finding("ok", f"torch {torch.version} has code for {listed(driver.gpus)}.")
-    if hopeless := [gpu for gpu in unserved if not has_code(gpu.capability, torch.architectures, ptx=True)]:
+        return Finding("ok", f"{whose} has code for {listed(driver.gpus)}.")
+    if hopeless := [gpu for gpu in unserved if not has_code(gpu.capability, code, ptx=True)]:
         return Finding(
             "fail",
-            f"torch {torch.version} has no code for {listed(hopeless)}, only {' '.join(torch.architectures)}, so its "
-            "first kernel will fail. A newer system toolkit would not change that.",
+            f"{whose} has no code for {listed(hopeless)}, only {' '.join(code)}, so its first kernel will fail. "
+            "A newer system toolkit would not change that.",
             cure,
             "gpu.no_machine_code",
         )
-    only_ptx = f"For {listed(unserved)}, torch {torch.version} has only PTX"
-    if driver.cuda and driver.cuda < torch.cuda:
+    only_ptx = f"{whose} has only PTX for {listed(unserved)}"
+    if driver.cuda and driver.cuda < cuda:
         return Finding(
             "fail",
-            f"{only_ptx}, from CUDA {dotted(torch.cuda)}. The driver compiles PTX up to {dotted(driver.cuda)}, so the "
+            f"{only_ptx}, from CUDA {dotted(cuda)}. The driver compiles PTX up to {dotted(driver.cuda)}, so the "
             "first kernel will fail.",
             cure,
             "gpu.new_ptx",
@@ -90,7 +109,7 @@ def check_use(driver: Driver) -> Finding:
     names = ", ".join(dict.fromkeys(gpu.name for gpu in driver.gpus)) or "The NVIDIA GPU"
     return Finding(
         "warn",
-        f"{names} will go unused: this build of ktransformers computes on the CPU only.",
+        f"{names} will go unused: this release of ktransformers computes on the CPU only.",
         step("To serve without this warning:", "kt serve MODEL --device cpu"),
         "gpu.unused",
     )

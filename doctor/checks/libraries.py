@@ -11,7 +11,8 @@ from doctor.facts.host import Host
 from doctor.facts.libraries import CxxRuntime
 from doctor.facts.loader import Library, Trace, UnmetVersion
 from doctor.facts.torch import Torch
-from doctor.finding import Finding, dotted
+from doctor.finding import Finding
+from doctor.versions import dotted
 
 _NO_LOADER = Finding("skip", "Only glibc's loader can be asked.")
 _CXX, _GLIBC = ("GLIBCXX_", "CXXABI_"), ("GLIBC_",)

@@ -5,7 +5,8 @@ from doctor import cures
 from doctor.cures import step
 from doctor.facts.host import Host
 from doctor.facts.python import Packages, PathEntry, ShellPython
-from doctor.finding import Finding, dotted
+from doctor.finding import Finding
+from doctor.versions import dotted
 
 NOT_INSTALLED = Finding("skip", "ktransformers is not installed in this Python.")
 

@@ -12,9 +12,10 @@ from doctor.facts.gpu import Driver
 from doctor.facts.host import Host
 from doctor.facts.toolkit import Toolkit
 from doctor.facts.trial import Trial
-from doctor.finding import Finding, dotted
+from doctor.finding import Finding
+from doctor.versions import dotted
 
-_NO_NVCC = Finding("skip", "No nvcc. A build for the CPU needs none.")
+_OLDEST_CUDA = (12, 0)
 NEW_GLIBC = step(
     "Another gcc does not help. Use the newest CUDA, or build against an older glibc's headers, without root:",
     "conda create -p ~/toolchain -c conda-forge gxx_linux-64=13 sysroot_linux-64=2.28",
@@ -24,29 +25,15 @@ NEW_GLIBC = step(
 
 def check_nvcc(toolkits: list[Toolkit], driver: Driver, host: Host) -> Finding:
     if not toolkits:
-        if driver.cuda:
-            return Finding(
-                "skip", f"{_NO_NVCC.summary} nvidia-smi's CUDA Version is the driver's limit, not a toolkit."
-            )
-        return _NO_NVCC
+        return no_nvcc(driver, host)
     chosen, *others = toolkits
     also = f" Also here: {', '.join(map(str, others))}." if others else ""
-    if not chosen.why:
-        fix = step("Name it:", cures.use_nvcc(chosen.nvcc))
-        return Finding(
-            "warn" if driver.gpus else "ok",
-            f"{chosen} is not on PATH, so CMake will not find it.{also}",
-            fix if driver.gpus else None,
-            "build.no_nvcc",
-        )
-    wins = f"{chosen} wins: {chosen.why}."
-    if fault := _fault(chosen, driver):
-        if better := next((other for other in others if not _fault(other, driver)), None):
+    wins = f"{chosen} wins: {chosen.why or 'no nvcc is named or on PATH'}."
+    if fault := fault_of(chosen, driver):
+        if better := next((other for other in others if not fault_of(other, driver)), None):
             fix = step("Use one that is here already:", cures.use_nvcc(better.nvcc))
         else:
-            oldest_gpu = min((gpu.capability for gpu in driver.gpus), default=(9, 0))
-            old_driver = driver.cuda and driver.cuda[0] < 13
-            fix = cures.install_toolkit(host, "12.9" if old_driver else toolkit_for(oldest_gpu))
+            fix = _suitable_toolkit(driver, host)
         return Finding("fail", f"{wins} It {fault}.{also}", fix, "build.wrong_nvcc")
     named = host.variables.get("CUDA_HOME", "").rstrip("/")
     for other in others:
@@ -57,10 +44,28 @@ def check_nvcc(toolkits: list[Toolkit], driver: Driver, host: Host) -> Finding:
                 step("Name the same one for both:", cures.use_nvcc(other.nvcc)),
                 "build.wrong_nvcc",
             )
+    if driver.gpus and not chosen.why:
+        fix = step("Name it:", cures.use_nvcc(chosen.nvcc))
+        return Finding("warn", f"{wins} Our build finds it, but others will not.{also}", fix, "build.no_nvcc")
     return Finding("ok", f"{wins}{also}")
 
 
-def _fault(toolkit: Toolkit, driver: Driver) -> str | None:
+def no_nvcc(driver: Driver, host: Host) -> Finding:
+    if not driver.gpus:
+        return Finding("skip", "No nvcc was found. A build for the CPU needs none.")
+    summary = (
+        "No nvcc was found, so a source build has no CUDA code. nvidia-smi's CUDA Version is only the driver's limit."
+    )
+    return Finding("skip", summary, _suitable_toolkit(driver, host))
+
+
+def _suitable_toolkit(driver: Driver, host: Host) -> str:
+    oldest_gpu = min((gpu.capability for gpu in driver.gpus), default=(9, 0))
+    old_driver = driver.cuda and driver.cuda[0] < 13
+    return cures.install_toolkit(host, "12.9" if old_driver else toolkit_for(oldest_gpu))
+
+
+def fault_of(toolkit: Toolkit, driver: Driver) -> str | None:
     if toolkit.error:
         return f"does not run ({toolkit.error})"
     for gpu in driver.gpus if toolkit.capabilities else ():
@@ -69,6 +74,8 @@ def _fault(toolkit: Toolkit, driver: Driver) -> str | None:
             return f"{age} {listed([gpu])}, and makes no code for it"
     if driver.gpus and driver.cuda and toolkit.version[0] > driver.cuda[0]:
         return f"makes programs that this driver, which runs CUDA {dotted(driver.cuda)} at most, cannot start"
+    if toolkit.version < _OLDEST_CUDA:
+        return f"is too old for our CUDA code, which needs CUDA {dotted(_OLDEST_CUDA)}"
     return None
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from doctor.facts.child import ProbeError, at_once, run_command
-from doctor.facts.system import parse_version, programs, read
-from doctor.finding import Version
+from doctor.facts.system import programs, read
+from doctor.versions import Version, parse_version
 
 _DEEPEST = 4
 

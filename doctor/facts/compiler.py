@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from doctor.facts.child import ProbeError, at_once, run_command
 from doctor.facts.system import programs
-from doctor.finding import Version, dotted
+from doctor.versions import Version, dotted
 
 OLDEST = {"GCC": 11, "Clang": 14}
 

@@ -17,8 +17,16 @@ class Bandwidth:
 
 def kernel_fault(kernels: str) -> str | None:
     """How a kernel set fails its self-test, or None."""
+    return _self_test("ktransformers.backends.native.selftest", kernels)
+
+
+def gpu_fault(device: int) -> str | None:
+    return _self_test("ktransformers.backends.cuda_selftest", device)
+
+
+def _self_test(module: str, subject: object) -> str | None:
     try:
-        format = run_probe("ktransformers.backends.native.selftest", kernels, timeout=_TIMEOUT)
+        format = run_probe(module, subject, timeout=_TIMEOUT)
     except ProbeError as error:
         return str(error)
     return f"wrong results with {format} weights" if format else None

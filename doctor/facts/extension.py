@@ -1,8 +1,9 @@
-"""Our compiled extension: whether it loads, and which kernel sets it holds."""
+"""Our compiled extensions: whether they load, and what they hold."""
 
 from dataclasses import dataclass, field
 
 from doctor.facts.child import ProbeError, run_probe
+from doctor.versions import Version, cuda_version
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,19 @@ class Extension:
 
     def runnable_sets(self, features: frozenset[str]) -> list[str]:
         return [name for name, needs in self.kernel_sets.items() if features.issuperset(needs)]
+
+
+@dataclass(frozen=True)
+class CudaExtension:
+    runtime: Version = (0, 0)
+    error: str | None = None
+
+
+def collect_cuda_extension() -> CudaExtension:
+    try:
+        return CudaExtension(cuda_version(run_probe("doctor.probes.cuda_extension")))
+    except ProbeError as error:
+        return CudaExtension(error=str(error))
 
 
 def collect_extension() -> Extension:

@@ -8,7 +8,7 @@ from pathlib import Path
 from doctor.facts.child import ProbeError, at_once, run_probe
 from doctor.facts.loader import Library, copies_of, resolve
 from doctor.facts.system import ROOT, read
-from doctor.finding import Version
+from doctor.versions import Version, cuda_version
 
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
@@ -85,4 +85,4 @@ def _ask(library: str) -> Answer | None:
         return None
     cuda = found.get("cuda")
     gpus = tuple(Gpu(name, (major, minor), uuid) for name, major, minor, uuid in found.get("gpus", ()))
-    return Answer(found["code"], found.get("version", ""), (cuda // 1000, cuda % 1000 // 10) if cuda else None, gpus)
+    return Answer(found["code"], found.get("version", ""), cuda_version(cuda) if cuda else None, gpus)

@@ -13,8 +13,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote
 
-from doctor.facts.system import ROOT, parse_version, read
-from doctor.finding import Version
+from doctor import matrix
+from doctor.facts.system import ROOT, read
+from doctor.versions import Version, parse_version
 
 # The variables that checks look at. No other can reach a report.
 _VARIABLES = (
@@ -48,6 +49,12 @@ class Host:
     installed: bool = True  # ktransformers, in this Python
     installed_from: str | None = None  # as pip takes it
     editable: bool = False
+    version: str = ""  # that is installed
+    release: str = ""  # the version of this doctor's own source, with no local part
+    index: str | None = None  # of our wheels
+    built_wheels: frozenset[str] = frozenset()  # the versions in this clone's own index
+    machine: str = "x86_64"
+    is_usual_cpython: bool = True
     forced_kernels: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
 
@@ -58,6 +65,9 @@ def collect_host(root: Path = ROOT) -> Host:
     library, version = platform.libc_ver()
     records = [record for folder in sys.path for record in Path(folder).glob("ktransformers-*.dist-info")]
     origin, editable = _origin(records[0]) if records else (None, False)
+    installed = records[0].stem.partition("-")[2] if records else ""
+    in_clone = matrix.CLONE and re.search(r'^version = "(.+)"', read(matrix.CLONE / "pyproject.toml"), re.MULTILINE)
+    built = matrix.CLONE.glob("wheelhouse/index/*/*/*-*.whl") if matrix.CLONE else ()
     return Host(
         python=sys.executable,
         python_version=sys.version_info[:2],
@@ -74,6 +84,12 @@ def collect_host(root: Path = ROOT) -> Host:
         installed=bool(records),
         installed_from=origin,
         editable=editable,
+        version=installed,
+        release=in_clone[1] if in_clone else installed.partition("+")[0],
+        index=_index(),
+        built_wheels=frozenset(wheel.name.split("-")[1] for wheel in built),
+        machine=platform.machine(),
+        is_usual_cpython=sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED"),
         forced_kernels=forced_kernel_set(),
         variables={name: os.environ[name] for name in _VARIABLES if name in os.environ},
     )
@@ -81,6 +97,13 @@ def collect_host(root: Path = ROOT) -> Host:
 
 def forced_kernel_set() -> str | None:
     return os.environ.get("KT_ISA", "").strip().lower() or None
+
+
+def _index() -> str | None:
+    given = os.environ.get("KT_INDEX", "").strip()
+    if given and "://" not in given:
+        return Path(given).expanduser().absolute().as_uri()
+    return given.rstrip("/") or matrix.INDEX
 
 
 def _origin(record: Path) -> tuple[str | None, bool]:

@@ -8,12 +8,13 @@ from typing import Any, Generic, TypeVar
 
 from doctor.facts import cmake, compiler, deep, libraries, python, toolkit, trial
 from doctor.facts.cpu import collect_cpu
-from doctor.facts.extension import collect_extension
+from doctor.facts.extension import collect_cuda_extension, collect_extension
 from doctor.facts.gpu import collect_driver
 from doctor.facts.host import collect_host
 from doctor.facts.loader import Trace, can_trace
 from doctor.facts.memory import collect_memory
 from doctor.facts.permissions import refusal_of
+from doctor.facts.provenance import collect_provenance
 from doctor.facts.system import ROOT
 from doctor.facts.torch import collect_torch
 
@@ -54,6 +55,8 @@ class Machine:
     shell_python = _Fact(lambda m: python.collect_shell_python())
     shadowing_source = _Fact(lambda m: python.collect_shadowing_source())
     extension = _Fact(lambda m: collect_extension())
+    provenance = _Fact(lambda m: collect_provenance())
+    cuda_extension = _Fact(lambda m: collect_cuda_extension() if m.provenance.cuda else None)
     torch = _Fact(lambda m: collect_torch())
     driver = _Fact(lambda m: collect_driver(m.root))
 
@@ -75,6 +78,12 @@ class Machine:
     @_Fact
     def kernel_faults(self) -> dict[str, str | None]:
         return {name: deep.kernel_fault(name) for name in self.extension.runnable_sets(self.cpu.features)}
+
+    @_Fact
+    def gpu_faults(self) -> list[str | None]:
+        """For each GPU that a CUDA program gets."""
+        gpus = self.driver.api.gpus if self.driver.api and self.provenance.cuda else ()
+        return [deep.gpu_fault(device) for device in range(len(gpus))]
 
     @_Fact
     def cxx_trial(self) -> trial.Trial | None:

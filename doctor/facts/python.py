@@ -12,8 +12,8 @@ from itertools import chain, islice
 from pathlib import Path
 
 from doctor.facts.child import ProbeError, at_once, run_command, run_probe
-from doctor.facts.system import package_folders, parse_version
-from doctor.finding import Version
+from doctor.facts.system import package_folders
+from doctor.versions import Version, parse_version
 
 # The dependencies with compiled parts, which can be installed and still not import. The rest would take a second.
 _COMPILED = ("numpy", "pydantic_core", "tokenizers")

@@ -7,8 +7,6 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
-from doctor.finding import Version
-
 ROOT = Path("/")
 
 
@@ -43,12 +41,6 @@ def cgroup_folders(root: Path, controller: str) -> list[Path]:
             group = Path(name.lstrip("/"))
             folders += [mount / path for path in (group, *group.parents) if (mount / path).is_dir()]
     return folders
-
-
-def parse_version(text: str) -> Version:
-    """The first major.minor in a text, or (0, 0)."""
-    found = re.search(r"(\d+)\.(\d+)", text)
-    return (int(found[1]), int(found[2])) if found else (0, 0)
 
 
 def package_folders(name: str) -> list[Path]:

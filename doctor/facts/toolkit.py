@@ -10,8 +10,8 @@ from pathlib import Path
 
 from doctor.facts.child import ProbeError, at_once, run_child, run_command
 from doctor.facts.compiler import Compiler, cmake_argument, identify
-from doctor.facts.system import ROOT, parse_version, programs, read
-from doctor.finding import Version, dotted
+from doctor.facts.system import ROOT, programs, read
+from doctor.versions import Version, dotted, parse_version
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from doctor.facts.child import ProbeError, ProbeTimeout, run_probe
-from doctor.facts.system import package_folders, parse_version
-from doctor.finding import Version
+from doctor.facts.system import package_folders
+from doctor.versions import Version, parse_version
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ def probe() -> dict[str, object]:
     requirements: dict[str, str] = {}
     unmet: list[tuple[str, str | None]] = []
     for requirement in map(Requirement, metadata.requires("ktransformers") or ()):
-        if requirement.marker and not requirement.marker.evaluate({"extra": ""}):
+        # A CUDA wheel's torch is for wheel.variant to judge: serving on the CPU needs none.
+        if requirement.name == "torch" or (requirement.marker and not requirement.marker.evaluate({"extra": ""})):
             continue
         wanted = requirements[requirement.name] = f"{requirement.name}{requirement.specifier}"
         try:

@@ -5,17 +5,18 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from doctor.facts.machine import Machine
 from ktransformers.llm import Loaded, load
 from ktransformers.settings import Settings
 
 
 @contextmanager
-def loaded(model: str, settings: Settings) -> Iterator[Loaded]:
+def loaded(model: str, settings: Settings, machine: Machine | None = None) -> Iterator[Loaded]:
     handler = logging.StreamHandler()
     handler.setFormatter(_Formatter())
     handler.setLevel(logging.WARNING)
     logging.basicConfig(handlers=[handler])
-    result = load(model, settings, _progress)
+    result = load(model, settings, machine or Machine(), _progress)
     print(*result.summary.lines(), sep="\n", file=sys.stderr)
     try:
         yield result

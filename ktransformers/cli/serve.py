@@ -1,10 +1,13 @@
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ktransformers.cli.options import Context, Device, Model, Quantize, Threads, settings_from
 from ktransformers.errors import MachineError
+
+if TYPE_CHECKING:
+    from doctor.facts.machine import Machine
 
 
 def serve(
@@ -20,12 +23,13 @@ def serve(
     """Serve a model over OpenAI's API."""
     from ipaddress import ip_address
 
+    from doctor.facts.machine import Machine
     from ktransformers.server.listener import listen, url_of
 
-    settings = settings_from(threads, context, device, quantize)
+    settings, machine = settings_from(threads, context, device, quantize), Machine()
     with listen(host, port) as listener:
         if not skip_doctor:
-            _check_machine(expects_gpu=device != "cpu")
+            _check_machine(machine, expects_gpu=device != "cpu")
         if not ip_address(listener.getsockname()[0]).is_loopback:
             _say(
                 f"warning: Anyone who can reach {host} can use this server. Put a proxy with authentication before it."
@@ -33,19 +37,19 @@ def serve(
 
         from ktransformers.cli.loading import loaded
 
-        with loaded(model, settings) as result:
+        with loaded(model, settings, machine) as result:
             from ktransformers.server.run import run_server
 
             run_server(result.service, listener, on_ready=lambda: _say(f"Ready at {url_of(listener)}/v1"))
 
 
-def _check_machine(expects_gpu: bool) -> None:
+def _check_machine(machine: "Machine", expects_gpu: bool) -> None:
     from doctor.examine import FOR_SERVING
     from doctor.gates import faults_in
     from doctor.report import Page
 
     ids = (*FOR_SERVING, "gpu.use") if expects_gpu else FOR_SERVING
-    faults = Page(sys.stderr).findings(faults_in(ids).items())
+    faults = Page(sys.stderr).findings(faults_in(ids, machine).items())
     if any(fault.status == "fail" for fault in faults):
         raise MachineError("This machine cannot serve until that is mended. --skip-doctor tries anyway.")
     if not faults:

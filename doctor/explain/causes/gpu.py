@@ -7,7 +7,7 @@ from doctor.cuda_releases import BF16_FROM, FP8_FROM
 from doctor.cures import step, steps
 from doctor.explain.cause import Cause, Clue, Here, Sign, tell_apart
 from doctor.facts.gpu import Answer, Driver, Gpu
-from doctor.finding import Version, dotted
+from doctor.versions import Version, cuda_version, dotted
 
 NOT_FOUND = "{: cannot open shared object file,: 无法打开共享对象文件, => not found}"
 _GPU_BACK_END = (
@@ -27,7 +27,7 @@ def _code(number: int) -> str:
 
 def _driver_cuda(clue: Clue) -> Version | None:
     found = int(clue.find(r"found version (\d{4,5})", "0"))
-    return (found // 1000, found % 1000 // 10) if found else None
+    return cuda_version(found) if found else None
 
 
 def _capability(clue: Clue) -> Version | None:
@@ -180,7 +180,7 @@ CAUSES = (
             "cuda gpu is too old",
             "unknown cuda arch (*) or gpu not supported",
             _code(209),
-            "torch * has no code for",
+            "{torch *,the extension} has no code for",
         ),
         _no_code,
         lambda clue: steps(_right_torch(clue), _REBUILD),
@@ -378,7 +378,7 @@ CAUSES = (
     Cause(
         "gpu.unused",
         (
-            "will go unused: this build",
+            "will go unused: this {build,release}",
             "not compiled with gpu offload support",
             Sign("compiled without gpu support", unless=_GPU_BACK_END),
             Sign("no usable gpu found", unless=_GPU_BACK_END),

@@ -6,8 +6,7 @@ from doctor.cures import step, steps
 from doctor.explain.cause import Cause, Clue, Here, Sign, tell_apart
 from doctor.explain.causes.gpu import NOT_FOUND
 from doctor.facts.loader import can_trace, copies_of, resolve, versions_in
-from doctor.facts.system import parse_version
-from doctor.finding import dotted
+from doctor.versions import dotted, parse_version
 
 _TORCH_SYMBOL = "{undefined symbol: ,未定义的符号: }_z{n,nk,tvn,tin}{3c10,2at,5torch,6caffe2}*"
 _EXTENSION = r"([A-Za-z]\w+)/_\w+\.\S*so\b|(\w+)\.(?:cpython|abi3)"

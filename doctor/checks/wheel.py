@@ -1,0 +1,65 @@
+"""Whether the installed build is what it says, and the one that this machine should have."""
+
+from doctor import cures
+from doctor.advice import choose_wheel, install_wheel, runs_on
+from doctor.checks.python import NOT_INSTALLED
+from doctor.facts.extension import CudaExtension, Extension
+from doctor.facts.gpu import Driver
+from doctor.facts.host import Host
+from doctor.facts.provenance import Provenance
+from doctor.facts.torch import Torch
+from doctor.finding import Finding
+from doctor.matrix import pairing_of
+from doctor.versions import dotted, parse_version
+
+
+def check_provenance(record: Provenance, core: Extension, cuda: CudaExtension | None, host: Host) -> Finding:
+    if not host.installed:
+        return NOT_INSTALLED
+    fault = None
+    if not record.version:
+        fault = "The install has no readable provenance.json"
+    elif not core.error and core.compiler != record.compiler:
+        fault = f"The build records {record.compiler}, but the extension was compiled by {core.compiler}"
+    elif cuda and cuda.error:
+        fault = f"The CUDA extension does not load ({cuda.error})"
+    elif cuda and record.cuda and cuda.runtime != record.cuda:
+        fault = f"The build records CUDA {dotted(record.cuda)}, but the extension holds CUDA {dotted(cuda.runtime)}"
+    if fault:
+        return Finding("fail", f"{fault}: it is damaged, or mixes two builds.", cures.reinstall_ours(host))
+
+    is_wheel = "+" in record.version
+    parts = [
+        f"Wheel {record.version}" if is_wheel else f"Source build {record.version}",
+        record.commit and f"commit {record.commit[:12]}{record.commit[40:]}",
+        record.compiler + (f" and nvcc {record.nvcc}" if record.nvcc else ""),
+        record.toolchain and f"locked toolchain {record.toolchain[:12]}",
+        record.architectures and f"code for {' '.join(record.architectures)}",
+    ]
+    cpu_only = f" It is for the CPU only: {record.why_no_cuda}" if record.why_no_cuda and not is_wheel else ""
+    return Finding("ok", f"{', '.join(part for part in parts if part)}.{cpu_only}")
+
+
+def check_variant(record: Provenance, driver: Driver, torch: Torch | None, host: Host) -> Finding:
+    choice = choose_wheel(host, driver, torch)
+    cure, takes = install_wheel(choice, host, torch), f"This machine takes {choice}."
+    if not host.installed:
+        return Finding("skip", f"ktransformers is not installed in this Python. {takes}", cure)
+    if not driver.gpus:
+        why = f" It serves on the CPU, since {why_no_gpu(driver)}." if record.cuda else ""
+        return Finding("ok", f"This build suits a machine with no GPU.{why}")
+    if not record.cuda:
+        if choice.variant and choice.variant.cuda:
+            return Finding("warn", f"This build has no CUDA code, so it cannot reach the GPU. {takes}", cure)
+        return Finding("ok", takes)
+    if not runs_on(driver, record.cuda, record.architectures):
+        return Finding("warn", f"This build does not suit the GPU or its driver. {takes}", cure)
+    paired = pairing_of(record.version)[1]
+    if paired and (torch is None or parse_version(torch.version) != paired):
+        has = f"torch {torch.version} is" if torch else "no torch is"
+        return Finding("warn", f"This wheel is for torch {dotted(paired)}, but {has} installed. {takes}", cure)
+    return Finding("ok", "This build suits the driver and the GPU.")
+
+
+def why_no_gpu(driver: Driver) -> str:
+    return "the NVIDIA driver shows no GPU" if driver.version else "there is no NVIDIA driver"

@@ -1,0 +1,5 @@
+import importlib
+
+
+def probe() -> int:
+    return int(importlib.import_module("ktransformers._cuda").runtime_version())

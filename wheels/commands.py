@@ -1,0 +1,154 @@
+"""The commands behind the nox sessions of the same names. docs/wheels.md describes them."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from wheels import locks, release, solve, table, toolchain
+from wheels.audit import audit
+from wheels.build import build
+from wheels.index import local_links, write_index
+from wheels.process import online, run
+from wheels.smoke import run_smoke_test, smoke_test
+from wheels.targets import ABIS, HOST, ROOT, TARGETS, WHEELHOUSE, Failure, built_wheel, select
+from wheels.toolchain import Toolchains
+
+_OLD_PROCESSORS = {"Nehalem": "portable", "Haswell": "avx2"}
+
+
+def wheels(words: list[str]) -> None:
+    """A wheel reaches the wheelhouse only when it has passed."""
+    toolchains, first = Toolchains(), time.monotonic()
+    for target in select(words):
+        _say(f"Building {target}")
+        with tempfile.TemporaryDirectory() as name:
+            start, work = time.monotonic(), Path(name).resolve()
+            built = build(target, toolchains, work)
+            for wheel in built:
+                audit(wheel, toolchains, work)
+            kernels = smoke_test(built[-1], toolchains)
+            WHEELHOUSE.mkdir(exist_ok=True)
+            for wheel in built:
+                _say(f"  {wheel.name}  {wheel.stat().st_size / 1e6:.2f} MB")
+                shutil.copyfile(wheel, partial := WHEELHOUSE / f"{wheel.name}.partial")
+                partial.replace(WHEELHOUSE / wheel.name)
+        _say(f"  built, audited and served with the {kernels} kernels in {time.monotonic() - start:.0f} s")
+    _say(f"Done in {time.monotonic() - first:.0f} s")
+
+
+def audit_files(words: list[str]) -> None:
+    if not (files := [Path(word).absolute() for word in words] or sorted(WHEELHOUSE.glob("*.whl"))):
+        raise Failure("There are no wheels to audit. Name some, or build them with `nox -s wheels`.")
+    for wheel in files:
+        audit(wheel, Toolchains())
+        _say(f"{wheel.name} is what its name says")
+
+
+def qemu(words: list[str]) -> None:
+    present = [wheel for wheel in map(built_wheel, select([*words, "x86_64"])) if wheel.exists()]
+    if not present:
+        raise Failure("None of those wheels is built. Run `nox -s wheels` first.")
+    for wheel in present:
+        for processor, expected in _OLD_PROCESSORS.items():
+            if (kernels := smoke_test(wheel, Toolchains(), processor)) != expected:
+                raise Failure(f"On {processor}, {wheel.name} ran the {kernels} kernels, and not {expected}.")
+            _say(f"{wheel.name} serves on {processor} with the {kernels} kernels")
+
+
+def reproduce(words: list[str]) -> None:
+    """Two builds that share no folder, not even the compilers'."""
+    newest = [target for target in select([HOST]) if target.python == ABIS[-1]]
+    for target in select(words) if words else newest[:1] + newest[1:][-1:]:
+        with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory(prefix="another-length-") as other:
+            first = build(target, Toolchains(), Path(one))
+            umask = os.umask(0o077)
+            second = build(target, Toolchains(Path(other, "tools")), Path(other, "deeper/down"))
+            os.umask(umask)
+            for wheel, twin in zip(first, second, strict=True):
+                if wheel.read_bytes() != twin.read_bytes():
+                    kept = ROOT / "build/unreproduced"
+                    for name, file in (("first", wheel), ("second", twin)):
+                        (kept / name).mkdir(parents=True, exist_ok=True)
+                        shutil.copy(file, kept / name)
+                    raise Failure(f"Two builds of {wheel.name} differ. Both are in {kept}, for diffoscope.")
+                _say(f"{wheel.name} is the same twice: {locks.digest(wheel.read_bytes())}")
+
+
+def sdist(words: list[str]) -> None:
+    """The wheel is built as a user's pip would build it, with this machine's own compilers."""
+    with tempfile.TemporaryDirectory() as name:
+        work = Path(name)
+        run(sys.executable, "-I", "-m", "build", "--outdir", work, ROOT, env=os.environ)  # the sdist, then from it
+        run(sys.executable, "-I", "-m", "venv", work / "venv")
+        run(work / "venv/bin/pip", "install", *work.glob("*.whl"), env=online())
+        kernels = run_smoke_test(work / "venv")
+        WHEELHOUSE.mkdir(exist_ok=True)
+        _say(f"{shutil.copy(next(work.glob('*.tar.gz')), WHEELHOUSE)} builds, and serves with the {kernels} kernels")
+
+
+def index(words: list[str]) -> None:
+    links = release.released_links() if _flag(words, "--released") else local_links(WHEELHOUSE)
+    _say(f"{WHEELHOUSE / 'index'} lists {', '.join(write_index(links, WHEELHOUSE / 'index'))}")
+
+
+def lock(words: list[str]) -> None:
+    solve.renew(everything=not _flag(words, "--stale"))
+    table.PAGE.write_text(table.with_table(table.PAGE.read_text()))
+
+
+def env(words: list[str]) -> None:
+    if len(words) > 1:
+        raise Failure("Name one folder, or none.")
+    prefix = Path(words[0]).absolute() if words else ROOT / ".conda"
+    toolchain.install(locks.DEVELOPMENT, prefix)
+    _say(f"Installed. Use `conda activate {prefix}`, and then `pip install -e . --group test --group reference`.")
+
+
+def workflows(words: list[str]) -> None:
+    if (HOST, "actionlint") not in locks.TOOLCHAINS:
+        _say(f"The workflows are not checked: no actionlint is locked for {HOST}.")
+        return
+    run(Toolchains().named("actionlint") / "bin/actionlint", *sorted(ROOT.glob(".github/workflows/*.yml")), cwd=ROOT)
+
+
+def matrix(words: list[str]) -> None:
+    """The jobs of the release workflow, as its output. A tag that cannot be released stops here."""
+    for tag in words:
+        release.check_tag(tag)
+    line = f"targets={json.dumps(list(map(str, TARGETS)))}"
+    _say(line)
+    with Path(os.environ.get("GITHUB_OUTPUT", os.devnull)).open("a") as output:
+        print(line, file=output)
+
+
+def publish(words: list[str]) -> None:
+    if len(words) != 1:
+        raise Failure("Name the tag, as in `nox -s release -- v1.2.3`.")
+    release.publish(words[0])
+
+
+def _flag(words: list[str], name: str) -> bool:
+    if words not in ([], [name]):
+        raise Failure(f"The only argument here is {name}, and not {' '.join(words)}.")
+    return bool(words)
+
+
+def _say(line: str) -> None:
+    print(line, flush=True)
+
+
+_COMMANDS = {command.__name__: command for command in (wheels, qemu, reproduce, sdist, index, lock, env, matrix)}
+_COMMANDS |= {"audit": audit_files, "workflows": workflows, "release": publish}
+
+
+def main() -> None:
+    try:
+        _COMMANDS[sys.argv[1]](sys.argv[2:])
+    except Failure as failure:
+        sys.exit(f"error: {failure}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,19 @@
+"""The matrix as the manual's table."""
+
+from doctor.cuda_releases import LOWEST_DRIVER
+from doctor.matrix import VARIANTS
+from doctor.versions import dotted
+from wheels.targets import ROOT
+
+PAGE = ROOT / "docs/install.md"
+_HEADER = "| Variant | Processors | CUDA | Lowest driver | Machine code for compute capability | torch |\n"
+
+
+def with_table(page: str) -> str:
+    rows = ["|---" * 6 + "|"]
+    for variant in VARIANTS.values():
+        cuda = (dotted(variant.cuda), str(LOWEST_DRIVER[variant.cuda[0]])) if variant.cuda else ("", "")
+        lists = (", ".join(map(dotted, versions)) for versions in (variant.architectures, variant.torches))
+        rows.append(f"| `{variant.name}` | {' | '.join([', '.join(variant.gcc), *cuda, *lists])} |")
+    before, _, rest = page.partition(_HEADER)
+    return before + _HEADER + "\n".join(rows) + "\n\n" + rest.partition("\n\n")[2]
