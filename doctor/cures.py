@@ -82,10 +82,9 @@ def system_install(host: Host, **package_by_family: str) -> str | None:
 def install(host: Host, need: str) -> str:
     """For a library, a header or a tool, by any of its names: libnuma.so.1, numa.h or NUMA."""
     stem = re.sub(r"^lib|(\.so|\.h|/).*$|[-_]", "", need.lower()).removeprefix("open")
-    if stem not in _PACKAGES:
-        search = {"debian": "apt-file search", "fedora": "dnf provides", "arch": "pacman -F"}.get(
-            distribution(host) or ""
-        )
+    if stem not in _PACKAGES or need.startswith("libssl.so.1"):  # today's packages hold OpenSSL 3
+        apt_file = f"{sudo(host, 'apt install apt-file')} && {sudo(host, 'apt-file update')} && apt-file search"
+        search = {"debian": apt_file, "fedora": "dnf provides", "arch": "pacman -F"}.get(distribution(host) or "")
         advice = f"Install the package that holds {need}."
         return step(f"{advice} This finds it:", f"{search} {shlex.quote(need)}") if search else advice
     in_conda, *names = _PACKAGES[stem]
@@ -101,7 +100,12 @@ def install(host: Host, need: str) -> str:
 
 def search_first(folder: str | Path) -> str:
     # An empty entry would mean the current folder.
-    return f'export LD_LIBRARY_PATH={shlex.quote(str(folder))}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
+    return f'export LD_LIBRARY_PATH={_quoted(folder)}"${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"'
+
+
+def _quoted(path: str | Path) -> str:
+    """A leading ~ is left for the shell."""
+    return f"~/{shlex.quote(str(path)[2:])}" if str(path).startswith("~/") else shlex.quote(str(path))
 
 
 def search_without(host: Host, folder: Path) -> str:
@@ -144,6 +148,11 @@ def install_cudart(host: Host, major: int) -> str:
     if host.conda:
         command = conda_install(host, f"cuda-cudart={major}" if major > 11 else f"cudatoolkit={major}")
         return step("Install that runtime beside any other, without root:", command, search_first(f"{host.prefix}/lib"))
+    if major < 11:  # older than NVIDIA's Python packages
+        command = f"conda create -p ~/cuda-{major} -c conda-forge cudatoolkit={major}"
+        return step(
+            "Install that runtime. With conda that needs no root:", command, search_first(f"~/cuda-{major}/lib")
+        )
     package, folder = (
         (f"nvidia-cuda-runtime=={major}.*", f"cu{major}")
         if major > 12
@@ -164,11 +173,12 @@ def install_toolkit(host: Host, version: str) -> str:
         f"Install CUDA {version}. With conda or micromamba that needs no root:",
         f"conda create -p ~/cuda-{version} -c conda-forge cuda-toolkit={version}",
         f"conda activate ~/cuda-{version}",
+        use_nvcc(f"~/cuda-{version}/bin/nvcc"),
     )
 
 
 def use_nvcc(nvcc: str) -> str:
-    return f"export CUDACXX={shlex.quote(nvcc)} CUDA_HOME={shlex.quote(str(Path(nvcc).parent.parent))}"
+    return f"export CUDACXX={_quoted(nvcc)} CUDA_HOME={_quoted(Path(nvcc).parent.parent)}"
 
 
 def install_gcc(host: Host, major: int, variable: str) -> str:
@@ -183,7 +193,8 @@ def install_gcc(host: Host, major: int, variable: str) -> str:
         )
     return steps(
         step(f"Install GCC {major}. With conda that needs no root:", *in_conda),
-        as_root and step("Or as root:", as_root, f"export {variable}=g++-{major}"),
+        as_root
+        and step("Or as root, if this release of the distribution has it:", as_root, f"export {variable}=g++-{major}"),
     )
 
 
@@ -199,7 +210,10 @@ def upgrade_driver(host: Host, cuda_major: int | None = None) -> str:
         if "ubuntu" in host.distributions
         else system_install(host, debian="nvidia-driver", fedora="akmod-nvidia", arch="nvidia-open")
     )
-    return step(f"As root, {advice}, and reboot:", command) if command else f"As root, {advice}, and reboot."
+    older = "If the distribution's is missing or older, add NVIDIA's own repository first."
+    return (
+        steps(step(f"As root, {advice}, and reboot:", command), older) if command else f"As root, {advice}, and reboot."
+    )
 
 
 def install_torch(host: Host, torch: Torch | None, driver: Driver) -> str:
@@ -217,6 +231,8 @@ def install_torch(host: Host, torch: Torch | None, driver: Driver) -> str:
     build, first = torch_build_for(capabilities, driver.cuda, release), None
     if build is None:
         if (build := torch_build_for(capabilities, None, release)) is None:
+            if len(set(capabilities)) == 1:
+                return "No current build of torch runs on this GPU. Compute on the CPU, or use a newer GPU."
             return step("No one build of torch runs on these GPUs. Choose among them:", "export CUDA_VISIBLE_DEVICES=0")
         first = upgrade_driver(host, build.cuda[0])
     if torch and torch.from_conda:

@@ -20,7 +20,7 @@ USUAL: Checks = {
     "python.source": lambda m: python.check_source(m.shadowing_source, m.python_path, m.host),
     "cpu.features": lambda m: cpu.check_features(m.cpu, m.extension, m.host.forced_kernels),
     "cpu.amx": lambda m: cpu.check_amx(m.cpu, m.amx_refusal),
-    "cpu.threads": lambda m: cpu.check_threads(m.cpu, m.host),
+    "cpu.threads": lambda m: cpu.check_threads(m.cpu, bool(m.torch), m.host),
     "numa.nodes": lambda m: numa.check_nodes(m.cpu),
     "numa.binding": lambda m: numa.check_binding(m.cpu, m.binding_refusal),
     "memory.available": lambda m: memory.check_available(m.memory),
@@ -35,7 +35,7 @@ USUAL: Checks = {
     "library.libcuda": lambda m: driver.check_libcuda(m.driver, m.host),
     "gpu.driver": lambda m: driver.check_driver(m.driver, m.host),
     "gpu.visible": lambda m: driver.check_visible(m.driver, m.host),
-    "gpu.runtime": lambda m: gpu.check_runtime(m.driver, m.torch, m.provenance, m.host),
+    "gpu.runtime": lambda m: gpu.check_runtime(m.driver, m.torch, m.provenance, m.add_on_traces, m.host),
     "gpu.architecture": lambda m: gpu.check_architecture(m.driver, m.torch, m.provenance, m.host),
     "gpu.dtype": lambda m: gpu.check_dtype(m.driver),
     "gpu.use": lambda m: gpu.check_use(m.driver),
@@ -50,7 +50,9 @@ BUILD: Checks = {
     "build.cxx": lambda m: compiler.check_trial(m.cxx_trial, m.host),
     "build.nvcc": lambda m: toolkit.check_nvcc(m.toolkits, m.driver, m.host),
     "build.nvcc_host": lambda m: toolkit.check_host_compiler(m.toolkits, m.host_compiler, m.compilers, m.host),
-    "build.cuda": lambda m: toolkit.check_trial(m.cuda_trial, BUILD["build.nvcc_host"](m), m.toolkits, m.host),
+    "build.cuda": lambda m: toolkit.check_trial(
+        m.cuda_trial, BUILD["build.nvcc_host"](m).fix or BUILD["build.nvcc"](m).fix, m.toolkits, m.host
+    ),
 }
 DEEP: Checks = {
     "deep.kernels": lambda m: deep.check_kernels(m.kernel_faults),

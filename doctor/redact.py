@@ -1,37 +1,47 @@
 """Takes secrets and user names out of a report."""
 
 import getpass
+import json
 import os
 import re
 from contextlib import suppress
 from typing import Any
 
-_SECRET_NAME = r"(?:token|secret|passw(?:or)?d|api[-_]?key|access[-_]?key|credential)s?(?<!tokens)"
+_SECRET_NAME = r"(?:token|secret|passw(?:or)?d|api[-_]?key|access[-_]?key|credential|(?-i:(?<=[A-Z]_)KEY))s?(?<!tokens)"
+_VALUE = r"""\[[^\]]*\]?|"[^"]*"?|'[^']*'?|[^\s&,]+"""
+_HOME = r"(?i)(/home/|/Users/|/tmp/(?:torchinductor_|pytest-of-))([^\s/\\\"':]+)"
+_PROMPT = r"\b([\w.-]+)@[\w.-]+(?=:[~/]| \S+?\]? ?[$#%](?: |$))"
 _RULES = (
     (r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA)[\w-]{12,}", "<secret>"),
-    (r"(?i)\b(bearer|basic) [\w.~+/=-]{12,}", r"\1 <secret>"),
-    (r"://[^\s/@]+@", "://<secret>@"),
-    (
-        rf"(?i)((?:\b|_)(?:{_SECRET_NAME}|signature|sig)[\"']?(?:=|: ?(?=[\"'])|(?<=key): ?)[\"']?)[^\s\"'&,]+",
-        r"\1<secret>",
-    ),
-    (rf"(?i)(--[\w-]*{_SECRET_NAME} +)\S+", r"\1<secret>"),
-    (r"(?i)(/home/|/Users/|[\\]+Users[\\]+)[^\s/\\\"':]+", r"\1<user>"),
-    (r"\b[\w.-]+@[\w.-]+(?=:[~/]| [~\w-]+\][$#])", "<user>@<host>"),  # a shell's prompt
+    (r"(?i)\b(bearer|authorization\W+basic) [\w.~+/=-]+", r"\1 <secret>"),
+    (r"://(?:[^\s/:@]+:\S*|[^\s/]+)@", "://<secret>@"),
+    (rf"(?i)((?:\b|_)(?:{_SECRET_NAME}|signature|sig)[\"']?(?: ?= ?|: ?))(?:{_VALUE})", r"\1<secret>"),
+    (rf"(?i)(--[\w-]*{_SECRET_NAME} +)(?:{_VALUE})", r"\1<secret>"),
+    (_HOME, r"\1<user>"),
+    (r"(?i)(\\Users\\+)(?:[^\\/\"':]+(?=\\)|\S+)", r"\1<user>"),
+    (_PROMPT, "<user>@<host>"),
 )
 _FIXED_KEYS = ("id", "status")  # our own words, which a user may happen to be named after
+# These name nobody, and are words of our commands.
+_GENERIC = {"", "root", "user", "ubuntu", "debian", "fedora", "docker", "conda", "python", "nvidia", "cuda", "kt"}
 
 
-def redacted(value: Any) -> Any:
-    """A copy of a JSON document."""
-    if isinstance(value, dict):
-        return {key: item if key in _FIXED_KEYS else redacted(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [redacted(item) for item in value]
-    return _redact(value) if isinstance(value, str) else value
+def redacted(document: Any) -> Any:
+    """A copy of a JSON document. A name that one line gives away is taken out of all."""
+    whole = json.dumps(document, ensure_ascii=False)
+    names = {*_own_names(), *re.findall(_PROMPT, whole), *(name for _, name in re.findall(_HOME, whole))} - _GENERIC
+
+    def copy(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: item if key in _FIXED_KEYS else copy(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [copy(item) for item in value]
+        return _redact(value, names) if isinstance(value, str) else value
+
+    return copy(document)
 
 
-def _redact(text: str) -> str:
+def _redact(text: str, users: set[str]) -> str:
     for name, secret in os.environ.items():
         if len(secret) >= 8 and re.search(rf"(?i)(?:^|_)(?:{_SECRET_NAME}|key)$", name):
             text = text.replace(secret, "<secret>")
@@ -40,13 +50,13 @@ def _redact(text: str) -> str:
         text = re.sub(rf"(?<![\w.~-]){re.escape(folder)}(?![\w-])", "~", text)
     for pattern, replacement in _RULES:
         text = re.sub(pattern, replacement, text)
-    for user in _user_names():
+    for user in sorted(users, key=len, reverse=True):
         text = re.sub(rf"(?<![^\W_]|<){re.escape(user)}(?![^\W_]|>)", "<user>", text)
     return text
 
 
-def _user_names() -> set[str]:
+def _own_names() -> set[str]:
     names = {os.environ.get(name, "") for name in ("USER", "LOGNAME", "SUDO_USER")}
     with suppress(KeyError, OSError):  # a container's user may have no name
         names.add(getpass.getuser())
-    return names - {"", "root"}
+    return names

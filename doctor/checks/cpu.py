@@ -60,7 +60,7 @@ def check_amx(cpu: Cpu, refusal: str | None) -> Finding:
     return Finding("ok", "The kernel grants AMX to a program that asks.")
 
 
-def check_threads(cpu: Cpu, host: Host) -> Finding:
+def check_threads(cpu: Cpu, has_torch: bool, host: Host) -> Finding:
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"):
         asked = host.variables.get(name, "")
         if cpu.quota and asked.isdecimal() and int(asked) > max(1, cpu.quota):
@@ -71,7 +71,11 @@ def check_threads(cpu: Cpu, host: Host) -> Finding:
                 step("Keep within the quota:", f"export {name}={cpu.default_threads}"),
                 "cpu.quota",
             )
-    return Finding("ok", f"{plural(cpu.default_threads, 'thread')} by default: {thread_reason(cpu)}.")
+    summary = f"{plural(cpu.default_threads, 'thread')} by default: {thread_reason(cpu)}."
+    if has_torch and cpu.default_threads < cpu.cores and "OMP_NUM_THREADS" not in host.variables:
+        fix = step("For programs that use torch:", f"export OMP_NUM_THREADS={cpu.default_threads}")
+        return Finding("ok", f"{summary} kt keeps to it, but torch does not, and will be throttled.", fix, "cpu.quota")
+    return Finding("ok", summary)
 
 
 def thread_reason(cpu: Cpu) -> str:

@@ -121,6 +121,9 @@ def check_visible(driver: Driver, host: Host) -> Finding:
     stated, shown = f"CUDA_VISIBLE_DEVICES is {value!r}" if value else "CUDA_VISIBLE_DEVICES is empty", []
     # CUDA reads the list up to the first entry that names no GPU.
     for entry in (entries := [entry.strip() for entry in value.split(",")]):
+        if entry.isdecimal() and int(entry) in shown:
+            summary = f"{stated}, which names a GPU twice, so CUDA refuses the list."
+            return Finding("warn", summary, step("Show them all:", "unset CUDA_VISIBLE_DEVICES"), "gpu.hidden")
         if entry.isdecimal() and (int(entry) < len(every) or not every):
             shown.append(int(entry))
         elif entry.startswith("MIG-"):

@@ -6,17 +6,21 @@ from dataclasses import replace
 from doctor import cures
 from doctor.advice import choose_wheel, install_wheel
 from doctor.checks.driver import NO_GPU
+from doctor.checks.libraries import cudart_major, rebuild_for_torch
 from doctor.cuda_releases import BF16_FROM, FP8_FROM, dtype_for, has_code
 from doctor.cures import step, steps
 from doctor.facts.gpu import Driver, Gpu
 from doctor.facts.host import Host
+from doctor.facts.loader import Trace
 from doctor.facts.provenance import Provenance
 from doctor.facts.torch import Torch
 from doctor.finding import Finding
 from doctor.versions import Version, dotted
 
 
-def check_runtime(driver: Driver, torch: Torch | None, record: Provenance, host: Host) -> Finding:
+def check_runtime(
+    driver: Driver, torch: Torch | None, record: Provenance, add_ons: dict[str, Trace], host: Host
+) -> Finding:
     if not driver.gpus or not driver.cuda:
         return NO_GPU
     ours = record.cuda[0] if record.cuda else None
@@ -29,6 +33,11 @@ def check_runtime(driver: Driver, torch: Torch | None, record: Provenance, host:
         fix, upgrade = cures.install_torch(host, torch, driver), cures.upgrade_driver(host, theirs)
         fix = steps(fix, "Or keep this torch:", upgrade) if fix.startswith("Install") else fix
         return Finding("fail", f"torch {torch.version} was built for CUDA {theirs}, {limit}", fix, "gpu.old_driver")
+    for package, trace in add_ons.items():
+        if (major := max((cudart_major(lib.name) for lib in trace.named("libcudart")), default=0)) > driver.cuda[0]:
+            rebuild = rebuild_for_torch(host, package, torch.version if torch else "")
+            fix = steps(rebuild, "Or keep that build:", cures.upgrade_driver(host, major))
+            return Finding("fail", f"{package} was built for CUDA {major}, {limit}", fix, "gpu.old_driver")
     if torch and not torch.error and not theirs:
         summary = f"torch {torch.version} is a CPU build: it cannot use {listed(driver.gpus)}."
         return Finding("warn", summary, cures.install_torch(host, torch, driver), "gpu.cpu_torch")

@@ -129,8 +129,16 @@ def check_torch_abi(traces: dict[str, Trace], torch: Torch | None, host: Host) -
     if torch is None or not traces:
         return Finding("skip", "No other package's torch extension is here.")
     for package, trace in traces.items():
-        # With a library missing, all of its symbols are too.
-        symbols = [symbol for symbol, _ in trace.undefined if _TORCH_SYMBOL.match(symbol) and not trace.missing]
+        # Other checks judge those two.
+        if missing := [name for name in trace.missing if not re.match(r"lib(cudart|cuda)\.", name)]:
+            summary = f"{package} needs {missing[0]}, which the loader cannot find, so it may not import."
+            fix = _find(missing[0], trace, host) or rebuild_for_torch(host, package, torch.version)
+            return Finding("warn", f"{summary} Serving does not use it.", fix)
+    # With a library missing, all of its symbols are too.
+    if not (traces := {package: trace for package, trace in traces.items() if not trace.missing}):
+        return Finding("skip", "The other packages' extensions lack CUDA's libraries.")
+    for package, trace in traces.items():
+        symbols = [symbol for symbol, _ in trace.undefined if _TORCH_SYMBOL.match(symbol)]
         if symbols:
             other_abi = any(uses_cxx11_strings(symbol) is (not torch.cxx11_abi) for symbol in symbols)
             built_for = "the other C++ string ABI" if other_abi else "another release"

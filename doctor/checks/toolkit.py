@@ -36,6 +36,11 @@ def check_nvcc(toolkits: list[Toolkit], driver: Driver, host: Host) -> Finding:
             fix = _suitable_toolkit(driver, host)
         return Finding("fail", f"{wins} It {fault}.{also}", fix, "build.wrong_nvcc")
     named = host.variables.get("CUDA_HOME", "").rstrip("/")
+    if named and not host.cuda_home_has_nvcc:
+        summary = f"{wins} But CUDA_HOME, which torch's builds obey, is {named}, and that is no toolkit's folder."
+        return Finding(
+            "warn", summary, step("Name this one:", cures.use_nvcc(f"{chosen.home}/bin/nvcc")), "build.no_nvcc"
+        )
     for other in others:
         if other.version != chosen.version and named and named in (other.home, other.nvcc.removesuffix("/bin/nvcc")):
             return Finding(
@@ -110,7 +115,7 @@ def check_host_compiler(toolkits: list[Toolkit], chosen: Compiler | None, found:
     )
 
 
-def check_trial(trial: Trial | None, host_compiler: Finding, toolkits: list[Toolkit], host: Host) -> Finding:
+def check_trial(trial: Trial | None, earlier_fix: str | None, toolkits: list[Toolkit], host: Host) -> Finding:
     if trial is None:
         return Finding("skip", "It needs nvcc and a host compiler.")
     if trial.succeeded:
@@ -121,6 +126,9 @@ def check_trial(trial: Trial | None, host_compiler: Finding, toolkits: list[Tool
         return Finding(
             "fail", f"{glibc} is too new for this CUDA's math headers: {error}", NEW_GLIBC, "build.new_glibc"
         )
+    if "parameter packs not expanded" in trial.output:
+        fix = earlier_fix or cures.install_gcc(host, 10, "CUDAHOSTCXX")
+        return Finding("fail", f"The host compiler is too new for this nvcc: {error}", fix, "build.new_gcc")
     reinstall = cures.install_toolkit(host, dotted(toolkits[0].version))
-    fix = host_compiler.fix or steps("The toolkit may be incomplete.", reinstall)
+    fix = earlier_fix or steps("The toolkit may be incomplete.", reinstall)
     return Finding("fail", f"A small CUDA file does not build: {error}", fix)

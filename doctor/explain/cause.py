@@ -57,6 +57,7 @@ class Cause:
     candidates: Sequence[str] = ()
     confirm: Callable[[Clue], Here | None] | None = None  # where no check can
     vague: bool = False  # it often follows from another cause, which then ranks first
+    aftermath: bool = False  # it is also how a launcher cleans up after another error, which then ranks first
     fatal: bool = True  # else it only slows a run, or spoils it
     survivable: bool = False  # programs catch it, so it is nothing if the run went on to succeed
 

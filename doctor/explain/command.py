@@ -11,27 +11,34 @@ from doctor.explain.text import NotText, read_plain
 from doctor.facts.machine import Machine
 from doctor.report import Page, print_json
 
-_VERDICTS = {True: "Confirmed on this machine.", False: "Not so on this machine.", None: "On this machine:"}
+_VERDICTS = {True: "So it is on this machine too.", False: "Not so on this machine.", None: "On this machine:"}
 
 
 def explain_file(name: str, machine: Machine, as_json: bool) -> int:
     """Returns the exit code."""
+    if name == "-" and sys.stdin is None:
+        return _refuse("stdin is closed. Pipe the log in, or name its file.")
     if name == "-" and sys.stdin.isatty():
         print("Paste the log, then press Ctrl-D.", file=sys.stderr)
     try:
         with cast(io.BufferedIOBase, sys.stdin.buffer) if name == "-" else Path(name).open("rb") as log:
             matches = match_causes(read_plain(log))
     except NotText:
-        sys.exit(f"error: {name} is not text. Give the output of the program that failed.")
+        return _refuse(f"{name} is not text. Give the output of the program that failed.")
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
-        sys.exit(f"error: Cannot read {name:.200}: {reason}. Give a log file, or - to read it from stdin.")
+        return _refuse(f"Cannot read {name:.200}: {reason}. Give a log file, or - to read it from stdin.")
     diagnoses = [diagnose(match, machine) for match in matches]
     if as_json:
         print_json(sys.stdout, diagnoses=[_as_json(diagnosis) for diagnosis in diagnoses])
     else:
         _print(diagnoses, Page(sys.stdout))
     return int(bool(diagnoses))
+
+
+def _refuse(reason: str) -> int:
+    print(f"error: {reason}", file=sys.stderr)
+    return 2  # not 1, which says that a cause was found
 
 
 def _as_json(diagnosis: Diagnosis) -> dict[str, object]:

@@ -16,12 +16,16 @@ _SUCCEEDED = (
     "uvicorn running on",
     "server is {listening,fired up}",
     "ready at http",
-    "successfully {installed,built}",
+    "{train_runtime,training completed}",
+    "processed prompts: 100%",
     "{prompt eval,total} time =",
     "eval rate:",
 )
+# This excuses only a build's errors: after any other, it is the user's attempt at a cure.
+_BUILT = ("successfully {installed,built}",)
 _WENT_ON = (
     *_SUCCEEDED,
+    *_BUILT,
     "{configuring,generating} done",
     "loading {blk.#,token_embd}",
     "loading {safetensors ,}checkpoint shards",
@@ -30,7 +34,8 @@ _WENT_ON = (
 # Messages that quote an error in order to say that it does not matter.
 _SHRUG = re.compile(
     r"dlerror|NCCL INFO|Failed to load image Python|Ignore import error|failed to mlock|of pinned memory"
-    r"|[Ff]alling back"
+    r"|[Ff]alling back(?! to chatml)|Received request|prompt: ['\"]"
+    r"|compiler_compat/ld: .*(?:-laio|cufile)"  # DeepSpeed trying what it can link
 )
 _WARNING = re.compile(r"(?i)^(?:(?!error|fatal).)*?(?<!nccl )warn")
 
@@ -57,8 +62,9 @@ def match_causes(pieces: Iterable[bytes]) -> list[Match]:
     signs = {cause.id: [Sign(sign) if isinstance(sign, str) else sign for sign in cause.signs] for cause in CAUSES}
     wanted = (phrase for own in signs.values() for sign in own for phrase in (sign.phrase, *sign.given, *sign.unless))
     found = find_all(pieces, (*wanted, *_WENT_ON))
-    went_on, succeeded = (
-        max((found[p][-1].start for p in phrases if p in found), default=-1) for phrases in (_WENT_ON, _SUCCEEDED)
+    went_on, succeeded, built = (
+        max((found[p][-1].start for p in phrases if p in found), default=-1)
+        for phrases in (_WENT_ON, _SUCCEEDED, _BUILT)
     )
 
     matches, taken = [], set[int]()
@@ -71,8 +77,12 @@ def match_causes(pieces: Iterable[bytes]) -> list[Match]:
             ending = [hit for hit in hits if not (cause.survivable and hit.start < went_on)]
             fatal = cause.fatal and not all(_WARNING.match(hit.message) for hit in ending)
             matches.append(Match(cause, (ending or hits)[0].quote, fatal, max(hit.start for hit in hits)))
-    if not any(match.fatal for match in matches):
-        matches = [match for match in matches if not (match.cause.survivable and match.position < succeeded)]
+    # An error that was caught still explains a GPU that then went unused.
+    if not any(match.fatal or (match.cause.vague and not match.cause.survivable) for match in matches):
+        excused = {True: max(built, succeeded), False: succeeded}
+        matches = [
+            m for m in matches if not (m.cause.survivable and m.position < excused[m.cause.id.startswith("build.")])
+        ]
     # A warning can be the cause of a vague error that follows it, but an error that was caught cannot.
     return sorted(
         matches,
@@ -80,6 +90,7 @@ def match_causes(pieces: Iterable[bytes]) -> list[Match]:
             not m.cause.fatal or (m.cause.survivable and not m.fatal),
             m.cause.vague,
             not m.fatal,
+            m.cause.aftermath,
             -m.position,
         ),
     )

@@ -63,10 +63,11 @@ def _cleaned(data: bytes) -> bytes:
 
 
 def _decoded(data: bytes) -> str:
-    for encoding in ("utf-8", "gb2312"):  # the second is a Chinese Windows console's
-        with suppress(UnicodeDecodeError):
-            return data.decode(encoding)
-    return data.decode(errors="replace")
+    with suppress(UnicodeDecodeError):
+        return data.decode()
+    # A Chinese Windows console's. The rest of GBK is left out, since its pairs would swallow ASCII after a stray byte.
+    readings = (data.decode(encoding, "replace") for encoding in ("utf-8", "gb2312"))
+    return min(readings, key=lambda text: text.count("\ufffd"))
 
 
 def _unescaped(match: "re.Match[str]") -> str:

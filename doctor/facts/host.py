@@ -55,6 +55,7 @@ class Host:
     built_wheels: frozenset[str] = frozenset()  # the versions in this clone's own index
     machine: str = "x86_64"
     is_usual_cpython: bool = True
+    cuda_home_has_nvcc: bool = True
     forced_kernels: str | None = None
     variables: Mapping[str, str] = field(default_factory=dict)
 
@@ -90,6 +91,7 @@ def collect_host(root: Path = ROOT) -> Host:
         built_wheels=frozenset(wheel.name.split("-")[1] for wheel in built),
         machine=platform.machine(),
         is_usual_cpython=sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED"),
+        cuda_home_has_nvcc=os.access(f"{os.environ.get('CUDA_HOME')}/bin/nvcc", os.X_OK),
         forced_kernels=forced_kernel_set(),
         variables={name: os.environ[name] for name in _VARIABLES if name in os.environ},
     )

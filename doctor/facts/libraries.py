@@ -9,11 +9,13 @@ from doctor.facts.system import ROOT, package_folders
 from doctor.facts.torch import Torch
 
 _TORCH_BINARIES = ("lib/libtorch_global_deps.so", "_C*.so", "lib/libc10_cuda.so")
-# Packages that are compiled against one torch, by the name that installs each.
-_ADD_ONS = {
+# Other packages that are compiled against one torch or one CUDA, by the name that installs each.
+ADD_ONS = {
+    "cpuinfer_ext": "cpuinfer_ext*.so",
     "flash-attn": "flash_attn_2_cuda*.so",
+    "kt-kernel": "kt_kernel/*kt_kernel_ext*.so",
     "KTransformersOps": "KTransformersOps*.so",
-    "sgl-kernel": "sgl_kernel/common_ops*.so",
+    "sgl-kernel": "sgl_kernel/**/common_ops*.so",
     "torchaudio": "torchaudio/lib/libtorchaudio.so",
     "torchvision": "torchvision/_C*.so",
     "vllm": "vllm/_C*.so",
@@ -39,10 +41,10 @@ def trace_torch(torch: Torch | None, root: Path = ROOT) -> Trace:
 
 def trace_add_ons(torch: Torch | None, root: Path = ROOT) -> dict[str, Trace]:
     """Each installed add-on, with only the undefined symbols that are its own."""
-    if torch is None or torch.error:
+    if torch and torch.error:
         return {}
-    traces = {}
-    for package, pattern in _ADD_ONS.items():
+    torch, traces = torch or Torch(), {}
+    for package, pattern in ADD_ONS.items():
         if binaries := next(filter(None, (sorted(Path(entry).glob(pattern)) for entry in sys.path)), None):
             found = _with_loaded(trace([*_binaries("torch", _TORCH_BINARIES), *binaries], root, symbols=True), torch)
             traces[package] = replace(found, undefined=tuple(u for u in found.undefined if Path(u[1]) in binaries))

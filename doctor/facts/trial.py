@@ -46,26 +46,30 @@ def python_headers() -> str | None:
 
 
 def try_cxx(compiler: Compiler, headers: str) -> Trial:
-    flags = [word for name in ("CXXFLAGS", "LDFLAGS") for word in shlex.split(os.environ.get(name, ""))]
-    return _compile(
-        [*shlex.split(compiler.command), *flags, "-std=c++20", "-pthread", f"-I{headers}"], _CXX_SOURCE, "cpp"
-    )
+    command = [*shlex.split(compiler.command), "-pthread", f"-I{headers}"]
+    return _compile(command, "c++20", ("CXXFLAGS", "LDFLAGS"), _CXX_SOURCE, "cpp")
 
 
 def try_cuda(toolkit: Toolkit, host: Compiler) -> Trial:
-    flags = shlex.split(os.environ.get("CUDAFLAGS", ""))
     # The toolkit from pip keeps its libraries in lib, where its nvcc looks in lib64.
-    command = [toolkit.nvcc, "-ccbin", *shlex.split(host.command), *flags, "-std=c++17", f"-L{toolkit.home}/lib"]
+    command = [toolkit.nvcc, "-ccbin", *shlex.split(host.command), f"-L{toolkit.home}/lib"]
     # nvcc runs gcc as a C++ compiler, but would link without the C++ library.
-    return _compile([*command, "-lstdc++"], _CUDA_SOURCE, "cu")
+    return _compile([*command, "-lstdc++"], "c++17", ("CUDAFLAGS",), _CUDA_SOURCE, "cu")
 
 
-def _compile(command: list[str], source: str, suffix: str) -> Trial:
+def _compile(command: list[str], standard: str, flag_variables: tuple[str, ...], source: str, suffix: str) -> Trial:
+    for name in flag_variables:
+        try:
+            command = [*command, *shlex.split(os.environ.get(name, ""))]
+        except ValueError as error:
+            return Trial(False, f"{name} cannot be read: {error}")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"trial.{suffix}")
         path.write_text(source)
         try:
-            child = run_child([*command, str(path), "-o", str(path.with_suffix(""))], _TIMEOUT, {"TMPDIR": folder})
+            child = run_child(
+                [*command, f"-std={standard}", str(path), "-o", str(path.with_suffix(""))], _TIMEOUT, {"TMPDIR": folder}
+            )
         except ProbeError as error:
             return Trial(False, str(error))
     output = (child.stdout + child.stderr).replace(f"{folder}/", "").strip()

@@ -72,7 +72,7 @@ def test_a_healthy_run_gives_nothing(log):
         pytest.param(lambda log: log.encode("utf-16-le"), id="UTF-16 LE unmarked"),
         pytest.param(lambda log: log.encode("utf-16-be"), id="UTF-16 BE unmarked"),
         pytest.param(lambda log: b"started\n" * 999 + log.encode("utf-16-le"), id="UTF-16 appended"),
-        pytest.param(lambda log: f"正在加载模型\n{log}".encode("gbk"), id="GBK"),
+        pytest.param(lambda log: f"正在加载模型 鎔\n{log}".encode("gbk"), id="GBK"),
         pytest.param(lambda log: b"\xff\xc0\x80 stray\n" + log.encode(), id="bad bytes"),
         pytest.param(lambda log: log.replace("libcudart", "\x1b[1;31mlibcudart\x1b[0m"), id="colour"),
         pytest.param(lambda log: log.replace("libcudart", "^[[1;31mlibcudart^[[0m"), id="pasted colour"),
@@ -180,4 +180,4 @@ def test_what_is_no_log_is_refused_by_name(stage, tiny_gguf):
     broken.write_bytes(gzip.compress(TRACEBACK.encode())[:-20])
     for path, words in ((tiny_gguf, "is not text"), (stage.folder, "Is a directory"), (broken, "Cannot read")):
         result = stage.run("doctor", "--explain", path)
-        assert (result.returncode, words in result.stderr, str(path) in result.stderr) == (1, True, True)
+        assert (result.returncode, words in result.stderr, str(path) in result.stderr) == (2, True, True)

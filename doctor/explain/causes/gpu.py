@@ -135,7 +135,7 @@ CAUSES = (
         "gpu.old_driver",
         (
             "nvidia driver on your system is too old",
-            "driver version is insufficient for cuda runtime",
+            Sign("driver version is insufficient for cuda runtime", unless=("nvidia driver was not detected",)),
             "{cudaerrorinsufficientdriver,cuda_error_insufficient_driver,cudaerrorcallrequiresnewerdriver}",
             "nvidia driver {is ,}too old",
             "unsatisfied condition: cuda>=",
@@ -176,7 +176,7 @@ CAUSES = (
             "ggml was not compiled with support for this arch",
             "no kernel image is available",
             "{cudaerrornokernelimagefordevice,cuda_error_no_binary_for_gpu}",
-            "cuda error: invalid device function",
+            "cuda error: {invalid device function,named symbol not found}",
             "cuda gpu is too old",
             "unknown cuda arch (*) or gpu not supported",
             _code(209),
@@ -216,12 +216,23 @@ CAUSES = (
             "device does not support bfloat16",
             "setup doesn't support bf16",
             "flashattention only supports ampere",
+            "cublas_status_not_supported…cuda_r_16bf",
         ),
         "The model runs bf16 (or flash) attention on a GPU below compute capability 8.0, such as a V100 or a T4, "
         "which has no kernels for it. fp16 works.",
         "Load the model in float16, without flash attention: --dtype float16 in vLLM and SGLang, and "
         '"torch_dtype": "float16" in config.json for the original KTransformers.',
         confirm=lambda clue: _older_than(BF16_FROM, clue),
+    ),
+    Cause(
+        "gpu.too_old",
+        (
+            "{requires gpus with,only supports} sm#",
+            "requires cuda_arch >=",
+            "minimum capability: #. current capability",
+        ),
+        "The kernels that the program chose need a newer GPU than this one, whatever the driver or the toolkit.",
+        "Choose another attention back end or quantization, such as Triton or a GGUF file, or another engine.",
     ),
     Cause(
         "gpu.no_fp8",
@@ -268,11 +279,13 @@ CAUSES = (
             "{cudaerrornodevice,cuda_error_no_device,cudaerrorinvaliddevice,cuda_error_invalid_device}",
             "assertionerror: invalid device id",
             "no nvidia devices detected",
+            "no accelerator (cuda…is available",
+            "deserialize object on a cuda device but",
             _code(100),
             _code(101),
         ),
         "The program sees no GPU, or not the one that it asked for. Either CUDA_VISIBLE_DEVICES is empty or wrong, or "
-        "the container was given no GPU.",
+        "the container was given no GPU, or torch is a CPU build.",
         tell_apart(
             'echo "[${CUDA_VISIBLE_DEVICES-unset}]"; nvidia-smi -L',
             step(
@@ -280,6 +293,7 @@ CAUSES = (
                 "unset CUDA_VISIBLE_DEVICES",
             ),
             step("If none is, start the container with them:", "docker run --gpus all ..."),
+            _ASK_THERE.replace("Where it failed, this", "If neither, this"),
         ),
         checks=("gpu.visible", "gpu.driver"),
         candidates=("gpu.no_driver",),
@@ -317,7 +331,7 @@ CAUSES = (
             "could not select device driver…gpu",
             "gpu access blocked by the operating system",
             "wsl environment detected but no adapters",
-            "nvmlerror_drivernotloaded",
+            "{nvmlerror_drivernotloaded,nvml shared library not found,nvidia driver was not detected}",
             "no driver shows the",
         ),
         "No NVIDIA driver is in reach: none is installed or loaded, or the container was started without GPUs. "
@@ -349,9 +363,12 @@ CAUSES = (
             "rminitadapter failed",
             "gpu has fallen off the bus",
             _code(999),
+            _code(3),
+            "failed to initialize nvml: unknown error",
             "nvidia driver does not answer",
         ),
-        "The NVIDIA driver is in a bad state, as after a suspend or a GPU's crash.",
+        "The NVIDIA driver is in a bad state, as after a suspend or a GPU's crash. Or a running container has lost its "
+        "GPUs, and needs a restart.",
         lambda clue: driver.inspect_driver(clue.host),
         checks=("gpu.driver",),
     ),
@@ -360,7 +377,7 @@ CAUSES = (
         (
             "cuda out of memory",
             "cuda error{:, #…:} out of memory",
-            "cudamalloc failed",
+            Sign("cudamalloc failed", unless=("retrying without pipeline parallelism",)),
             "{cudaerrormemoryallocation,cuda_error_out_of_memory,cublas_status_alloc_failed,erroroutofdevicememory}",
             "{failed,unable} to allocate cuda# buffer",
             Sign("failed to allocate buffer for kv cache", given=("cuda#",), unless=("allocate cpu* buffer",)),
@@ -383,8 +400,6 @@ CAUSES = (
             Sign("compiled without gpu support", unless=_GPU_BACK_END),
             Sign("no usable gpu found", unless=_GPU_BACK_END),
             Sign("layer # assigned to device cpu", unless=_GPU_BACK_END),
-            "no compatible gpus were discovered",
-            "inference compute…library=cpu",
         ),
         "Every layer runs on the CPU, and no GPU back end is listed: this is a CPU-only build, whatever torch or "
         "nvidia-smi sees.",
@@ -397,6 +412,19 @@ CAUSES = (
             ),
         ),
         checks=("gpu.use",),
+        fatal=False,
+        vague=True,
+    ),
+    Cause(
+        "gpu.undiscovered",
+        ("no compatible gpus were discovered", "inference compute…library=cpu"),
+        "Ollama found no GPU that it can use, so it runs on the CPU. Unless there is none, the driver is out of its reach.",
+        lambda clue: tell_apart(
+            "nvidia-smi",
+            "If that works, restart Ollama with OLLAMA_DEBUG=1, and give that log to kt doctor --explain.",
+            driver.reach_gpu(clue.host),
+        ),
+        checks=("gpu.driver",),
         fatal=False,
         vague=True,
     ),

@@ -5,6 +5,7 @@ from doctor.checks import libraries
 from doctor.cures import step, steps
 from doctor.explain.cause import Cause, Clue, Here, Sign, tell_apart
 from doctor.explain.causes.gpu import NOT_FOUND
+from doctor.facts.libraries import ADD_ONS
 from doctor.facts.loader import can_trace, copies_of, resolve, versions_in
 from doctor.versions import dotted, parse_version
 
@@ -40,12 +41,24 @@ def _cuda_runtime(clue: Clue) -> str:
 
 def _get_cuda_runtime(clue: Clue) -> str:
     name = _library(clue)
-    runtime = libraries.find_library(clue.host, name, None) if name.startswith("libcudart") else None
+    if name.startswith("lib") and not name.startswith("libcudart"):
+        reinstall = cures.install_torch(clue.host, clue.machine.torch, clue.machine.driver)
+        return steps(
+            "That library comes with a CUDA build of torch, and loads when torch is imported first.", reinstall
+        )
+    runtime = libraries.find_library(clue.host, name, None) if name.startswith("lib") else None
     installed = step(
         "Install a build of that package for the CUDA that torch has:",
         cures.python(clue.host, "-c", "import torch; print(torch.version.cuda)"),
     )
     return steps(installed, runtime and f"Or i{runtime[1:]}")
+
+
+def _get_library(clue: Clue) -> str:
+    if (name := _library(clue)).startswith(("libllama", "libggml", "libmtmd", "libsched", "libkvc", "libprometheus")):
+        found = f'$(dirname "$(find "$PWD" -name {name} | head -1)")'
+        return step("It is built with the program. In that program's folder:", f'export LD_LIBRARY_PATH="{found}"')
+    return cures.install(clue.host, name)
 
 
 def _cxx_version(clue: Clue) -> str:
@@ -86,6 +99,7 @@ def _glibc_here(clue: Clue) -> Here | None:
 
 def _rebuild(clue: Clue) -> str:
     torch, package = clue.machine.torch, clue.find(r"(torchvision|torchaudio)|" + _EXTENSION, "the extension")
+    package = next((name for name, binary in ADD_ONS.items() if package in binary), package)
     return libraries.rebuild_for_torch(clue.host, package, torch.version if torch else "")
 
 
@@ -116,6 +130,7 @@ CAUSES = (
             "undefined symbol: {__nvjitlink,cudagetdriverentrypoint,cudagraph,cudalaunchkernelex,cublas,nccl}*",
             "version 'libcud{art,nn}*' not found",
             "compiled with different cuda {major ,}versions",
+            "cudnn version incompatibility",
         ),
         "CUDA libraries of two releases are mixed: usually an older toolkit on LD_LIBRARY_PATH wins over torch's own.",
         steps(
@@ -127,7 +142,8 @@ CAUSES = (
     Cause(
         "library.old_libstdcxx",
         (
-            "version '{glibcxx,cxxabi}_*' not found",
+            # Beside too old a glibc, a newer libstdc++ would cure nothing.
+            Sign("version '{glibcxx,cxxabi}_*' not found", unless=("version 'glibc_*' not found",)),
             "version {glibcxx,cxxabi}_* not defined",
             "undefined reference to …@{glibcxx,cxxabi}_",
             "undefined symbol: {__cxa_call_terminate,_zst28__throw_bad_array_new_lengthv}",
@@ -227,14 +243,30 @@ CAUSES = (
         survivable=True,
     ),
     Cause(
+        "python.unbuilt",
+        ("no module named '{ktransformersops,cpuinfer_ext,kt_kernel_ext,vllm._c,flash_attn_2_cuda,vllmmarlin}",),
+        "The package's compiled extension is not in this Python: its build failed or went into another environment, or "
+        "its source folder hides the install.",
+        lambda clue: steps(
+            "Start Python outside the source folder.",
+            step(
+                "If it still fails, build in that folder, and give any error to kt doctor --explain:",
+                cures.pip_install(clue.host, "-v", "--no-build-isolation", "."),
+            ),
+        ),
+        vague=True,
+        survivable=True,
+    ),
+    Cause(
         "python.packages",
         (
             "numpy.dtype size changed",
+            "undefined symbol: ijit_notifyevent",
             "compiled using numpy 1.x cannot be run in",
             "no model can run without these packages",
             "does not import (…no model can run",
         ),
-        "A Python package is missing, damaged, or was built for another numpy.",
+        "A Python package is missing, damaged, or was built for another numpy or MKL.",
         lambda clue: step("Find it:", cures.python(clue.host, "-m", "pip", "check"), "kt doctor"),
         checks=("python.packages",),
         survivable=True,
@@ -249,8 +281,8 @@ CAUSES = (
     Cause(
         "library.missing",
         (f".so*{NOT_FOUND}",),
-        lambda clue: f"The system library {_library(clue)} is not installed, or not where the loader looks.",
-        lambda clue: cures.install(clue.host, _library(clue)),
+        lambda clue: f"The library {_library(clue)} is not installed, or not where the loader looks.",
+        _get_library,
         confirm=_library_here,
         survivable=True,
     ),

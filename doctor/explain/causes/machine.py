@@ -8,6 +8,7 @@ _DENIED = "{operation not permitted,permission denied,不允许的操作}"
 _NO_SPACE = "{no space left on device,设备上没有空间}"
 _NO_MEMORY = "{cannot allocate memory,无法分配内存}"
 _ENDED_WITH = "{exit code,exit code:,exitcode:,exitcode,exited with code,exit status,return code,returncode:}"
+_ON_PURPOSE = ("received sigquit", "stopping llama server", "state 'stop-sigterm' timed out", "forcefully exiting via")
 _BUILD_HERE = "Build the program on the machine that runs it, or take its AVX2 build."
 _ASK_FOR_AMX = (
     "Update the program to a release that asks the kernel for AMX (arch_prctl), on Linux 5.16 or newer, or turn its "
@@ -110,7 +111,7 @@ CAUSES = (
         "numa.binding",
         (
             f"{{{{set,get}}_mempolicy,mbind,membind{{_nodeset,}},{{migrate,move}}_pages,interleave mask}}…{_DENIED}",
-            "numa_migrate_pages failed. errno: 1$",
+            Sign("numa_migrate_pages failed. errno: 1", line=r"errno: 1\b"),
             "binding memory to a node is denied",
             "not placed (binding is denied)",
         ),
@@ -152,10 +153,11 @@ CAUSES = (
         (
             "out of memory: kill{ed,} process",
             "{invoked oom-killer,oom-kill:constraint}",
-            Sign("killed$", unless=("received sigquit",), line=r"(?:(?<!\w\w\w )|[\d%\]:]\S* +)Killed\W*$"),
-            Sign("line #: # killed", unless=("received sigquit",)),
-            "{已杀死,zsh: killed,signal: killed,signal 9 (sigkill),signals.sigkill,status=9/kill,exited (137)}",
-            Sign(f"{_ENDED_WITH} {{137,-9}}", line=r"(137|-9)\b"),
+            "killed due to the node running low on memory",
+            Sign("killed$", unless=_ON_PURPOSE, line=r"(?<!was )(?<!got )(?<!been )Killed\W*$"),
+            Sign("{line #: # killed,已杀死,zsh: killed,signal: killed,exited (137)}", unless=_ON_PURPOSE),
+            Sign("{signal 9 (sigkill),signals.sigkill,status=9/kill}", unless=_ON_PURPOSE),
+            Sign(f"{_ENDED_WITH} {{137,-9}}", unless=_ON_PURPOSE, line=r"(137|-9)\b"),
         ),
         "The kernel killed the process, almost surely because it ran out of memory. Either the weights exceed the RAM, "
         "or a NUMA mode keeps a full copy of them on each node, or they exceed the cgroup's limit.",
@@ -165,6 +167,7 @@ CAUSES = (
             f"CONSTRAINT_MEMORY_POLICY is one full node, and CONSTRAINT_NONE all the RAM. {_LESS_MEMORY}",
             "With no such line, another program killed it. Page cache is never the cause: it is reclaimed.",
         ),
+        aftermath=True,
         confirm=_memory_here,
     ),
     Cause(
@@ -180,6 +183,7 @@ CAUSES = (
             Sign("failed to allocate buffer for kv cache", unless=("cuda#",)),
             "{paging file is too small,页面文件太小}",
             "memoryerror$",
+            "{_arraymemoryerror,ggml_aligned_malloc: insufficient memory}",
         ),
         "The model needs more memory (RAM) than the system will give.",
         steps(

@@ -45,7 +45,7 @@ def _file_here(clue: Clue) -> Here | None:
 
 
 def _tensor_type(clue: Clue) -> str:
-    number = clue.find(r"type (\d+)|(\d+) is not a valid")
+    number = clue.find(r"type (\d+)|(\d+) is not a valid|KeyError: (\d+)")
     name = _TYPES.get(int(number), f"type {number}") if number else clue.find(r"has the type (\w+)")
     held = f"{name} tensors" if name else "a tensor type"
     return f"The file holds {held}, which this loader does not support. A file's name gives only its main type."
@@ -200,6 +200,7 @@ CAUSES = (
             "has invalid ggml type",
             "not a multiple of block size (0)",
             "type < ggml_type_count",
+            Sign("keyerror: #", given=("ggml_{quant_sizes,names}[",)),
             "unsupported gguf quantization type",
             "has the {type *,unknown type #}…{release runs only,weights must be,fork of llama}",
         ),
@@ -246,6 +247,8 @@ CAUSES = (
             "holds no gguf or safetensors weights",
             "there is no file or folder",
             "failed to open gguf file",
+            "cannot find any model weights",
+            "repo id must be in the form…: '/",
         ),
         "There are no model files at that path.",
         "Check the path. It must name the file, or the folder that directly holds the files.",
@@ -276,10 +279,12 @@ CAUSES = (
             "attempted to load weight…into parameter",
             "trying to set a tensor of shape",
             "but its config calls for",
+            "assert loaded_weight.shape[output_dim] == self.org_vocab_size",
         ),
         "The config and the weights probably belong to different models, so a tensor has another shape than "
         "is expected.",
-        "Take config.json from the very model that the weights were made from: the same family, size and version.",
+        "Take config.json from the very model that the weights were made from: the same family, size and version. If it "
+        "is, compare the weights' size with the source's.",
     ),
     Cause(
         "model.missing_tensor",
@@ -309,8 +314,9 @@ CAUSES = (
             "{does not have a,has no} chat template",
             "no chat template is {defined,set}",
             "default chat template is no longer allowed",
+            "chat template that comes with this model is not yet supported",
         ),
-        "The tokenizer that was loaded has no chat template. It is a base model's, or a file was left out.",
+        "The tokenizer that was loaded has no chat template that the engine can use. It is a base model's, or a file was left out.",
         steps(
             step(
                 "Look for one. It may also be in a GGUF's metadata:",
@@ -327,8 +333,7 @@ CAUSES = (
                 given=_NEVER_ENDED,
                 line=r"(content|text)\W{2,4}.*<\|?(im_end|eot_id|end)",
             ),
-            "special_eot_id is not in special_eog_ids",
-            Sign("special_eos_id is not in special_eog_ids", given=_NEVER_ENDED),
+            Sign("special_{eos,eot}_id is not in special_eog_ids", given=_NEVER_ENDED),
         ),
         "The model's end-of-turn token is not the configured EOS, so answers run on past their end.",
         "Add that token's id to eos_token_id in generation_config.json, or pass its text as a stop string.",
