@@ -78,7 +78,14 @@ def emulated(session: nox.Session) -> None:
 @nox.session
 def sanitizers(session: nox.Session) -> None:
     """The kernel tests under AddressSanitizer and UBSan, and the pool's under ThreadSanitizer. Needs GCC."""
-    install(session, "test", defines=("CMAKE_CXX_FLAGS=-fsanitize=address,undefined -fno-sanitize-recover=all",))
+    install(
+        session,
+        "test",
+        defines=(
+            "KT_CUDA=OFF",
+            "CMAKE_CXX_FLAGS=-fsanitize=address,undefined -fno-sanitize-recover=all",
+        ),
+    )
     compiler = os.environ.get("CXX", "c++")
     runtimes = (
         session.run(compiler, f"-print-file-name={name}", external=True, silent=True)
@@ -87,7 +94,8 @@ def sanitizers(session: nox.Session) -> None:
     # Python itself is not instrumented, so the sanitizer and the C++ runtime that it hooks must be loaded first.
     environment = {"LD_PRELOAD": " ".join(str(path).strip() for path in runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
     session.run("pytest", "tests/kernels", "--capture=sys", env=environment)
-    session.run("pytest", "tests/native/test_pool.py", env={"KT_TEST_CXXFLAGS": "-fsanitize=thread -g"})
+    session.run("pytest", "tests/cuda", "-k", "emulated", env=environment | {"KT_TEST_CXXFLAGS": "-fsanitize=address"})
+    session.run("pytest", "tests/native", env={"KT_TEST_CXXFLAGS": "-fsanitize=thread -g"})
 
 
 @nox.session

@@ -44,9 +44,9 @@ def output_of(*command: object) -> str:
     return result.stdout
 
 
-def measure_ours(model: Path, threads: int) -> Figures:
+def measure_ours(model: Path, threads: int, kt: Path = KT) -> Figures:
     result = json.loads(
-        output_of(KT, "bench", model, "--threads", threads, "--prompt", PROMPT, "--generate", GENERATE, "--json")
+        output_of(kt, "bench", model, "--threads", threads, "--prompt", PROMPT, "--generate", GENERATE, "--json")
     )
     return {phase: result[f"{phase}_tokens_per_second"] for phase in ("prefill", "decode")}
 
@@ -120,6 +120,8 @@ def report(model: Path, rounds: dict[str, list[Figures]]) -> None:
         if names := [name for name in rounds if name.startswith(f"{peer} ")]:
             best = {phase: max((median(name, phase), name) for name in names)[1] for phase in phases}
             print(f"| kt bench to {peer}'s best | {' | '.join(ratio('kt bench', best[p], p) for p in phases)} |")
+    for name in (name for name in rounds if name.startswith("other ")):
+        print(f"| {name} to kt bench | {' | '.join(ratio(name, 'kt bench', phase) for phase in phases)} |")
     print(f"| kt serve to kt bench | | {ratio('kt serve', 'kt bench', 'decode')} |\n")
 
     graph = build_graph(Checkpoint.open(model))
@@ -142,6 +144,7 @@ def main() -> None:
     parser.add_argument("model", type=Path, help="a GGUF file")
     parser.add_argument("--ik", type=Path, help="ik_llama.cpp's llama-bench, built for this processor")
     parser.add_argument("--llama", type=Path, help="llama.cpp's llama-bench, built for this processor")
+    parser.add_argument("--kt", type=Path, action="append", default=[], help="another install's kt, such as a wheel's")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
@@ -156,6 +159,8 @@ def main() -> None:
         for _ in range(arguments.rounds):
             rounds["limits"].append(json.loads(output_of(limits, threads)))
             rounds["kt --help"].append(measure_help())
+            for other in arguments.kt:
+                rounds[f"other {other}"].append(measure_ours(model, threads, other))
             rounds["kt bench"].append(measure_ours(model, threads))
             rounds["kt serve"].append(measure_server(model, threads))
             for peer, program in {"ik_llama.cpp": arguments.ik, "llama.cpp": arguments.llama}.items():

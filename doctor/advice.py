@@ -39,6 +39,9 @@ def choose_wheel(host: Host, driver: Driver, torch: Torch | None) -> Choice:
     if not driver.gpus:
         return Choice(cpu, "no driver shows an NVIDIA GPU" if driver.has_hardware else "there is no NVIDIA GPU")
     with_cuda = {v.name: v for v in VARIANTS.values() if v.cuda and host.machine in v.gcc}
+    if not with_cuda:
+        machines = " and ".join(sorted({machine for v in VARIANTS.values() if v.cuda for machine in v.gcc}))
+        return Choice(cpu, f"the CUDA wheels are for {machines}")
     fitting = {name: v for name, v in with_cuda.items() if runs_on(driver, v.cuda, code_names(v.architectures))}
     if not fitting:
         return Choice(cpu, _why_none_fits(list(with_cuda.values()), driver))

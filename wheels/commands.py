@@ -13,6 +13,7 @@ from wheels.audit import audit
 from wheels.build import build
 from wheels.index import local_links, write_index
 from wheels.process import online, run
+from wheels.reproduce import build_twice
 from wheels.smoke import run_smoke_test, smoke_test
 from wheels.targets import ABIS, HOST, ROOT, TARGETS, WHEELHOUSE, Failure, built_wheel, select
 from wheels.toolchain import Toolchains
@@ -60,22 +61,10 @@ def qemu(words: list[str]) -> None:
 
 
 def reproduce(words: list[str]) -> None:
-    """Two builds that share no folder, not even the compilers'."""
     newest = [target for target in select([HOST]) if target.python == ABIS[-1]]
     for target in select(words) if words else newest[:1] + newest[1:][-1:]:
-        with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory(prefix="another-length-") as other:
-            first = build(target, Toolchains(), Path(one))
-            umask = os.umask(0o077)
-            second = build(target, Toolchains(Path(other, "tools")), Path(other, "deeper/down"))
-            os.umask(umask)
-            for wheel, twin in zip(first, second, strict=True):
-                if wheel.read_bytes() != twin.read_bytes():
-                    kept = ROOT / "build/unreproduced"
-                    for name, file in (("first", wheel), ("second", twin)):
-                        (kept / name).mkdir(parents=True, exist_ok=True)
-                        shutil.copy(file, kept / name)
-                    raise Failure(f"Two builds of {wheel.name} differ. Both are in {kept}, for diffoscope.")
-                _say(f"{wheel.name} is the same twice: {locks.digest(wheel.read_bytes())}")
+        for name, sha256 in build_twice(target).items():
+            _say(f"{name} is the same twice: {sha256}")
 
 
 def sdist(words: list[str]) -> None:

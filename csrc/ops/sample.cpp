@@ -2,6 +2,7 @@
 #include "ops/sample.h"
 
 #include <cmath>
+#include <numeric>
 
 namespace kt {
 namespace {
@@ -67,6 +68,26 @@ std::span<Candidate> nucleus(std::span<Candidate> candidates, double goal) {
   return candidates;
 }
 
+// The token at which the running sum of weights passes `mark`. It skips whole blocks, whose sums vectorise.
+int token_at(std::span<const float> weights, double mark) {
+  constexpr size_t kLanes = 16, kBlock = 256;
+  size_t token = 0;
+  for (; token + kBlock < weights.size(); token += kBlock) {
+    float lanes[kLanes] = {};
+    for (size_t i = 0; i < kBlock; i += kLanes) {
+      for (size_t lane = 0; lane < kLanes; lane++) lanes[lane] += weights[token + i + lane];
+    }
+    const double block = std::accumulate(lanes, lanes + kLanes, 0.0);
+    if (block > mark) break;
+    mark -= block;
+  }
+  for (; token < weights.size(); token++) {
+    if ((mark -= weights[token]) < 0) return static_cast<int>(token);
+  }
+  // Rounding left the mark just beyond the end.
+  return static_cast<int>(std::max_element(weights.begin(), weights.end()) - weights.begin());
+}
+
 }  // namespace
 
 int sample(const Context& context, int worker, const Draw& draw, std::span<float> logits) {
@@ -83,6 +104,8 @@ int sample(const Context& context, int worker, const Draw& draw, std::span<float
   // The likeliest token gets weight 1, so min-p is a plain threshold.
   double total = context.kernels.exponentiate(logits.data(), largest, 1 / draw.temperature, vocabulary, logits.data());
   const bool has_top_k = draw.top_k > 0 && draw.top_k < vocabulary;
+  if (!has_top_k && draw.top_p >= 1 && draw.min_p <= 0)
+    return token_at(logits, uniform(draw.seed, draw.number) * total);
   // Lighter tokens cannot be chosen, and only top-k needs them for its total. All of those below the second bound
   // together weigh less than what top-p cuts off.
   const float tail = static_cast<float>((1 - draw.top_p) * total / vocabulary);

@@ -34,7 +34,7 @@ _WENT_ON = (
 # Messages that quote an error in order to say that it does not matter.
 _SHRUG = re.compile(
     r"dlerror|NCCL INFO|Failed to load image Python|Ignore import error|failed to mlock|of pinned memory"
-    r"|[Ff]alling back(?! to chatml)|Received request|prompt: ['\"]"
+    r"|[Ff]alling back(?! to chatml)"
     r"|compiler_compat/ld: .*(?:-laio|cufile)"  # DeepSpeed trying what it can link
 )
 _WARNING = re.compile(r"(?i)^(?:(?!error|fatal).)*?(?<!nccl )warn")

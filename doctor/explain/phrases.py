@@ -10,7 +10,8 @@ A phrase is lower-case text, matched as whole words in any case. In it:
     '          is any quotation mark, or none
     $          is the end of a line
 
-Each piece of the log is split into its set of words once, and only the phrases whose words are all there are searched.
+Each piece of the log is split into its words and pairs of words once, and only the phrases whose own are all there are
+searched.
 """
 
 import re
@@ -18,6 +19,7 @@ import string
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 _MARKS = {
@@ -54,7 +56,13 @@ class _Pattern:
         self._parts = _PARTS.findall(text)
         around = zip(["", *self._parts], self._parts, [*self._parts[1:], ""], strict=False)
         self._whole = [part.isascii() and part.isalpha() and "*" not in (a, b) for a, part, b in around]
-        self.words = {part.encode() for part, whole in zip(self._parts, self._whole, strict=True) if whole}
+        # A gap or a part of a word may hide other words, so no pair reaches across it.
+        words = [
+            part.encode() if whole else None
+            for part, whole in zip(self._parts, self._whole, strict=True)
+            if part in "*…" or (part.isascii() and part.isalpha())
+        ]
+        self.marks = {*filter(None, words), *filter(all, pairwise(words))}
 
     @cached_property
     def regex(self) -> "re.Pattern[bytes]":
@@ -76,11 +84,13 @@ def find_all(pieces: Iterable[bytes], phrases: Iterable[str]) -> dict[str, list[
         offset += len(text[:-_OVERLAP])
         text = text[-_OVERLAP:] + piece
         lower = text.lower()
-        words, is_ascii = set(lower.translate(_ONLY_LETTERS).split()), lower.isascii()
+        words, is_ascii = lower.translate(_ONLY_LETTERS).split(), lower.isascii()
+        marks = {*words, *pairwise(words)}
         for pattern in patterns:
-            if pattern.words <= words and (pattern.is_ascii or not is_ascii):
+            if pattern.marks <= marks and (pattern.is_ascii or not is_ascii):
                 spans = [match.span() for match in pattern.regex.finditer(lower)]
-                for start, end in {*spans[:_KEPT], *spans[-_KEPT:]}:
+                is_common = len(found.get(pattern.phrase, ())) > 20 * _KEPT
+                for start, end in spans[-2:] if is_common else {*spans[:_KEPT], *spans[-_KEPT:]}:
                     # The first sight of a hit has more of what comes before it.
                     found[pattern.phrase].setdefault(
                         offset + start, Hit(offset + start, offset + end, *_context(text, start, end))

@@ -15,6 +15,8 @@ _COLOURS = re.compile(r"\x1b\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\x1b(?:\[[0-?]
 _SPELT_COLOURS = re.compile(r"(?:\\x1b|\\u001b|\\033|\\e|#033|\^\[|␛|←|�)?\[\d{1,3}(?:;\d{1,3})*m")
 # JSON's and syslog's escapes. A Windows path comes first, so that C:\new stays whole.
 _ESCAPES = re.compile(r"\\(?:(?<=\b[A-Za-z]:\\)(?!\\)[^\s\"']*|u[0-9a-f]{4}|[\\nrt\"'])|#012")
+# A server may log what its users ask, and they ask about errors.
+_PROMPTS = re.compile(r"""prompt: (?:'(?:[^'\\\n]|\\.){0,20000}'|"(?:[^"\\\n]|\\.){0,20000}")""")
 _UNESCAPED = {"\\n": "\n", "\\r": "\n", "#012": "\n", "\\t": " ", '\\"': '"', "\\'": "'"}
 
 
@@ -56,6 +58,7 @@ def _cleaned(data: bytes) -> bytes:
     text = _decoded(data.replace(b"\0", b""))
     text = _COLOURS.sub("", text) if "\x1b" in text else text
     text = _SPELT_COLOURS.sub("", text) if re.search(r"\[\d[\d;]*m", text) else text
+    text = _PROMPTS.sub("", text)
     if "\\" in text or "#012" in text:
         text = _ESCAPES.sub(_unescaped, text)
     text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\xa0", " ").replace("\ufeff", "")

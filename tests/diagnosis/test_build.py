@@ -1,5 +1,6 @@
 """`kt doctor --build`, and the same words from a source build that is bound to fail."""
 
+import json
 import os
 import shlex
 import shutil
@@ -9,7 +10,7 @@ import sys
 import pytest
 
 from support.commands import kt
-from support.staging import SOURCE_TREE, checks_of, faults, says
+from support.staging import SOURCE_TREE, TWO_SOCKETS, checks_of, faults, says
 
 CXX = shlex.split(os.environ.get("CXX", "c++"))
 CXX[0] = shutil.which(CXX[0])
@@ -54,9 +55,64 @@ def test_a_gcc_that_is_too_old_wins_over_one_that_would_do(stage):
     assert faults(stage.doctor()) == {}, "serving needs no compiler"
 
 
-def test_a_compile_that_fails_is_quoted(stage):
-    stage.env["CXXFLAGS"] = "-march=no-such-processor"
-    assert says(stage.doctor("--build")["build.cxx"], "no-such-processor", "unset CXXFLAGS")
+@pytest.mark.parametrize(("flags", "words"), [("-march=no-such", "no-such"), ('-DX="a', "CXXFLAGS cannot be read")])
+def test_a_compile_that_fails_is_quoted(stage, flags, words):
+    stage.env["CXXFLAGS"] = flags
+    assert says(stage.doctor("--build")["build.cxx"], words, "unset CXXFLAGS")
+
+
+def plan(stage):
+    """What CMake is told."""
+    program = [sys.executable, "-S", "-B", "-c", "from doctor.build_plan import main; main()"]
+    return kt(program=program, env=stage.env | {"PYTHONPATH": None}, cwd=SOURCE_TREE)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "asked", "architectures"),
+    [
+        (None, None, "75-real;80-real;86-real;89-real;90-real;90-virtual"),
+        ("4090", "native", "89-real;89-virtual"),
+        ("4090", "86;80-real", "80-real;86-real;86-virtual"),
+    ],
+)
+def test_a_source_build_finds_an_nvcc_that_is_not_on_the_path(stage, gpu, asked, architectures):
+    found = nvcc(stage, "root/usr/local/cuda-12.8", "12.8", 14)
+    stage.env["CUDAARCHS"] = asked
+    if gpu:
+        stage.driver(gpu)
+    decided = json.loads(plan(stage).stdout)
+    assert (decided["nvcc"], decided["architectures"]) == (str(found), architectures)
+
+
+@pytest.mark.parametrize(
+    ("toolkit", "env", "why"),
+    [
+        (None, {}, "No nvcc was found"),
+        (("11.8", 12), {}, "needs CUDA 12.0"),
+        (("12.0", 11, "sm_80", "exit 1"), {}, "accepts GCC up to 11"),
+        (("12.8", 14), {"CUDAARCHS": "120"}, "makes no code for 12.0"),
+    ],
+)
+def test_a_source_build_says_why_it_is_for_the_cpu_only_or_stops_if_cuda_is_required(stage, toolkit, env, why):
+    stage.env |= env | {"CUDACXX": toolkit and nvcc(stage, "cuda", *toolkit)}
+    result = plan(stage)
+    assert "for the CPU only" in result.stderr
+    assert why in json.loads(result.stdout)["provenance"]["why_no_cuda"]
+    stage.env["KT_CUDA"] = "ON"
+    result = plan(stage)
+    assert (result.returncode, why in " ".join(result.stderr.split())) == (1, True)
+
+
+def test_fewer_compilers_run_in_little_memory(stage):
+    stage.files(TWO_SOCKETS | {"proc/meminfo": "MemTotal: 2000000 kB\nMemAvailable: 1300000 kB"})
+    stage.env["CUDACXX"] = nvcc(stage, "cuda", "12.8", 14)
+    decided = json.loads(plan(stage).stdout)
+    assert (decided["jobs"], decided["nvcc_jobs"]) == (2, 1)
+
+
+def test_a_cuda_home_that_is_no_toolkit(stage):
+    stage.env |= {"CUDACXX": nvcc(stage, "cuda", "12.8", 14), "CUDA_HOME": f"{stage.folder}/cuda:{stage.folder}/cuda"}
+    assert says(stage.doctor("--build")["build.nvcc"], "no toolkit's folder", f"CUDA_HOME={stage.folder}/cuda")
 
 
 def test_a_gcc_that_is_too_new_for_the_toolkits_own_limit(stage):

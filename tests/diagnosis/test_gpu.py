@@ -49,7 +49,7 @@ def test_a_driver_that_is_too_old_is_cured_without_root_first(stage):
 
 
 def test_a_driver_that_no_torch_runs_on(stage):
-    stage.driver("V100", "440.33.01", 10020)
+    stage.driver("V100", "440.33.01", 10020, wheel="cpu")
     stage.torch("12.6")
     assert stage.doctor()["gpu.runtime"]["fix"].startswith("As root, install NVIDIA's driver 525 or newer")
 
@@ -150,6 +150,19 @@ def test_cuda_visible_devices(stage, value, status, words):
     checks = stage.doctor()
     assert (checks["gpu.visible"]["status"], checks["gpu.driver"]["status"]) == (status, "ok")
     assert says(checks["gpu.visible"], words)
+
+
+def test_a_gpu_that_is_named_twice(stage):
+    stage.driver("4090", count=2)
+    stage.env["CUDA_VISIBLE_DEVICES"] = "0,0"
+    assert says(stage.doctor()["gpu.visible"], "names a GPU twice")
+
+
+def test_another_packages_extension_is_too_new_for_the_driver(stage):
+    stage.driver("4090", **OLD_DRIVER)
+    stage.torch("12.6")
+    stage.library("packages/vllm/_C.abi3.so", "", stage.library("lib/libcudart.so.13"))
+    assert says(stage.doctor()["gpu.runtime"], "vllm was built for CUDA 13")
 
 
 def test_dockers_shared_memory_matters_only_to_several_gpus(stage):

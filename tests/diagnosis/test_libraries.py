@@ -28,6 +28,18 @@ def test_an_extension_that_needs_cuda_11(stage, tiny_gguf):
         assert "Loading" not in result.stderr
 
 
+@pytest.mark.parametrize("binary", ["kt_kernel/kt_kernel_ext.abi3.so", "sgl_kernel/sm100/common_ops.abi3.so"])
+def test_another_packages_extension_that_needs_cuda_11(stage, binary):
+    stage.library(f"packages/{binary}", "", stage.library("elsewhere/libcudart.so.11.0"))
+    assert says(stage.doctor()["library.cudart"], "-kernel needs libcudart.so.11.0")
+
+
+def test_an_add_on_that_lacks_a_library_is_not_called_sound(stage):
+    stage.torch()
+    stage.library("packages/vllm/_C.abi3.so", "", stage.library("elsewhere/libnuma.so.99"))
+    assert says(stage.doctor()["library.torch_abi"], "vllm needs libnuma.so.99", "libnuma-dev")
+
+
 def test_python_programs_get_the_diagnosis_too(stage):
     stage.extension("", stage.library("elsewhere/libcudart.so.11.0"))
     code = "import ktransformers as k\ntry: k.LLM\nexcept k.KTransformersError as error: print(error)"

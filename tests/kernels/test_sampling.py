@@ -51,6 +51,15 @@ def test_tokens_come_with_their_probabilities(kernels, options, random):
     assert (np.abs(counts - expected) <= 5 * np.sqrt(expected) + 2).all()
 
 
+def test_a_wide_vocabulary_is_sampled_at_each_end_of_its_blocks(kernels):
+    likely, logits = [0, 255, 256, 700, 1023, 1024, 1029], np.full(1030, -1000.0)
+    logits[likely] = np.log(np.arange(1, 8))
+    tokens = draw(logits, [Draw(Sampling(temperature=1), seed, [], 0) for seed in range(DRAWS)], kernels)
+    counts, expected = np.bincount(tokens, minlength=1030)[likely], DRAWS * np.arange(1, 8) / 28
+    assert counts.sum() == DRAWS
+    assert (np.abs(counts - expected) <= 5 * np.sqrt(expected)).all()
+
+
 def test_greedy_takes_the_first_of_the_largest(kernels):
     logits = [-5.0] * 20 + [-1.0, -1.0, -3.0]
     assert draw(logits, [Draw(Sampling(temperature=t), 0, [], 0) for t in (0, 1e-30)], kernels) == [20, 20]

@@ -119,7 +119,7 @@ HEALTHY = [
     'msg="stopping llama server"\nmsg="llama runner terminated" error="signal: killed"',
     "/opt/conda/compiler_compat/ld: cannot find -laio: No such file or directory",
     "cudaMalloc failed: out of memory\nretrying without pipeline parallelism",
-    "Received request 7: prompt: 'What does CUDA out of memory mean?'",
+    r"Received request 7: prompt: 'user\nWhat does CUDA out of memory mean?', params: ...",
     "ggml_cuda_init: found 1 CUDA devices\nload_tensors: layer 0 assigned to device CPU\noffloaded 20/25 layers to GPU",
     "-- Could NOT find Doxygen (missing: DOXYGEN_EXECUTABLE)\n-- Configuring done\nSuccessfully installed ops-1.0",
     f"ImportError: libcudart.so.12: {_NOT_FOUND}\nINFO: Application startup complete.",

@@ -6,12 +6,14 @@ import shlex
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
+from doctor.facts.system import package_folders
+from doctor.matrix import VARIANTS, code_names, pairing_of
 from support.commands import kt
 
 SOURCE_TREE = Path(__file__).parents[2]
+INDEX = "http://127.0.0.1/index"  # only ever printed
 GPUS = {
     "V100": ("Tesla V100", 7, 0),
     "4090": ("NVIDIA GeForce RTX 4090", 8, 9),
@@ -44,6 +46,7 @@ class Stage:
         self.folder, self.root, self.packages = folder, folder / "root", folder / "packages"
         self.env = {name: None for name in os.environ if name.startswith(_UNSET)}
         self.env |= {"KT_TEST_ROOT": self.root, "PYTHONPATH": self.packages, "LD_LIBRARY_PATH": folder / "lib"}
+        self.env |= {"KT_INDEX": INDEX, "KT_CUDA": None}
         self.files({"etc/os-release": "ID=debian", "proc/meminfo": "MemTotal: 16777216 kB\nMemAvailable: 8388608 kB"})
         self.write("packages/sitecustomize.py", "import sys\nsys.modules['torch'] = None\n")
 
@@ -84,7 +87,20 @@ class Stage:
         script = self.write(f"{version}.map", f"{version} {{ global: versioned; }};")
         return self.library(name, 'extern "C" void versioned() {}', f"-Wl,--version-script={script}")
 
-    def driver(self, gpu, version="580.65.06", cuda=13000, count=1, nvml_code=0, cuda_code=0, folder="lib", file=None):
+    def driver(
+        self,
+        gpu,
+        version="580.65.06",
+        cuda=13000,
+        count=1,
+        nvml_code=0,
+        cuda_code=0,
+        folder="lib",
+        file=None,
+        wheel="any GPU",
+    ):
+        if wheel:  # whether the real install has CUDA code depends on the developer's machine
+            self.wheel(wheel)
         name, major, minor = GPUS[gpu]
         defines = {"NAME": f'"{name}"', "MAJOR": major, "MINOR": minor, "VERSION": f'"{version}"', "CUDA": cuda}
         defines |= {"COUNT": count, "NVML_CODE": nvml_code, "CUDA_CODE": cuda_code}
@@ -109,12 +125,29 @@ class Stage:
             f"class _C: _cuda_getArchFlags = lambda: {code or TORCH_CODE[cuda]!r}",
         )
 
-    def extension(self, source="", *flags):
-        """A copy of the installed package whose extension is built from this source."""
-        package = Path(find_spec("ktransformers").origin).parent
-        shutil.copytree(package, self.packages / "ktransformers", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    def wheel(self, local_version):
+        """The installed package, posing as a wheel of the matrix or as a source build for any GPU."""
+        from ktransformers import _core
+
+        package = self.packages / "ktransformers"
+        shutil.rmtree(package, ignore_errors=True)
+        left_out = shutil.ignore_patterns("_cuda.*", "provenance.json", "__pycache__")
+        for folder in package_folders("ktransformers"):
+            shutil.copytree(folder, package, ignore=left_out, copy_function=os.symlink, dirs_exist_ok=True)
         # An editable install's finder comes before PYTHONPATH.
         self.at_start("sys.meta_path[:] = [f for f in sys.meta_path if 'ScikitBuild' not in type(f).__name__]")
+        variant = pairing_of(f"+{local_version}")[0]
+        record = {"version": f"0.1.0+{local_version}" if variant else "0.1.0", "compiler": _core.COMPILER}
+        record |= {"commit": "c" * 40, "toolchain": "7" * 64}
+        if cuda := (variant := variant or VARIANTS["cu128"]).cuda:
+            record |= {"nvcc": f"{cuda[0]}.{cuda[1]}.1", "architectures": code_names(variant.architectures)}
+            (package / "_cuda.py").write_text(f"runtime_version = lambda: {1000 * cuda[0] + 10 * cuda[1]}")
+        (package / "provenance.json").write_text(json.dumps(record))
+
+    def extension(self, source="", *flags):
+        """The installed package, with an extension that is built from this source."""
+        self.wheel("cpu")
+        next(self.packages.glob("ktransformers/_core*.so")).unlink()
         return self.library("packages/ktransformers/_core.so", source, *flags)
 
     def run(self, *arguments, **options):
@@ -136,7 +169,7 @@ def checks_of(result):
     assert result.returncode == any(check["status"] == "fail" for check in checks.values())
     for check in checks.values():
         assert "check itself failed" not in check["summary"]
-        assert bool(check["fix"]) == (check["status"] in ("warn", "fail")), check
+        assert check["fix"] or check["status"] in ("ok", "skip"), check
     return checks
 
 

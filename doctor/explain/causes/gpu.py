@@ -229,7 +229,6 @@ CAUSES = (
         (
             "{requires gpus with,only supports} sm#",
             "requires cuda_arch >=",
-            "minimum capability: #. current capability",
         ),
         "The kernels that the program chose need a newer GPU than this one, whatever the driver or the toolkit.",
         "Choose another attention back end or quantization, such as Triton or a GGUF file, or another engine.",
@@ -418,7 +417,8 @@ CAUSES = (
     Cause(
         "gpu.undiscovered",
         ("no compatible gpus were discovered", "inference compute…library=cpu"),
-        "Ollama found no GPU that it can use, so it runs on the CPU. Unless there is none, the driver is out of its reach.",
+        "Ollama found no GPU that it can use, so it runs on the CPU. Unless there is none, the driver is out of "
+        "its reach.",
         lambda clue: tell_apart(
             "nvidia-smi",
             "If that works, restart Ollama with OLLAMA_DEBUG=1, and give that log to kt doctor --explain.",

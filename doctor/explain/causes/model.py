@@ -283,8 +283,8 @@ CAUSES = (
         ),
         "The config and the weights probably belong to different models, so a tensor has another shape than "
         "is expected.",
-        "Take config.json from the very model that the weights were made from: the same family, size and version. If it "
-        "is, compare the weights' size with the source's.",
+        "Take config.json from the very model that the weights were made from: the same family, size and version. "
+        "If it is, compare the weights' size with the source's.",
     ),
     Cause(
         "model.missing_tensor",
@@ -316,7 +316,8 @@ CAUSES = (
             "default chat template is no longer allowed",
             "chat template that comes with this model is not yet supported",
         ),
-        "The tokenizer that was loaded has no chat template that the engine can use. It is a base model's, or a file was left out.",
+        "The tokenizer that was loaded has no chat template that the engine can use. It is a base model's, or a file "
+        "was left out.",
         steps(
             step(
                 "Look for one. It may also be in a GGUF's metadata:",
