@@ -36,7 +36,7 @@ def main() -> None:
         if _SWITCH[switch]:
             sys.exit(f"KT_CUDA is ON, but no CUDA code can be built here:\n{report}")
         print(f"This build is for the CPU only:\n{report}", file=sys.stderr)
-        plan = {"nvcc": "", "provenance": {"commit": _commit(), "why_no_cuda": obstacle.summary}}
+        plan: dict[str, object] = {"nvcc": "", "provenance": {"commit": _commit(), "why_no_cuda": obstacle.summary}}
     else:
         plan = _cuda_plan(machine)
     print(json.dumps({"jobs": jobs_for(machine.cpu, machine.memory, CXX_JOB_BYTES), **plan}))

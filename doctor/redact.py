@@ -9,7 +9,7 @@ from typing import Any
 
 _SECRET_NAME = r"(?:token|secret|passw(?:or)?d|api[-_]?key|access[-_]?key|credential|(?-i:(?<=[A-Z]_)KEY))s?(?<!tokens)"
 _VALUE = r"""\[[^\]]*\]?|"[^"]*"?|'[^']*'?|[^\s&,]+"""
-_HOME = r"(?i)(/home/|/Users/|/tmp/(?:torchinductor_|pytest-of-))([^\s/\\\"':]+)"
+_HOME = r"(?i)(/home/|/Users/|/tmp/torchinductor_)([^\s/\\\"':]+)"
 _PROMPT = r"\b([\w.-]+)@[\w.-]+(?=:[~/]| \S+?\]? ?[$#%](?: |$))"
 _RULES = (
     (r"\b(?:hf_|sk-|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|AKIA)[\w-]{12,}", "<secret>"),

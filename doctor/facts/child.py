@@ -67,7 +67,8 @@ def run_command(command: Sequence[str], timeout: float = TIMEOUT) -> str:
 def run_probe(module: str, *arguments: object, timeout: float = TIMEOUT) -> Any:
     """Returns module.probe(*arguments), from a new interpreter with this one's import path, through JSON."""
     home = str(Path(__file__).parents[2])
-    output = run_command([sys.executable, "-c", _START_PROBE, home, module, json.dumps(arguments), *sys.path], timeout)
+    python = [sys.executable, "-S"] if sys.flags.no_site else [sys.executable]
+    output = run_command([*python, "-c", _START_PROBE, home, module, json.dumps(arguments), *sys.path], timeout)
     try:
         answer = json.loads(output.splitlines()[-1])  # a library may have printed before it
         if "error" in answer:

@@ -28,7 +28,8 @@ def collect_provenance() -> Provenance:
         try:
             record = json.loads(read(folder / "provenance.json"))
             known = {field.name: record[field.name] for field in fields(Provenance) if field.name in record}
-            return Provenance(**known | {"architectures": tuple(record.get("architectures", ()))})
+            known["architectures"] = tuple(record.get("architectures", ()))
+            return Provenance(**known)
         except (AttributeError, TypeError, ValueError):
             continue
     return Provenance()

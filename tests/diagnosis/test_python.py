@@ -61,7 +61,7 @@ def test_another_python3_is_first_on_the_path_and_reads_our_packages(stage):
 def test_a_source_tree_that_shadows_the_install(stage):
     clone = stage.folder / "clone"
     shutil.copytree(SOURCE_TREE / "ktransformers", clone / "ktransformers", ignore=shutil.ignore_patterns("*.so"))
-    stage.at_start("sys.meta_path[:] = [f for f in sys.meta_path if 'ScikitBuild' not in type(f).__name__]")
+    stage.wheel("cpu")
     assert faults(stage.doctor(cwd=clone)) == {"python.source": "warn"}
     stage.first_on_path("PYTHONPATH", "clone")
     checks = stage.doctor()

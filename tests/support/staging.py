@@ -47,6 +47,7 @@ class Stage:
         self.env = {name: None for name in os.environ if name.startswith(_UNSET)}
         self.env |= {"KT_TEST_ROOT": self.root, "PYTHONPATH": self.packages, "LD_LIBRARY_PATH": folder / "lib"}
         self.env |= {"KT_INDEX": INDEX, "KT_CUDA": None}
+        self.env |= {"USER": "root", "LOGNAME": "root", "SUDO_USER": None}  # pytest's folders hold the real name
         self.files({"etc/os-release": "ID=debian", "proc/meminfo": "MemTotal: 16777216 kB\nMemAvailable: 8388608 kB"})
         self.write("packages/sitecustomize.py", "import sys\nsys.modules['torch'] = None\n")
 
