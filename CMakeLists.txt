@@ -103,3 +103,9 @@ string(JSON KT_PROVENANCE SET "${KT_PROVENANCE}" compiler "\"${KT_COMPILER}\"")
 file(WRITE "${CMAKE_CURRENT_BINARY_DIR}/provenance.json" "${KT_PROVENANCE}\n")
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/provenance.json" DESTINATION ktransformers)
 install(FILES wheels/matrix.json DESTINATION doctor)
+
+# nanobind is linked in, and its licence asks to travel with it.
+file(GLOB KT_NANOBIND_LICENSE "${nanobind_DIR}/../../nanobind-*.dist-info/licenses/LICENSE")
+if(KT_NANOBIND_LICENSE AND SKBUILD_METADATA_DIR)
+  install(FILES ${KT_NANOBIND_LICENSE} DESTINATION "${SKBUILD_METADATA_DIR}/licenses/nanobind")
+endif()
