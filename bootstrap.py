@@ -42,7 +42,7 @@ def install(environment: Path, *requirement: str, version: str) -> Path:
 
         before_build()
     if not (scripts / "pip").exists():
-        run([sys.executable, "-m", "venv", str(environment)], "On Debian and Ubuntu: sudo apt install python3-venv")
+        run([sys.executable, "-m", "venv", str(environment)], "Debian and Ubuntu need python3-venv for it.")
     print(f"Installing into {environment}. A build takes a minute or two.", file=sys.stderr)
     run([str(scripts / "python"), "-m", "pip", "install", "--quiet", *requirement], "Its reason is above.")
     stamp.write_text(version)

@@ -1,12 +1,16 @@
 """Which wheel suits a machine, and the command that installs it."""
 
+import re
 import shlex
+from dataclasses import replace
+from fnmatch import fnmatch
+from pathlib import Path
 from typing import NamedTuple
 
 from doctor import cures, matrix
 from doctor.cuda_releases import LOWEST_DRIVER, TorchBuild, has_code, torch_build_for
 from doctor.cures import step, steps
-from doctor.facts.gpu import Driver
+from doctor.facts.gpu import Answer, Driver, Gpu
 from doctor.facts.host import Host
 from doctor.facts.torch import Torch
 from doctor.matrix import VARIANTS, Variant, code_names
@@ -42,53 +46,72 @@ def choose_wheel(host: Host, driver: Driver, torch: Torch | None) -> Choice:
     if not with_cuda:
         machines = " and ".join(sorted({machine for v in VARIANTS.values() if v.cuda for machine in v.gcc}))
         return Choice(cpu, f"the CUDA wheels are for {machines}")
-    fitting = {name: v for name, v in with_cuda.items() if runs_on(driver, v.cuda, code_names(v.architectures))}
-    if not fitting:
-        return Choice(cpu, _why_none_fits(list(with_cuda.values()), driver))
+    if torch and torch.error:  # the fault may lie in the environment, so it is not replaced on a guess
+        return Choice(cpu, "torch does not import. Mend that, and ask again")
+    if torch and re.search(r"\+(rocm|xpu)", torch.version):
+        return Choice(cpu, f"torch {torch.version} is for another kind of GPU, and is left alone")
 
-    release = parse_version(torch.version if torch else "")
-    if torch and torch.hangs:
-        return Choice(cpu, "torch does not answer, and may be sound")
-    if torch and _works(torch, driver):
+    served = tuple(gpu for gpu in driver.gpus if torch and _works(torch, gpu, driver.cuda))
+    aimed_at = Driver(Answer(cuda=driver.cuda, gpus=served or driver.gpus))
+    fitting = {name: v for name, v in with_cuda.items() if runs_on(aimed_at, v.cuda, code_names(v.architectures))}
+    if not fitting:
+        return Choice(cpu, _why_none_fits(list(with_cuda.values()), aimed_at))
+    if torch and served:
+        release = parse_version(torch.version)
         # Ours carries its own runtime, so another CUDA than torch's will do if torch's has no wheel.
         ours = [variant for variant in fitting.values() if release in variant.torches]
         if not ours:
             return Choice(cpu, f"no CUDA wheel is paired with torch {dotted(release)}, which works and is left alone")
         best = max(ours, key=lambda v: (bool(v.cuda and torch.cuda and v.cuda <= torch.cuda), v.cuda))
-        return Choice(best, f"it suits the driver, the GPU and torch {torch.version}", release)
-    build = torch_build_for((gpu.capability for gpu in driver.gpus), driver.cuda, release)
+        rest = "" if served == driver.gpus else ". Hide the GPUs that torch cannot use, with CUDA_VISIBLE_DEVICES"
+        return Choice(best, f"it suits the driver, the GPU and torch {torch.version}{rest}", release)
+    if torch and torch.from_conda:
+        return Choice(cpu, "conda's torch cannot use the GPU. Replace that with conda, and ask again")
+    build = torch_build_for((gpu.capability for gpu in driver.gpus), driver.cuda, torch.version if torch else "")
     if build is None or build.tag not in fitting:
         return Choice(cpu, "no one build of torch runs on these GPUs")
     return Choice(fitting[build.tag], "it suits the driver and the GPU", build.torch, build)
 
 
-def install_wheel(choice: Choice, host: Host, torch: Torch | None) -> str:
+def advise(host: Host, driver: Driver, torch: Torch | None) -> tuple[Choice, str]:
+    """The choice, and the steps that install it."""
+    venv = None
+    if host.externally_managed and not host.installed:
+        folder = Path(host.home, "ktransformers-env")
+        command = cures.python(host, "-m", "venv", str(folder))
+        venv = step("pip may not change this Python, so make an environment (Debian needs python3-venv):", command)
+        host, torch = replace(host, python=str(folder / "bin/python"), installer="pip"), None
+    if torch and host.installer == "uv" and not Path(torch.folder).is_relative_to(host.prefix):
+        host = replace(host, installer="none")  # uv would not see that torch, and would install another over it
+    choice = choose_wheel(host, driver, torch)
     if choice.variant is None:
-        return cures.build_ours(host)
+        return choice, steps(venv, cures.build_ours(host))
+
     version = f"{host.release}+{choice.variant.local_version(choice.torch)}"
-    command = cures.install_from_index(host, version)
-    if choice.new_torch:
+    command, what = cures.install_from_index(host, version), "Install the wheel:"
+    if build := choice.new_torch:
         # Joined, or else a failure here would let the second command take a torch for another CUDA.
-        command = f"{cures.torch_command(host, torch, choice.new_torch)} && {command}"
-    build = None
-    if host.index is None and version not in host.built_wheels:
-        where = f"cd {shlex.quote(str(matrix.CLONE))} && " if matrix.CLONE else ""
-        build = step(
-            f"No index is published, so build the wheel first{'' if matrix.CLONE else ', in a clone of this project'}:",
-            f"{where}python3 bootstrap.py nox -s wheels -- {choice.variant.name}",
-        )
-    what = f"torch's CUDA {dotted(choice.new_torch.cuda)} build and the wheel" if choice.new_torch else "it"
-    return steps(build, step(f"Install {what}:", command))
+        command = f"{cures.torch_command(host, torch, build)} && {command}"
+        what = f"Install torch's CUDA {dotted(build.cuda)} build and the wheel{cures.release_change(torch, build)}:"
+    return choice, steps(_build_first(choice.variant, version, host), venv, step(what, command))
 
 
-def _works(torch: Torch, driver: Driver) -> bool:
-    if torch.error or not torch.cuda or not driver.cuda or torch.cuda[0] > driver.cuda[0]:
-        return False
-    return all(
-        has_code(gpu.capability, torch.architectures, ptx=False)
-        or (torch.cuda <= driver.cuda and has_code(gpu.capability, torch.architectures, ptx=True))
-        for gpu in driver.gpus
+def _build_first(variant: Variant, version: str, host: Host) -> str | None:
+    python = "cp{}{}".format(*min(host.python_version, matrix.STABLE_ABI_FROM))
+    if host.index or any(fnmatch(name, f"*-{version}-{python}-*_{host.machine}.whl") for name in host.built_wheels):
+        return None
+    where = f"cd {shlex.quote(str(matrix.CLONE))} && " if matrix.CLONE else ""
+    return step(
+        f"No index is published, so build the wheel first{'' if matrix.CLONE else ', in a clone of this project'}:",
+        f"{where}python3 bootstrap.py nox -s wheels -- {variant.name} {host.machine} {python}",
     )
+
+
+def _works(torch: Torch, gpu: Gpu, driver_cuda: Version | None) -> bool:
+    if not torch.cuda or not driver_cuda or torch.cuda[0] > driver_cuda[0]:
+        return False
+    compiles_ptx = torch.cuda <= driver_cuda
+    return any(has_code(gpu.capability, torch.architectures, ptx) for ptx in {False, compiles_ptx})
 
 
 def _why_none_fits(variants: list[Variant], driver: Driver) -> str:

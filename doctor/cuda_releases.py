@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from doctor.matrix import VARIANTS
-from doctor.versions import Version
+from doctor.versions import Version, parse_version
 
 BF16_FROM, FP8_FROM = (8, 0), (8, 9)
 # By CUDA's major version. This covers machine code only: PTX needs a driver as new as its toolkit.
@@ -34,8 +34,8 @@ TORCH_BUILDS = (
 )
 
 
-def torch_build_for(gpus: Iterable[Version], driver_cuda: Version | None, release: Version) -> TorchBuild | None:
-    """A build that runs on these GPUs and this driver: of the given release if it has one, or else of the newest."""
+def torch_build_for(gpus: Iterable[Version], driver_cuda: Version | None, installed: str) -> TorchBuild | None:
+    """A build that runs on these GPUs and this driver: as like the installed version as can be, or else the newest."""
     capabilities = list(gpus)
     suitable = [
         build
@@ -43,7 +43,8 @@ def torch_build_for(gpus: Iterable[Version], driver_cuda: Version | None, releas
         if (driver_cuda is None or build.cuda[0] <= driver_cuda[0])
         and all(build.oldest_gpu <= gpu and gpu[0] <= build.newest_major for gpu in capabilities)
     ]
-    return max(suitable, key=lambda build: (build.torch == release, build.torch, build.cuda), default=None)
+    release, tag = parse_version(installed), installed.partition("+")[2]
+    return max(suitable, key=lambda b: (b.torch == release, b.torch, b.tag == tag, b.cuda), default=None)
 
 
 def has_code(gpu: Version, architectures: Iterable[str], ptx: bool) -> bool:

@@ -129,8 +129,8 @@ def install_from_index(host: Host, version: str, *options: str) -> str:
     """The public index has another project under our name, but no local versions, so this pin cannot match there."""
     variant = version.partition("+")[2].partition(".")[0]
     command = pip_install(host, *options, f"ktransformers=={version}", "--extra-index-url")
-    index = host.index or (matrix.CLONE and (matrix.CLONE / "wheelhouse/index").as_uri())
-    return f"{command} {shlex.quote(f'{index}/{variant}') if index else f'./wheelhouse/index/{variant}'}"
+    index = host.index or f"{matrix.CLONE or '.'}/wheelhouse/index"
+    return f"{command} {shlex.quote(f'{index}/{variant}')}"
 
 
 def build_ours(host: Host) -> str:
@@ -227,10 +227,10 @@ def install_torch(host: Host, torch: Torch | None, driver: Driver) -> str:
         wanted = f"torch=={version}" if version else "torch"
         return step("Reinstall torch:", pip_install(host, "--force-reinstall", wanted, *index))
 
-    capabilities, release = [gpu.capability for gpu in driver.gpus], parse_version(version)
-    build, first = torch_build_for(capabilities, driver.cuda, release), None
+    capabilities, installed = [gpu.capability for gpu in driver.gpus], torch.version if torch else ""
+    build, first = torch_build_for(capabilities, driver.cuda, installed), None
     if build is None:
-        if (build := torch_build_for(capabilities, None, release)) is None:
+        if (build := torch_build_for(capabilities, None, installed)) is None:
             if len(set(capabilities)) == 1:
                 return "No current build of torch runs on this GPU. Compute on the CPU, or use a newer GPU."
             return step("No one build of torch runs on these GPUs. Choose among them:", "export CUDA_VISIBLE_DEVICES=0")
@@ -240,7 +240,14 @@ def install_torch(host: Host, torch: Torch | None, driver: Driver) -> str:
     else:
         command = torch_command(host, torch, build)
     advice = f"nstall torch's CUDA {dotted(build.cuda)} build"
-    return steps(first, step(f"Then i{advice}:" if first else f"I{advice}, without root:", command))
+    advice = f"Then i{advice}" if first else f"I{advice}, without root"
+    return steps(first, step(f"{advice}{release_change(torch, build)}:", command))
+
+
+def release_change(torch: Torch | None, build: TorchBuild) -> str:
+    if torch is None or parse_version(torch.version) in (build.torch, (0, 0)):
+        return ""
+    return f". That changes torch's release to {dotted(build.torch)}, so packages that were built for it must follow"
 
 
 def torch_command(host: Host, torch: Torch | None, build: TorchBuild) -> str:

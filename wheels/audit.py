@@ -22,19 +22,22 @@ from doctor import matrix
 from doctor.matrix import code_names
 from doctor.versions import Version, cuda_version, dotted, parse_version
 from wheels.process import run
-from wheels.targets import ROOT, Failure, Target, identify, torch_requirement
+from wheels.targets import HOST, ROOT, Failure, Target, buildable, identify, torch_requirement
 from wheels.toolchain import Toolchains
 
 # Stricter than manylinux, which also allows libstdc++: conda may put an older one first.
 _SYSTEM_LIBRARIES = re.compile(r"lib(c|m|dl|rt|pthread|gcc_s)\.so\.\d|ld-linux-[\w-]+\.so\.\d")
 _ELF_MACHINES = {"x86_64": "EM_X86_64", "aarch64": "EM_AARCH64"}
-_BUILD_PATH = rb"(?<![\w./-])/(?:tmp|home|root|build|opt|mnt|var/tmp)/[!-~]*"
+_USUAL_BUILD_FOLDERS = (b"/tmp", b"/home", b"/root", b"/build", b"/opt", b"/mnt", b"/var/tmp")
+_IMPORT = "import sys; sys.path.insert(0, '.'); __import__(sys.argv[1])"
 _RUNTIME = "import sys; sys.path.insert(0, '.'); import _cuda; print(_cuda.runtime_version())"
 
 
 def audit(wheel: Path, toolchains: Toolchains, *build_folders: Path) -> None:
     """Raises a Failure that lists every fault."""
     target, torch = identify(wheel)
+    if not buildable(target):
+        raise Failure(f"{wheel.name} cannot be audited on {HOST}. Use x86_64.")
     with tempfile.TemporaryDirectory() as name:
         try:
             with zipfile.ZipFile(wheel) as archive:
@@ -44,7 +47,9 @@ def audit(wheel: Path, toolchains: Toolchains, *build_folders: Path) -> None:
         tree = Path(name)
         faults = [*_metadata_faults(tree, target, torch), *_binary_faults(tree, target, toolchains)]
         faults += _path_faults(tree, (ROOT, toolchains.folder, *build_folders))
-    if faults := faults or [*_policy_faults(wheel, target)]:
+        # These two would only repeat any fault above.
+        faults = faults or [*_policy_faults(wheel, target)] or [*_abi_faults(tree, target, toolchains)]
+    if faults:
         raise Failure("\n  ".join([f"{wheel.name} is not what its name says:", *faults]))
 
 
@@ -52,13 +57,23 @@ def _metadata_faults(tree: Path, target: Target, torch: Version | None) -> Itera
     version = target.version(torch)
     info = tree / f"ktransformers-{version}.dist-info"
     needed = [info / "METADATA", info / "WHEEL", info / "RECORD", tree / "ktransformers/provenance.json"]
-    if missing := [path for path in (*needed, tree / "doctor/matrix.json") if not path.is_file()]:
+    if missing := [
+        path
+        for path in (*needed, tree / "doctor/matrix.json", info / "licenses/nanobind/LICENSE")
+        if not path.is_file()
+    ]:
         yield from (f"it lacks {path.relative_to(tree)}" for path in missing)
         return
     metadata, tags = (email.message_from_bytes(path.read_bytes()) for path in needed[:2])
     requirements = map(Requirement, metadata.get_all("Requires-Dist", []))
     torches = [str(wanted) for wanted in requirements if wanted.name == "torch" and not wanted.marker]
-    record, cuda = json.loads(needed[3].read_text()), target.variant.cuda
+    try:
+        record, cuda = dict(json.loads(needed[3].read_text())), target.variant.cuda
+    except (TypeError, ValueError) as error:
+        yield f"its provenance cannot be read: {error}"
+        return
+    # The commit is empty in a tree that is no repository.
+    yield from (f"its provenance lacks the {key}" for key in ("commit", "compiler", "toolchain") if key not in record)
     recorded_code = tuple(record.get("architectures", ()))
     for what, found, claimed in (
         ("version", metadata["Version"], version),
@@ -134,11 +149,24 @@ def _cuda_faults(path: Path, target: Target, toolchains: Toolchains) -> Iterator
 
 
 def _path_faults(tree: Path, folders: tuple[Path, ...]) -> Iterator[str]:
-    # A shallow folder such as /src may well be a word of the sources, so it must start a path.
-    ours = rb"(?<![\w./-])(?:%b)/[!-~]*" % b"|".join(re.escape(bytes(folder)) for folder in folders)
-    for path in sorted(path for path in tree.rglob("*") if path.is_file() and path.suffix not in (".py", ".pyi")):
-        if found := re.search(ours + b"|" + _BUILD_PATH if path.suffix == ".so" else ours, path.read_bytes()):
+    ours = [re.escape(bytes(folder)) for folder in folders]
+    for path in sorted(path for path in tree.rglob("*") if path.is_file()):
+        # The doctor's source speaks of /home and /tmp.
+        starts = b"|".join(ours if path.suffix == ".py" else [*ours, *_USUAL_BUILD_FOLDERS])
+        if found := re.search(rb"(?:(?<![\w./-])|(?<=-[BIL]))(?:%b)/[!-~]*" % starts, path.read_bytes()):
             yield f"{path.name} holds the build path {found[0].decode(errors='replace')}"
+
+
+def _abi_faults(tree: Path, target: Target, toolchains: Toolchains) -> Iterator[str]:
+    """Imports each extension in each Python that the tag claims. For another processor, the smoke test does."""
+    claimed = [python for python in matrix.PYTHONS if min(python, matrix.STABLE_ABI_FROM) == target.python]
+    for python in claimed if target.machine == HOST else ():
+        interpreter = toolchains.python(python) / "bin/python"
+        for path in sorted(tree.glob("ktransformers/*.so")):
+            try:
+                run(interpreter, "-I", "-B", "-c", _IMPORT, path.name.partition(".")[0], cwd=path.parent)
+            except Failure:
+                yield f"{path.name} does not import in Python {dotted(python)}"
 
 
 def _policy_faults(wheel: Path, target: Target) -> Iterator[str]:

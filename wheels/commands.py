@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 import tempfile
@@ -94,7 +95,9 @@ def env(words: list[str]) -> None:
         raise Failure("Name one folder, or none.")
     prefix = Path(words[0]).absolute() if words else ROOT / ".conda"
     toolchain.install(locks.DEVELOPMENT, prefix)
-    _say(f"Installed. Use `conda activate {prefix}`, and then `pip install -e . --group test --group reference`.")
+    folder = shlex.quote(str(prefix))
+    _say("Installed. Activate it with conda, or with:")
+    _say(f'  export PATH={folder}/bin:"$PATH" CXX={folder}/bin/{HOST}-conda-linux-gnu-g++')
 
 
 def workflows(words: list[str]) -> None:
@@ -135,9 +138,12 @@ _COMMANDS |= {"audit": audit_files, "workflows": workflows, "release": publish}
 
 
 def main() -> None:
+    status = 0
     try:
         _COMMANDS[sys.argv[1]](sys.argv[2:])
-    except Failure as failure:
-        sys.exit(f"error: {failure}")
+    except (Failure, OSError) as failure:
+        print(f"error: {failure}", file=sys.stderr, flush=True)
+        status = 1
     except KeyboardInterrupt:
-        sys.exit(130)
+        status = 130
+    os._exit(status)  # rattler's threads can crash an interpreter that is shutting down

@@ -13,6 +13,7 @@ _PATTERNS = (
     *(f"csrc/**/*.{suffix}" for suffix in ("h", "cpp", "cu", "cuh")),
     *(f"{package}/**/*.{suffix}" for package in ("doctor", "ktransformers") for suffix in ("py", "pyi", "typed")),
 )
+_FOLDERS = (b"cmake/", b"csrc/", b"doctor/", b"ktransformers/", b"wheels/")
 
 
 def read_sources() -> dict[str, bytes]:
@@ -29,5 +30,10 @@ def commit_of(sources: dict[str, bytes]) -> str:
             committed = {entry.path: entry.sha for entry in iter_tree_contents(repository.object_store, head.tree)}
     except (KeyError, NotGitRepository):
         return ""
-    same = all(committed.get(name.encode()) == Blob.from_string(data).id for name, data in sources.items())
+    # A file that was deleted, or a change to these tools, makes another wheel too.
+    names = {*sources, *(name.decode() for name in committed if name.startswith(_FOLDERS))}
+    same = all(
+        (ROOT / name).is_file() and committed.get(name.encode()) == Blob.from_string((ROOT / name).read_bytes()).id
+        for name in names
+    )
     return head.id.decode() + ("" if same else "-modified")

@@ -44,11 +44,14 @@ def expanded(document: dict[str, Any], channel: str) -> dict[str, Any]:
 
 def install(lock: Lock, prefix: Path, machine: str = HOST) -> None:
     """Leaves the expanded lock in the prefix."""
-    if prefix.exists() and not (prefix / "conda-meta").is_dir() and (prefix.is_file() or any(prefix.iterdir())):
-        raise Failure(f"{prefix} exists, and is no conda environment. Name another folder.")
+    mark = prefix / "installed-by-nox"
+    if prefix.exists() and not mark.exists() and (prefix.is_file() or any(prefix.iterdir())):
+        raise Failure(f"{prefix} holds something else, and all that is not locked would be removed. Name a new folder.")
     channel = channel_url()
     document = expanded(yaml.safe_load(lock.read()), channel)
     records = [_record(package, channel) for package in document["package"] if package["platform"] == SUBDIRS[machine]]
+    prefix.mkdir(parents=True, exist_ok=True)
+    mark.touch()
     try:
         asyncio.run(
             rattler.install(
@@ -111,6 +114,10 @@ class Toolchains:
 
     def _prepared(self, name: str, recipe: bytes, create: Callable[[Path], None]) -> Path:
         prefix = self.folder / f"{name}-{locks.digest(recipe)[:12]}"
+        if re.search(r"\s", str(prefix)):
+            raise Failure(
+                f"conda's compilers cannot live in {self.folder}. Set XDG_CACHE_HOME to a path with no space."
+            )
         self.folder.mkdir(parents=True, exist_ok=True)
         with (self.folder / f"{prefix.name}.lock").open("w") as guard:
             fcntl.flock(guard, fcntl.LOCK_EX)  # two builds may share the cache

@@ -63,17 +63,27 @@ jobs:
           merge-multiple: true
       - run: python3 bootstrap.py nox -s audit installs
       - run: python3 bootstrap.py nox -s release -- "$GITHUB_REF_NAME"
-      - run: python3 bootstrap.py nox -s index -- --released
-      - uses: actions/upload-pages-artifact@v4
-        with:
-          path: wheelhouse/index
 
+  # Apart from the release, which can be made only once, so that this can be run again.
   index:
     needs: release
     runs-on: ubuntu-24.04
     permissions:
+      contents: read
       pages: write
       id-token: write
     environment: github-pages
+    env:
+      GH_TOKEN: ${{ github.token }}
     steps:
+      - uses: actions/checkout@v5
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: wheels *
+          path: wheelhouse
+          merge-multiple: true
+      - run: python3 bootstrap.py nox -s index -- --released
+      - uses: actions/upload-pages-artifact@v4
+        with:
+          path: wheelhouse/index
       - uses: actions/deploy-pages@v4

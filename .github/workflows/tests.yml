@@ -25,5 +25,7 @@ jobs:
         with:
           python-version: "3.11"
       - run: python3 bootstrap.py nox
+        env:
+          PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # the default torch brings 5 GB of CUDA
       - run: python3 bootstrap.py nox -s wheels -- cpu cp312 "$(uname -m)"
       - run: python3 bootstrap.py nox -s installs

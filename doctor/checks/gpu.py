@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from doctor import cures
-from doctor.advice import choose_wheel, install_wheel
+from doctor.advice import advise
 from doctor.checks.driver import NO_GPU
 from doctor.checks.libraries import cudart_major, rebuild_for_torch
 from doctor.cuda_releases import BF16_FROM, FP8_FROM, dtype_for, has_code
@@ -27,7 +27,7 @@ def check_runtime(
     theirs = torch.cuda[0] if torch and torch.cuda else None
     limit = f"but driver {driver.version} runs CUDA {dotted(driver.cuda)} at most, so it cannot use the GPU."
     if ours and ours > driver.cuda[0]:
-        fix = steps(_right_wheel(driver, torch, host), "Or keep this build:", cures.upgrade_driver(host, ours))
+        fix = steps(advise(host, driver, torch)[1], "Or keep this build:", cures.upgrade_driver(host, ours))
         return Finding("fail", f"The extension was built for CUDA {ours}, {limit}", fix, "gpu.old_driver")
     if torch and theirs and theirs > driver.cuda[0]:
         fix, upgrade = cures.install_torch(host, torch, driver), cures.upgrade_driver(host, theirs)
@@ -57,7 +57,7 @@ def check_architecture(driver: Driver, torch: Torch | None, record: Provenance, 
         return NO_GPU
     findings = []
     if record.cuda:
-        cure = _right_wheel(driver, torch, host)
+        cure = advise(host, driver, torch)[1]
         findings.append(_check_code("The extension", record.cuda, record.architectures, driver, cure))
     if torch and not torch.error:
         cure = cures.install_torch(host, torch, driver)
@@ -67,10 +67,6 @@ def check_architecture(driver: Driver, torch: Torch | None, record: Provenance, 
     # Of two that are equally bad, the first: the right wheel brings the right torch.
     worst = max(findings, key=lambda finding: ("ok", "warn", "fail").index(finding.status))
     return replace(worst, summary=" ".join(finding.summary for finding in findings))
-
-
-def _right_wheel(driver: Driver, torch: Torch | None, host: Host) -> str:
-    return install_wheel(choose_wheel(host, driver, torch), host, torch)
 
 
 def _check_code(whose: str, cuda: Version | None, code: tuple[str, ...], driver: Driver, cure: str) -> Finding:

@@ -45,6 +45,10 @@ def check_torch(torch: Torch | None, trace: Trace, driver: Driver, host: Host) -
             steps(step("See where it stops:", cures.python(host, "-X", "importtime", "-c", "import torch")), reinstall),
         )
     summary = f"torch in {torch.folder} does not import: {torch.error}. Serving needs no torch."
+    if host.variables.get("LD_LIBRARY_PATH") and re.search(r"\.so\b", torch.error):
+        reinstall = steps(
+            step("A library on the search path may hide torch's own:", "unset LD_LIBRARY_PATH"), "If not:", reinstall
+        )
     return Finding("fail", summary, _cure(trace, host) or reinstall)
 
 

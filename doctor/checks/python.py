@@ -2,7 +2,7 @@ import shlex
 from pathlib import Path
 
 from doctor import cures
-from doctor.cures import step
+from doctor.cures import step, steps
 from doctor.facts.host import Host
 from doctor.facts.python import Packages, PathEntry, ShellPython
 from doctor.finding import Finding
@@ -93,7 +93,10 @@ def check_source(shadow: tuple[str, bool] | None, entries: list[PathEntry], host
     return Finding(
         "warn",
         f"A Python that starts in this folder imports {problem} kt is unaffected.",
-        step("Start Python elsewhere, or make this tree the install:", cures.pip_install(host, "-e", ".")),
+        steps(
+            step("Start Python elsewhere:", "cd ~"),
+            step("Or, to work on this tree, make it the install:", cures.pip_install(host, "-e", ".")),
+        ),
         "python.source",
     )
 

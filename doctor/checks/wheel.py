@@ -1,7 +1,7 @@
 """Whether the installed build is what it says, and the one that this machine should have."""
 
 from doctor import cures
-from doctor.advice import choose_wheel, install_wheel, runs_on
+from doctor.advice import advise, runs_on
 from doctor.checks.python import NOT_INSTALLED
 from doctor.facts.extension import CudaExtension, Extension
 from doctor.facts.gpu import Driver
@@ -41,10 +41,12 @@ def check_provenance(record: Provenance, core: Extension, cuda: CudaExtension | 
 
 
 def check_variant(record: Provenance, driver: Driver, torch: Torch | None, host: Host) -> Finding:
-    choice = choose_wheel(host, driver, torch)
-    cure, takes = install_wheel(choice, host, torch), f"This machine takes {choice}."
+    choice, cure = advise(host, driver, torch)
+    takes = f"This machine takes {choice}."
     if not host.installed:
         return Finding("skip", f"ktransformers is not installed in this Python. {takes}", cure)
+    if not driver.gpus and driver.has_hardware:
+        return Finding("skip", "The driver shows no GPU to compare with.")
     if not driver.gpus:
         why = f" It serves on the CPU, since {why_no_gpu(driver)}." if record.cuda else ""
         return Finding("ok", f"This build suits a machine with no GPU.{why}")
@@ -55,7 +57,7 @@ def check_variant(record: Provenance, driver: Driver, torch: Torch | None, host:
     if not runs_on(driver, record.cuda, record.architectures):
         return Finding("warn", f"This build does not suit the GPU or its driver. {takes}", cure)
     paired = pairing_of(record.version)[1]
-    if paired and (torch is None or parse_version(torch.version) != paired):
+    if paired and (torch is None or (not torch.error and parse_version(torch.version) != paired)):
         has = f"torch {torch.version} is" if torch else "no torch is"
         return Finding("warn", f"This wheel is for torch {dotted(paired)}, but {has} installed. {takes}", cure)
     return Finding("ok", "This build suits the driver and the GPU.")

@@ -34,7 +34,7 @@ def collect_compiler() -> Compiler | None:
     if command := cmake_argument("CMAKE_CXX_COMPILER"):
         return identify(shlex.quote(command), "CMAKE_ARGS names it")
     if command := os.environ.get("CXX", "").strip():
-        return identify(command, "CXX names it")
+        return identify(shlex.quote(command) if shutil.which(command) else command, "CXX names it")
     # CMake looks for each name on all of PATH before it tries the next.
     path = next(filter(None, map(shutil.which, ("c++", "g++", "clang++"))), None)
     return identify(shlex.quote(path), "it is first on PATH") if path else None

@@ -40,6 +40,8 @@ class Host:
     prefix: str = ""
     site_packages: str = ""
     installer: str = "pip"  # pip, uv or none
+    externally_managed: bool = False  # its distribution forbids pip to change it
+    home: str = "~"
     conda: str | None = None  # conda, mamba or micromamba, if this Python lives in a conda environment
     distributions: tuple[str, ...] = ()  # this one's id, then those that it is like
     glibc: Version | None = None
@@ -52,7 +54,7 @@ class Host:
     version: str = ""  # that is installed
     release: str = ""  # the version of this doctor's own source, with no local part
     index: str | None = None  # of our wheels
-    built_wheels: frozenset[str] = frozenset()  # the versions in this clone's own index
+    built_wheels: frozenset[str] = frozenset()  # the files in this clone's own index
     machine: str = "x86_64"
     is_usual_cpython: bool = True
     cuda_home_has_nvcc: bool = True
@@ -75,6 +77,9 @@ def collect_host(root: Path = ROOT) -> Host:
         prefix=sys.prefix,
         site_packages=sysconfig.get_path("platlib"),
         installer="pip" if find_spec("pip") else "uv" if shutil.which("uv") else "none",
+        externally_managed=sys.prefix == sys.base_prefix
+        and Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED").exists(),
+        home=os.environ.get("HOME", "."),
         conda=next(filter(shutil.which, ("conda", "mamba", "micromamba")), "conda") if in_conda else None,
         distributions=(*release.get("ID", "").split(), *release.get("ID_LIKE", "").split()),
         glibc=parse_version(version) if library == "glibc" else None,
@@ -88,7 +93,7 @@ def collect_host(root: Path = ROOT) -> Host:
         version=installed,
         release=in_clone[1] if in_clone else installed.partition("+")[0],
         index=_index(),
-        built_wheels=frozenset(wheel.name.split("-")[1] for wheel in built),
+        built_wheels=frozenset(wheel.name for wheel in built),
         machine=platform.machine(),
         is_usual_cpython=sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED"),
         cuda_home_has_nvcc=os.access(f"{os.environ.get('CUDA_HOME')}/bin/nvcc", os.X_OK),
@@ -104,7 +109,7 @@ def forced_kernel_set() -> str | None:
 def _index() -> str | None:
     given = os.environ.get("KT_INDEX", "").strip()
     if given and "://" not in given:
-        return Path(given).expanduser().absolute().as_uri()
+        given = f"http://{given}" if re.match(r"[\w.-]+:\d+", given) else str(Path(given).expanduser().absolute())
     return given.rstrip("/") or matrix.INDEX
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from doctor.advice import choose_wheel, install_wheel
+from doctor.advice import advise, choose_wheel
 from doctor.facts.gpu import Answer, Driver, Gpu
 from doctor.facts.host import Host
 from doctor.facts.machine import Machine
@@ -41,7 +41,10 @@ def torch(version, cuda=None, like=None, **more):
         (driver((13, 2), (8, 9)), torch("2.16.0", "13.2", like="13.0"), "cu130.torch2.16", None),
         (driver((13, 0), (8, 9)), torch("2.6.0+cu126", "12.6"), "cpu", None),
         (driver((13, 0), (8, 9)), torch("2.13.0", error="no answer", hangs=True), "cpu", None),
-        (driver((13, 0), (8, 9)), torch("2.13.0", error="crashed"), "cu130.torch2.13", "2.13.0+cu130"),
+        (driver((13, 0), (8, 9)), torch("2.13.0", error="crashed"), "cpu", None),
+        (driver((13, 0), (8, 9)), torch("2.13.0+rocm7.2"), "cpu", None),
+        (driver((13, 0), (8, 9)), torch("2.13.0", from_conda=True), "cpu", None),
+        (driver((13, 0), (12, 0), (7, 0)), torch("2.13.0", "13.0"), "cu130.torch2.13", None),
         (driver((12, 4), (8, 9)), torch("2.13.0", "13.0"), "cu126.torch2.13", "2.13.0+cu126"),
         (driver((12, 8), (12, 0)), torch("2.13.0", "13.0"), "cu128.torch2.11", "2.11.0+cu128"),
         (driver((13, 0), (12, 0), (7, 0)), None, "cu128.torch2.10", "2.10.0+cu128"),
@@ -50,7 +53,7 @@ def torch(version, cuda=None, like=None, **more):
     ],
 )
 def test_the_wheel_and_the_torch_for_a_machine(machine, installed, wheel, new_torch):
-    command = install_wheel(choose_wheel(HOST, machine, installed), HOST, installed).splitlines()[-1].strip()
+    command = advise(HOST, machine, installed)[1].splitlines()[-1].strip()
     variant = wheel.partition(".")[0]
     first = f"python -m pip install torch=={new_torch} --index-url https://download.pytorch.org/whl/{variant} && "
     ours = f"python -m pip install ktransformers==1.2.3+{wheel} --extra-index-url {INDEX}/{variant}"
@@ -62,7 +65,7 @@ def test_the_wheel_and_the_torch_for_a_machine(machine, installed, wheel, new_to
 )
 def test_where_no_wheel_runs_the_advice_is_a_source_build(odd):
     host = replace(HOST, installed=False, **odd)
-    assert install_wheel(choose_wheel(host, Driver(), None), host, None).endswith("python -m pip install .")
+    assert advise(host, Driver(), None)[1].endswith("python -m pip install .")
 
 
 def test_arm_has_only_the_cpu_wheel():
@@ -70,10 +73,36 @@ def test_arm_has_only_the_cpu_wheel():
     assert str(choice) == "the cpu wheel, since the CUDA wheels are for x86_64"
 
 
-def test_with_no_index_the_wheel_is_built_first():
-    host = replace(HOST, index=None)
-    cure = install_wheel(choose_wheel(host, Driver(), None), host, None)
-    assert 0 < cure.index("bootstrap.py nox -s wheels -- cpu") < cure.index("wheelhouse/index/cpu")
+@pytest.mark.parametrize(("python", "build"), [((3, 11), "nox -s wheels -- cpu x86_64 cp311"), ((3, 14), None)])
+def test_with_no_index_the_one_wheel_that_is_lacking_is_built_first(python, build):
+    built = {f"ktransformers-1.2.3+cpu-{tag}.whl" for tag in ("cp312-abi3-linux_x86_64", "cp311-cp311-linux_aarch64")}
+    host = replace(HOST, index=None, python_version=python, built_wheels=built)
+    *first, last = (line for line in advise(host, Driver(), None)[1].splitlines() if line.startswith("  "))
+    assert [line.partition("bootstrap.py ")[2] for line in first] == ([build] if build else [])
+    assert last.endswith("wheelhouse/index/cpu")
+
+
+def test_a_distributions_python_gets_an_environment_first():
+    host = replace(HOST, externally_managed=True, installed=False, installer="none", home="/h")
+    cure = advise(host, Driver(), None)[1]
+    assert 0 < cure.index("-m venv /h/ktransformers-env") < cure.index("  /h/ktransformers-env/bin/python -m pip")
+
+
+@pytest.mark.parametrize(("folder", "installer"), [("/env/torch", "uv pip"), ("/elsewhere/torch", "-m pip")])
+def test_uv_is_not_used_beside_a_torch_that_it_would_not_see(folder, installer):
+    host = replace(HOST, installer="uv", prefix="/env")
+    assert f"{installer} install" in advise(host, driver((13, 0), (8, 9)), torch("2.13.0", "13.0", folder=folder))[1]
+
+
+def test_a_change_of_torchs_release_is_announced():
+    assert "changes torch's release to 2.14" in advise(HOST, driver((13, 0), (7, 0)), torch("2.16.0+cpu"))[1]
+    assert "changes" not in advise(HOST, driver((13, 0), (7, 0)), torch("2.13.0+cpu"))[1]
+
+
+def test_a_torch_that_does_not_import_keeps_its_build_and_the_search_path_is_suspected(stage):
+    stage.driver("4090")
+    stage.torch("12.8", release="2.9.1", body="raise ImportError('libcusparse.so.12: undefined symbol')")
+    assert says(stage.doctor()["library.torch"], "unset LD_LIBRARY_PATH", "torch==2.9.1+cu128")
 
 
 @x86_only

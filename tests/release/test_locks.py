@@ -107,7 +107,15 @@ def test_a_package_that_differs_from_its_hash_is_refused(mirror, tmp_path):
     assert not (tmp_path / "env/bin/greet").exists()
 
 
-def test_a_folder_that_is_no_environment_is_left_alone(mirror, tmp_path):
-    with pytest.raises(Failure, match="is no conda environment"):
-        commands.env([str(tmp_path)])
+def test_only_an_environment_of_its_own_is_renewed(mirror, tmp_path):
+    (tmp_path / "mine/conda-meta").mkdir(parents=True)
+    with pytest.raises(Failure, match="Name a new folder"):
+        commands.env([str(tmp_path / "mine")])
     assert mirror.requests == []
+    for _ in range(2):
+        commands.env([str(tmp_path / "env")])
+
+
+def test_a_cache_with_a_space_in_its_path_is_refused(tmp_path):
+    with pytest.raises(Failure, match="XDG_CACHE_HOME"):
+        toolchain.Toolchains(tmp_path / "my home").named("cpu")

@@ -98,7 +98,22 @@ def test_a_binary_that_needs_a_newer_system(spoiling, wheel_of, tmp_path, librar
 
 def test_a_build_path_and_a_stray_library(spoiling, wheel_of):
     with spoiling(wheel_of("cpu"), "libextra.so does not belong", "the build path /home/builder/pool.cpp") as tree:
-        (tree / "libextra.so").write_bytes((tree / CORE).read_bytes() + b"\0/home/builder/pool.cpp\0")
+        (tree / "libextra.so").write_bytes((tree / CORE).read_bytes() + b"\0-I/home/builder/pool.cpp\0")
+
+
+def test_a_binary_for_another_python(spoiling, wheel_of):
+    older = zipfile.ZipFile(wheel_of("cpu", (3, 10)))
+    with spoiling(wheel_of("cpu"), "does not import in Python 3.12", "does not import in Python 3.13") as tree:
+        (tree / CORE).write_bytes(older.read(next(name for name in older.namelist() if name.endswith(".so"))))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "fault"), [(lambda text: text[:9], "cannot be read"), (lambda text: text.replace("commit", "x"), "lacks")]
+)
+def test_a_provenance_that_is_not_whole(spoiling, wheel_of, spoil, fault):
+    with spoiling(wheel_of("cpu"), f"its provenance {fault}") as tree:
+        record = tree / "ktransformers/provenance.json"
+        record.write_text(spoil(record.read_text()))
 
 
 def test_a_file_that_was_added_after_packing(wheel_of, tmp_path):
