@@ -41,6 +41,8 @@ __global__ void q8_0_product(const Q8_0Block* __restrict__ weights, const float*
   if (lane == 0) y[row] = sum;
 }
 
-inline unsigned q8_0_product_blocks(int rows) { return (static_cast<unsigned>(rows) + kRowsPerBlock - 1) / kRowsPerBlock; }
+inline unsigned q8_0_product_blocks(int rows) {
+  return (static_cast<unsigned>(rows) + kRowsPerBlock - 1) / kRowsPerBlock;
+}
 
 }  // namespace kt::cuda
