@@ -72,7 +72,8 @@ struct Simd : X86 {
   }
   template <int Which>
   static KT_INLINE Floats bfloat_half(Ints v) {
-    return {_mm512_castsi512_ps(Which ? bits<0, 0xffff0000>(v).all : _mm512_slli_epi32(v.all, 16))};
+    const __m512i half = Which ? bits<0, 0xffff0000>(v).all : _mm512_slli_epi32(v.all, 16);
+    return {_mm512_castsi512_ps(half)};
   }
 
   // One int32 sum in each lane, and one instruction for each step.
