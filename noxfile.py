@@ -95,7 +95,8 @@ def sanitizers(session: nox.Session) -> None:
     environment = {"LD_PRELOAD": " ".join(str(path).strip() for path in runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
     session.run("pytest", "tests/kernels", "--capture=sys", env=environment)
     session.run("pytest", "tests/cuda", "-k", "emulated", env=environment | {"KT_TEST_CXXFLAGS": "-fsanitize=address"})
-    session.run("pytest", "tests/native", env={"KT_TEST_CXXFLAGS": "-fsanitize=thread -g"})
+    # Without conftest.py, which would import the extension and its other sanitizer.
+    session.run("pytest", "--noconftest", "tests/native", env={"KT_TEST_CXXFLAGS": "-fsanitize=thread -g"})
 
 
 @nox.session

@@ -18,7 +18,7 @@ struct FormatList {
   static constexpr int kCount = sizeof...(Formats);
 
   template <class F>
-  static consteval int index_of() {
+  static constexpr int index_of() {
     int index = 0;
     static_cast<void>(((!std::is_same_v<F, Formats> && ++index) && ...));
     return index;

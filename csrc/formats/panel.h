@@ -24,7 +24,7 @@ struct Line {
 // `width` bits of a code, from bit `to` up, are kept in every byte of a line, `shift` bits higher.
 struct Field {
   int line, shift, width, to;
-  consteval uint32_t mask() const { return (((1u << width) - 1) << to) * 0x01010101u; }
+  constexpr uint32_t mask() const { return (((1u << width) - 1) << to) * 0x01010101u; }
 };
 
 struct Fields {
@@ -33,7 +33,8 @@ struct Fields {
 };
 
 // Where the codes of one step are kept. Most steps get one field, which unpacks with a single AND.
-consteval Fields fields_of(int bits, int step) {
+// Not consteval, which Clang 14 cannot call from a generic lambda.
+constexpr Fields fields_of(int bits, int step) {
   if (bits == 8) return {1, {{step, 0, 8, 0}}};
   if (bits == 4) return {1, {{step / 2, step % 2 * 4, 4, 0}}};
   if (bits == 6) {

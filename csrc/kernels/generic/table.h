@@ -11,14 +11,14 @@
 namespace kt {
 
 template <class S, class F>
-consteval ProductKernel product_kernel() {
+constexpr ProductKernel product_kernel() {
   using Block = typename F::Block;
   using Kernel = std::conditional_t<Quantized<F>, IntegerProduct<S, Block>, FloatProduct<S, Block>>;
   return {Kernel::input_bytes, Kernel::prepare, Kernel::multiply};
 }
 
 template <class S, class... Formats>
-consteval Kernels kernel_table(FormatList<Formats...>) {
+constexpr Kernels kernel_table(FormatList<Formats...>) {
   return {
       .products = {product_kernel<S, Formats>()...},
       .attend = AttentionKernels<S>::attend,
