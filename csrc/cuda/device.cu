@@ -39,12 +39,6 @@ int runtime_version() {
   return version;
 }
 
-int device_count() {
-  int count = 0;
-  check(cudaGetDeviceCount(&count));
-  return count;
-}
-
 void multiply_q8_0(int device, const uint8_t* weights, size_t bytes, const float* x, size_t columns, float* y,
                    size_t rows) {
   const size_t blocks_per_row = columns / Q8_0Block::kColumns;

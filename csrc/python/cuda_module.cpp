@@ -11,7 +11,6 @@ using HostArray = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
 
 NB_MODULE(_cuda, m) {
   m.def("runtime_version", kt::cuda::runtime_version);
-  m.def("device_count", kt::cuda::device_count);
   m.def(
       "multiply_q8_0",
       [](int device, const HostArray<const uint8_t>& weights, const HostArray<const float>& x,
