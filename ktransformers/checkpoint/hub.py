@@ -1,57 +1,182 @@
 """Downloads from the Hugging Face hub, into its usual cache."""
 
+import errno
+import re
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
+from huggingface_hub.hf_api import RepoSibling
+from huggingface_hub.utils import WeakFileLock  # type: ignore[attr-defined]
+from rich.filesize import decimal
 
+from ktransformers.checkpoint.hub_cache import CacheEntry
+from ktransformers.checkpoint.hub_choice import AmbiguousError, Wanted
+from ktransformers.checkpoint.transfer import RemoteFile, bytes_kept, fetch
 from ktransformers.errors import ModelError
 
+# These three come from the server and become paths.
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_DIGEST = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_NAME = re.compile(r"[^./\\:][^/\\:]*(/[^./\\:][^/\\:]*)*")
 
-class Repository:
-    def __init__(self, id: str) -> None:
-        self._id = id
-        self.unreachable: ModelError | None = None  # why only the cache can be used
-        try:
-            info = huggingface_hub.model_info(id, timeout=10)
-            self._commit, self.file_names = info.sha, [file.rfilename for file in info.siblings or []]
-        except Exception as error:  # the network errors belong to whichever HTTP library this hub release uses
-            self.unreachable = self._explained(error)
+_TIMEOUT = 10  # seconds, before the cached copy is used
+_ELSEWHERE = "Free some space, or set HF_HUB_CACHE to a folder on a larger disk."
+
+
+def obtain(wanted: Wanted, download: bool) -> Path:
+    """The model's folder or first GGUF file, inside a snapshot of one commit."""
+    entry = CacheEntry.of(Path(constants.HF_HUB_CACHE).expanduser(), wanted.repository)
+    if not download:
+        return _cached(wanted, entry, "", f"`kt serve {wanted}` downloads it.")
+    if constants.HF_HUB_OFFLINE:
+        cure = "Unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download it."
+        return _cached(wanted, entry, "Cannot download in offline mode. ", cure)
+    try:
+        commit, files = _listing(wanted.repository)
+    except Exception as error:  # the network errors belong to whichever HTTP library this hub release uses
+        with suppress(ModelError):
+            return _cached(wanted, entry, "", "")
+        raise _explained(wanted.repository, entry, error) from error
+
+    choice = wanted.among(list(files))
+    if absent := [name for name in choice.files if name not in files]:
+        raise ModelError(f"{wanted} lacks {absent[0]} on the hub. Wait for its upload, or choose another quantization.")
+    snapshot = entry.snapshot(commit)
+    try:
+        missing = [files[name] for name in choice.files if not (snapshot / name).is_file()]
+        remote = {file.rfilename: _described(wanted.repository, commit, file) for file in missing}
+        _plan(wanted, entry, [file for file in remote.values() if file])
+        entry.remember_names(commit, list(files))
+        # One file at a time, on this thread, so that Ctrl-C stops it.
+        for name, file in remote.items():
+            if file:
+                _download(entry, file, snapshot / name)
+            else:
+                huggingface_hub.hf_hub_download(wanted.repository, name, revision=commit)
+    except ModelError:
+        raise
+    except Exception as error:
+        raise _explained(wanted.repository, entry, error) from error
+    entry.set_main(commit)  # last, so that other programs keep the older copy until this one is whole
+    return snapshot / choice.model
+
+
+def _cached(wanted: Wanted, entry: CacheEntry, preface: str, cure: str) -> Path:
+    ambiguous, missing = None, list[str]()
+    try:
+        for snapshot in entry.snapshots():
             try:
-                folder = self._cached_snapshot()
-            except (OSError, ValueError):
-                raise self.unreachable from error
-            self._commit = folder.name
-            self.file_names = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+                choice = wanted.among(entry.names(snapshot.name))
+            except AmbiguousError as error:
+                ambiguous = ambiguous or error
+            except ModelError:
+                continue  # the hub may have more than the cache knows of
+            else:
+                if not (lacking := [name for name in choice.files if not (snapshot / name).is_file()]):
+                    return snapshot / choice.model
+                missing = missing or lacking
+    except OSError as error:
+        raise _explained(wanted.repository, entry, error) from error
+    if ambiguous:
+        raise ambiguous
+    if missing:
+        more = f" and {len(missing) - 1} more" if missing[1:] else ""
+        raise ModelError(f"{preface}{wanted} is not wholly downloaded: the cache lacks {missing[0]}{more}. {cure}")
+    raise ModelError(f"{preface}{wanted} is no path here, and is not downloaded. {cure}")
 
-    def download(self, names: list[str]) -> Path:
-        """Returns the folder. One file at a time, on this thread, so that Ctrl-C stops it and each bar is closed."""
-        for name in names:
-            path = huggingface_hub.try_to_load_from_cache(self._id, name, revision=self._commit)
-            if not isinstance(path, str):
-                if self.unreachable:
-                    raise self.unreachable
-                try:
-                    path = huggingface_hub.hf_hub_download(self._id, name)
-                except Exception as error:
-                    raise self._explained(error) from error
-        return Path(str(path)).parents[names[-1].count("/")]
 
-    def _cached_snapshot(self) -> Path:
-        # Only some of a repository's files are ever downloaded, so none may be required here.
-        return Path(huggingface_hub.snapshot_download(self._id, local_files_only=True, allow_patterns=[]))
+def _listing(repository: str) -> tuple[str, dict[str, RepoSibling]]:
+    info = huggingface_hub.HfApi().model_info(repository, files_metadata=True, timeout=_TIMEOUT)
+    if not info.sha or not _COMMIT.fullmatch(info.sha):
+        raise ValueError("the server named no commit")
+    return info.sha, {file.rfilename: file for file in info.siblings or [] if _NAME.fullmatch(file.rfilename)}
 
-    def _explained(self, error: Exception) -> ModelError:
-        if isinstance(error, errors.GatedRepoError):
-            return ModelError(f"{self._id} is gated. Accept its terms on its hub page, then run `hf auth login`.")
-        status = error.response.status_code if isinstance(error, errors.HfHubHTTPError) else None
-        if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
-            return ModelError(
-                f"{self._id} is neither a path here nor a model that the hub will give you. "
-                "Check the spelling, or run `hf auth login` if it is private."
-            )
-        reason = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
-        return ModelError(
-            f"Cannot download {self._id}: {reason}. Check the network, the free disk space, HF_ENDPOINT and "
-            "HF_HUB_OFFLINE, then try again: finished files are kept."
+
+def _described(repository: str, commit: str, file: RepoSibling) -> RemoteFile | None:
+    """None if the server gives no size and hash, without which a file cannot be continued safely."""
+    url = huggingface_hub.hf_hub_url(repository, file.rfilename, revision=commit)
+    size, digest = (file.lfs.size, file.lfs.sha256) if file.lfs else (file.size, file.blob_id)
+    if size is None or not _DIGEST.fullmatch(digest or ""):  # some mirrors list only names
+        metadata = huggingface_hub.get_hf_file_metadata(url, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
+        size, digest = metadata.size, metadata.etag
+    return RemoteFile(url, size, digest) if size is not None and digest and _DIGEST.fullmatch(digest) else None
+
+
+def _plan(wanted: Wanted, entry: CacheEntry, files: list[RemoteFile]) -> None:
+    """Says how much there is to fetch, and refuses if it cannot fit."""
+    new = {file.digest: file for file in files if not entry.blob(file.digest).is_file()}
+    needed = sum(file.size - bytes_kept(file, entry.partial(digest)) for digest, file in new.items())
+    if not needed:
+        return
+    blobs = entry.blob("").absolute()
+    free = shutil.disk_usage(next(path for path in (blobs, *blobs.parents) if path.exists())).free
+    if needed > free:
+        raise ModelError(
+            f"Not enough free disk space for {wanted}: it needs {decimal(needed)} more, "
+            f"and {entry.folder.parent} has {decimal(free)}. {_ELSEWHERE}"
         )
+    print(f"Fetching {decimal(needed)} of {wanted} into {entry.folder}", file=sys.stderr)
+
+
+def _download(entry: CacheEntry, file: RemoteFile, path: Path) -> None:
+    blob, partial = entry.blob(file.digest), entry.partial(file.digest)
+    with _locked(entry.lock(file.digest), path.name):
+        if path.is_file():  # the process that held the lock did it
+            return
+        if not blob.is_file():
+            blob.parent.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            fetch(file, partial, path.name)
+            partial.replace(blob)
+        entry.link(file.digest, path, symbolic=not getattr(constants, "HF_HUB_DISABLE_SYMLINKS", False))
+
+
+@contextmanager
+def _locked(lock: Path, label: str) -> Iterator[None]:
+    """The lock that huggingface_hub takes for the same file. The system frees it when its holder is killed."""
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as held:
+        try:
+            held.enter_context(WeakFileLock(lock, timeout=0.2))
+        except TimeoutError:
+            print(f"Waiting for another process that is downloading {label}", file=sys.stderr)
+            held.enter_context(WeakFileLock(lock))
+        yield
+
+
+def _explained(repository: str, entry: CacheEntry, error: Exception) -> ModelError:
+    if isinstance(error, errors.GatedRepoError):
+        return ModelError(f"{repository} is gated. Accept its terms on its hub page, then run `hf auth login`.")
+    reason = str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+    unknown = isinstance(error, errors.HFValidationError)
+    if isinstance(error, errors.HfHubHTTPError):
+        # The library's own words would show a signed address.
+        status, url = error.response.status_code, error.response.url
+        reason = f"{url.host} answered {status} {error.response.reason_phrase}"
+        unknown = status in (401, 403, 404) and "/api/models/" in url.path
+        if status == 400:
+            return ModelError(
+                f"Cannot download {repository}: {reason}. The file may be too large for HTTP. "
+                f"Fetch it with `hf download {repository} FILE`, then try again."
+            )
+    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return ModelError(f"Cannot download {repository}: {error.strerror}. {_ELSEWHERE} What has arrived is kept.")
+    elif isinstance(error, OSError) and error.filename:
+        return ModelError(
+            f"Cannot use the hub cache in {entry.folder.parent}: {reason}. "
+            "Check its permissions, or set HF_HUB_CACHE to a folder of your own."
+        )
+    if unknown:
+        return ModelError(
+            f"{repository} is neither a path here nor a model that the hub will give you. "
+            "Check the spelling, or run `hf auth login` if it is private."
+        )
+    return ModelError(
+        f"Cannot download {repository}: {reason}. Check the network, HF_ENDPOINT and HF_TOKEN, "
+        "then try again: the download continues where it stopped."
+    )

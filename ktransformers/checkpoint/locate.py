@@ -1,88 +1,127 @@
 """From what a user typed to a file or folder on this machine."""
 
 import re
-from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
+from contextlib import suppress
+from pathlib import Path
 
+from ktransformers.checkpoint import layouts, unusable
+from ktransformers.checkpoint.hub_cache import CacheEntry
+from ktransformers.checkpoint.hub_choice import Wanted
+from ktransformers.checkpoint.layouts import shards_of
 from ktransformers.errors import ModelError
 
-_HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<quantization>[\w-]+))?", re.ASCII)
-_SHARD = re.compile(r"-(?P<number>\d{5})-of-(?P<count>\d{5})(?=\.gguf$)", re.IGNORECASE)
-_WHAT_A_MODEL_IS = "Give a GGUF file, a folder of GGUF or safetensors files, or a hub id such as org/name."
+__all__ = ["locate", "shards_of", "short_name"]
+
+_HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<quantization>[\w./+-]+))?", re.ASCII)
 
 
-def locate(model: str) -> Path:
-    """A GGUF file, or a folder with config.json. Downloads a hub id."""
+def locate(model: str, download: bool = True, weights: bool = True) -> Path:
+    """A GGUF file, or a folder of safetensors files.
+
+    Without `download`, a hub id must be in the cache, and the network is not used. Without `weights`, a folder with
+    config.json is enough, and only the config and the tokenizer of a hub id are fetched.
+    """
     try:
-        path = Path(model).expanduser()
-        if model and path.is_dir():
-            return _in_folder(path)
-        if path.is_file():
-            return path.parent if path.suffix.lower() == ".safetensors" or path.name == "config.json" else path
-    except (OSError, RuntimeError) as error:
+        if model and (found := _on_this_machine(Path(model).expanduser(), weights)):
+            return found
+    except (OSError, RuntimeError, ValueError) as error:
         raise ModelError(f"Cannot read {model}: {error}. Check the path and its permissions.") from error
     hub_id = _HUB_ID.fullmatch(model)
-    if not hub_id or path.suffix.lower() in (".gguf", ".safetensors"):
-        raise ModelError(f"There is no file or folder {model!r}. {_WHAT_A_MODEL_IS}")
+    if not hub_id or (not hub_id["quantization"] and model.lower().endswith((".gguf", ".safetensors"))):
+        raise ModelError(f"There is no file or folder {model!r}. {unusable.WHAT_A_MODEL_IS}")
 
-    from ktransformers.checkpoint.hub import Repository
+    from ktransformers.checkpoint.hub import obtain  # slow to import
 
-    repository, quantization = Repository(hub_id["repository"]), hub_id["quantization"]
-    names = repository.file_names
-    if quantization is None and (wanted := _safetensors_model(names)):
-        return repository.download(wanted)
-    if repository.unreachable and not _with_quantization(names, quantization):
-        raise repository.unreachable
-    if quantization and not _with_quantization(names, quantization):
-        raise ModelError(f"{model} matches no file. Choose among its GGUF files: {', '.join(_ggufs(names)) or 'none'}.")
-    cure = f"Name one by its quantization, as in {hub_id['repository']}:Q4_K_M."
-    first = _only_gguf(model, _with_quantization(names, quantization), cure)
-    return repository.download(shards_of(PurePosixPath(first))) / first
-
-
-def shards_of(path: PurePosixPath | Path) -> list[str]:
-    """All the files of a split GGUF, given any one of them."""
-    shard = _SHARD.search(path.name)
-    if not shard:
-        return [str(path)]
-    names = (_SHARD.sub(f"-{n:05}-of-{shard['count']}", path.name) for n in range(1, max(int(shard["count"]), 1) + 1))
-    return [str(path.with_name(name)) for name in names]
+    return obtain(Wanted(hub_id["repository"], hub_id["quantization"], weights), download)
 
 
 def short_name(path: Path) -> str:
-    return path.resolve().name if path.is_dir() else Path(_SHARD.sub("", path.name)).stem
+    if not path.is_dir():
+        return Path(layouts.SHARD.sub("", path.name)).stem
+    path = path.resolve()
+    entry = CacheEntry.at(path.parent.parent if path.parent.name == "snapshots" else path)
+    return entry.repository if entry else path.name
 
 
-def _in_folder(folder: Path) -> Path:
-    names = [entry.name for entry in folder.iterdir()]
-    if _safetensors_model(names):
+def _on_this_machine(path: Path, weights: bool) -> Path | None:
+    if path.is_dir():
+        entry = CacheEntry.at(path)
+        return _in_cache_entry(entry, weights) if entry else _in_folder(path, weights)
+    if not path.is_file():
+        unusable.check_links([path, *path.parents])
+        unusable.check_finished([path])
+        return None
+    if path.name == "config.json":
+        return path.parent
+    if path.suffix.lower() == ".safetensors":
+        _check(path.parent, layouts.safetensors_weights(_names(path.parent)) if weights else [])
+        return path.parent
+    if cause := unusable.known_cause(str(path), [path.name]):
+        raise cause
+    _check(path.parent, shards_of(Path(path.name)))
+    return path
+
+
+def _in_cache_entry(entry: CacheEntry, weights: bool) -> Path:
+    snapshots, wanted = entry.snapshots(), Wanted(entry.repository, None, weights)
+    for snapshot in snapshots:
+        with suppress(ModelError):
+            found = _in_folder(snapshot, weights)
+            files = wanted.among(entry.names(snapshot.name)).files if found == snapshot else shards_of(found.absolute())
+            if all((snapshot / file).is_file() for file in files):
+                return found
+    if any(entry.folder.glob("blobs/*.incomplete")) and not any(_ggufs_in(snapshot)[1:] for snapshot in snapshots):
+        raise ModelError(
+            f"The download in {entry.folder} is unfinished. Give its hub id, {entry.repository}, to finish it."
+        )
+    return _in_folder(snapshots[0] if snapshots else entry.folder, weights)
+
+
+def _in_folder(folder: Path, weights: bool) -> Path:
+    names = _names(folder)
+    small = layouts.small_files(names)
+    if not weights and "config.json" in names:
+        _check(folder, small)
         return folder
-    return folder / _only_gguf(str(folder), names, "Give the path of the one that you want.")
-
-
-def _safetensors_model(names: list[str]) -> list[str]:
-    # Mistral's repositories hold a second copy of the weights, in a layout of their own.
-    top = [name for name in names if "/" not in name and not name.startswith("consolidated")]
-    if not any(name.endswith(".safetensors") for name in top):
-        return []
-    return [name for name in top if name.endswith((".safetensors", ".json", ".jinja"))]
-
-
-def _ggufs(names: Iterable[str]) -> list[str]:
-    """The first shard of each language model. An mmproj file is a model's vision part."""
-    files = (name for name in names if name.lower().endswith(".gguf") and "mmproj" not in name.lower())
-    return sorted({shards_of(PurePosixPath(name))[0] for name in files})
-
-
-def _with_quantization(names: list[str], quantization: str | None) -> list[str]:
-    ending = re.compile(rf"(^|[-._/]){quantization}\.gguf$", re.IGNORECASE)
-    return [name for name in _ggufs(names) if not quantization or ending.search(_SHARD.sub("", name))]
-
-
-def _only_gguf(where: str, names: list[str], cure: str) -> str:
-    models = _ggufs(names)
-    if not models:
-        raise ModelError(f"{where} holds no GGUF or safetensors weights. {_WHAT_A_MODEL_IS}")
+    if files := layouts.safetensors_weights(names):
+        _check(folder, files + small)
+        return folder
+    models = _ggufs_in(folder)
     if len(models) > 1:
-        raise ModelError(f"{where} holds several models: {', '.join(models)}. {cure}")
-    return models[0]
+        raise ModelError(f"{folder} holds several models: {', '.join(models)}. Give the path of the one that you want.")
+    if models:
+        _check(folder, shards_of(Path(models[0])))
+        return folder / models[0]
+    unusable.check_links(folder / name for name in layouts.visible(names))
+    if not weights:
+        raise ModelError(f"{folder} holds no config.json. Give the folder with the model's config and tokenizer.")
+    hidden = [path.relative_to(folder).as_posix() for path in folder.glob(".cache/huggingface/**/*.incomplete")]
+    raise unusable.no_model(str(folder), names + _names_below(folder) + hidden)
+
+
+def _ggufs_in(folder: Path) -> list[str]:
+    return layouts.gguf_models(_names(folder)) or layouts.gguf_models(_names_below(folder))
+
+
+def _names(folder: Path) -> list[str]:
+    return [entry.name for entry in folder.iterdir() if not entry.name.startswith("._") and not _is_folder(entry)]
+
+
+def _names_below(folder: Path) -> list[str]:
+    names = []
+    for name in layouts.visible(entry.name for entry in folder.iterdir()):
+        with suppress(OSError):  # a file, or a closed folder such as lost+found
+            names += [f"{name}/{inner}" for inner in _names(folder / name)]
+    return names
+
+
+def _is_folder(path: Path) -> bool:
+    with suppress(OSError):  # a link into a closed folder must not hide its neighbours
+        return path.is_dir()
+    return False
+
+
+def _check(folder: Path, names: list[str]) -> None:
+    paths = [folder / name for name in names]
+    unusable.check_links(paths)
+    unusable.check_finished(paths)
