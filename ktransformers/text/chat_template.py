@@ -28,6 +28,8 @@ class ChatTemplate:
         if isinstance(messages, str) or not isinstance(messages, Sequence) or not messages:
             raise RequestError('messages must be a list such as [{"role": "user", "content": "Hello"}].', "messages")
         plain, template = [_plain(index, message) for index, message in enumerate(messages)], self._compiled
+        if isinstance(template, str):
+            raise RequestError(f"{template} {_USE_A_PROMPT}", "messages")
         try:
             return template.render(
                 messages=plain, add_generation_prompt=True, tools=None, documents=None, **self._special_tokens
@@ -35,11 +37,18 @@ class ChatTemplate:
         except Exception as error:  # a template is a program, and can fail in any way
             raise RequestError(f"The model's chat template rejects these messages: {error}", "messages") from error
 
+    def fault(self) -> str | None:
+        """Why no conversation can be rendered, as a sentence."""
+        return self._compiled if isinstance(self._compiled, str) else None
+
+    def uses(self, token: str) -> bool:
+        return isinstance(self._source, str) and token in self._source
+
     @cached_property
-    def _compiled(self) -> jinja2.Template:
-        """Compiled on first use: a model with no usable template can still complete prompts."""
+    def _compiled(self) -> jinja2.Template | str:
+        """The template or its fault. A model with no usable template can still complete prompts."""
         if not isinstance(self._source, str) or not self._source:
-            raise RequestError(f"This model has no chat template. {_USE_A_PROMPT}", "messages")
+            return "This model has no chat template."
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
         )
@@ -51,8 +60,9 @@ class ChatTemplate:
         try:
             return environment.from_string(self._source)
         except jinja2.TemplateSyntaxError as error:
-            problem = f"The model's chat template has an error in line {error.lineno}: {error.message}"
-            raise RequestError(f"{problem}. {_USE_A_PROMPT}", "messages") from error
+            return f"The model's chat template has an error in line {error.lineno}: {str(error.message).rstrip('.')}."
+        except (SyntaxError, RecursionError) as error:  # Jinja leaves some mistakes for Python's compiler to find
+            return f"The model's chat template has an error: {error.args[0]}."
 
 
 def _plain(index: int, message: object) -> dict[str, Any]:
