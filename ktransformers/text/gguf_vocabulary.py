@@ -1,40 +1,25 @@
-"""Builds a tokenizer.json document from the vocabulary in a GGUF file."""
+"""Reads the vocabulary in a GGUF file."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gguf import TokenType
 
+from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN
 from ktransformers.errors import ModelError
+from ktransformers.text import bpe
+from ktransformers.text.splits import SPLITS, Split
+from ktransformers.text.vocabulary import Added, Vocabulary
 
-Document = dict[str, Any]
-
-
-class Split(NamedTuple):
-    """How text is cut before merging. A GGUF file only names this."""
-
-    patterns: tuple[str, ...]
-    whole_words_first: bool = False  # a piece that is in the vocabulary is not merged up to
-    adds_bos: bool = False
-
-
-_GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_LLAMA3 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-_SPLITS = {
-    "gpt-2": Split((_GPT2,)),
-    **dict.fromkeys(("refact", "smollm", "starcoder"), Split((r"\p{N}", _GPT2))),
-    **dict.fromkeys(("llama-bpe", "llama-v3", "llama3"), Split((_LLAMA3,), whole_words_first=True, adds_bos=True)),
-}
 _SPECIAL_TYPES = (TokenType.CONTROL, TokenType.UNKNOWN)
-_SPACE = "\N{LOWER ONE EIGHTH BLOCK}"
+_ROLES = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
+_SENTENCEPIECE_IDS = {"bos": 1, "eos": 2}
 _ALTERNATIVE = "Use the model's safetensors version, which has its own tokenizer.json."
 
 
-def tokenizer_document(path: Path, metadata: Mapping[str, Any]) -> Document:
+def gguf_vocabulary(path: Path, metadata: Mapping[str, Any]) -> Vocabulary:
     keys = _Keys(path, metadata)
     kind = keys.get("model")
     if kind not in ("gpt2", "llama"):
@@ -43,19 +28,27 @@ def tokenizer_document(path: Path, metadata: Mapping[str, Any]) -> Document:
         )
     tokens = keys.list("tokens", str)
     types = keys.list("token_type", int, len(tokens)) if keys.get("token_type") else [TokenType.NORMAL] * len(tokens)
-    ids = {token: id for id, token in enumerate(tokens)}
-    document, adds_bos = _byte_level(keys) if kind == "gpt2" else _sentencepiece(keys, tokens, types, ids)
-    document["model"] |= {"type": "BPE", "vocab": ids}
-    flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
-    document["added_tokens"] = [
-        {"id": id, "content": tokens[id], "special": type in _SPECIAL_TYPES, **flags}
-        for id, type in enumerate(types)
-        if type in _SPECIAL_TYPES or type == TokenType.USER_DEFINED
-    ]
-    bos = keys.get("bos_token_id", 1 if kind == "llama" else None)
-    if keys.get("add_bos_token", adds_bos) and isinstance(bos, int) and 0 <= bos < len(tokens):
-        document["post_processor"] = _prefix_with(tokens[bos], bos)
-    return document
+    ids, added, duplicates = _index(tokens, types)
+    if kind == "gpt2":
+        split = _split(keys)
+        vocabulary = bpe.byte_level(path, ids, bpe.listed_merges(path, keys.list("merges", str), ids), added, split)
+    else:
+        vocabulary = _sentencepiece(keys, tokens, types, ids, added)
+
+    roles = {}
+    for role in (*_ROLES.values(), "eot", "eom"):
+        id = keys.get(f"{role}_token_id", _SENTENCEPIECE_IDS.get(role) if kind == "llama" else None)
+        if isinstance(id, int) and 0 <= id < len(tokens):
+            roles[role] = id
+    return replace(
+        vocabulary,
+        size=len(tokens),
+        bos=roles.get("bos") if keys.get("add_bos_token", kind == "llama" or split.adds_bos) else None,
+        eos=frozenset(roles[role] for role in ("eos", "eot", "eom") if role in roles),
+        duplicates=duplicates,
+        template=metadata.get("tokenizer.chat_template"),
+        template_tokens={name: tokens[roles[role]] for name, role in _ROLES.items() if role in roles},
+    )
 
 
 class _Keys(NamedTuple):
@@ -70,58 +63,46 @@ class _Keys(NamedTuple):
         if not (
             values and isinstance(values, list) and isinstance(values[0], element) and length in (None, len(values))
         ):
-            raise ModelError(f"tokenizer.ggml.{name} in {self.path} is missing or damaged. Download the file again.")
+            raise ModelError(f"tokenizer.ggml.{name} in {self.path} is missing or damaged. {DOWNLOAD_AGAIN}")
         return values
 
 
-def _byte_level(keys: _Keys) -> tuple[Document, bool]:
+def _index(tokens: list[str], types: list[int]) -> tuple[dict[str, int], list[Added], dict[int, int]]:
+    ordinary = {TokenType.NORMAL, TokenType.BYTE}
+    unusual = [id for id, type in enumerate(types) if type not in ordinary]
+    # Converters fill the ids that have no token with these. Older ones call them USER_DEFINED, yet no text means them.
+    padding = {id for id in unusual if tokens[id] == f"[PAD{id}]"}
+    added = [
+        Added(id, tokens[id], types[id] in _SPECIAL_TYPES)
+        for id in unusual
+        if id not in padding and types[id] in (*_SPECIAL_TYPES, TokenType.USER_DEFINED)
+    ]
+    ids = dict(zip(tokens, range(len(tokens)), strict=True))
+    duplicates = {}
+    if len(ids) < len(tokens):
+        ids |= {token.text: token.id for token in added}
+        duplicates = {id: ids[token] for id, token in enumerate(tokens) if ids[token] != id}
+    for id in padding:
+        del ids[tokens[id]]
+    return ids, added, duplicates
+
+
+def _split(keys: _Keys) -> Split:
     name = keys.get("pre")
-    if not isinstance(name, str) or name not in _SPLITS:
+    if not isinstance(name, str) or name not in SPLITS:
         # A guess would run, and give worse answers with no sign of why.
         raise ModelError(
             f"{keys.path} names its way of splitting text (tokenizer.ggml.pre) as {name!r}, "
-            f"but only {', '.join(_SPLITS)} are known. {_ALTERNATIVE}"
+            f"but only {', '.join(sorted(SPLITS))} are known. {_ALTERNATIVE}"
         )
-    split = _SPLITS[name]
-    cuts = [{"type": "Split", "pattern": {"Regex": p}, "behavior": "Isolated", "invert": False} for p in split.patterns]
-    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
-    document = {
-        "model": {"merges": keys.list("merges", str), "ignore_merges": split.whole_words_first},
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*cuts, byte_level]},
-        "decoder": byte_level,
-    }
-    return document, split.adds_bos
+    return SPLITS[name]._replace(nfc=bool(keys.get("normalizer.nfc", SPLITS[name].nfc)))
 
 
-def _sentencepiece(keys: _Keys, tokens: list[str], types: list[int], ids: dict[str, int]) -> tuple[Document, bool]:
-    """SentencePiece joins whichever neighbours make the best-scoring token, so every way to make one is a merge."""
+def _sentencepiece(
+    keys: _Keys, tokens: list[str], types: list[int], ids: dict[str, int], added: list[Added]
+) -> Vocabulary:
     scores = keys.list("scores", float, len(tokens))
     best_first = sorted((id for id, type in enumerate(types) if type == TokenType.NORMAL), key=lambda id: -scores[id])
-    halves = ((tokens[id][:cut], tokens[id][cut:]) for id in best_first for cut in range(len(tokens[id]) - 1, 0, -1))
-    unknown = next((token for token, type in zip(tokens, types, strict=True) if type == TokenType.UNKNOWN), None)
-    normalizers: list[Document] = [{"type": "Replace", "pattern": {"String": " "}, "content": _SPACE}]
-    decoders: list[Document] = [
-        {"type": "Replace", "pattern": {"String": _SPACE}, "content": " "},
-        {"type": "ByteFallback"},
-        {"type": "Fuse"},
-    ]
-    if keys.get("add_space_prefix", True):
-        normalizers.append({"type": "Prepend", "prepend": _SPACE})
-        decoders.append({"type": "Strip", "content": " ", "start": 1, "stop": 0})
-    merges = [(left, right) for left, right in halves if left in ids and right in ids]
-    document = {
-        "model": {"merges": merges, "byte_fallback": True, "unk_token": unknown},
-        "normalizer": {"type": "Sequence", "normalizers": normalizers},
-        "decoder": {"type": "Sequence", "decoders": decoders},
-    }
-    return document, True
-
-
-def _prefix_with(token: str, id: int) -> Document:
-    single = [{"SpecialToken": {"id": token, "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]
-    return {
-        "type": "TemplateProcessing",
-        "single": single,
-        "pair": [*single, {"Sequence": {"id": "B", "type_id": 0}}],
-        "special_tokens": {token: {"id": token, "ids": [id], "tokens": [token]}},
-    }
+    merges = bpe.implied_merges([tokens[id] for id in best_first], ids)
+    unknown = next((token.text for token in added if types[token.id] == TokenType.UNKNOWN), None)
+    return bpe.sentencepiece(keys.path, ids, merges, added, unknown, bool(keys.get("add_space_prefix", True)))

@@ -74,6 +74,17 @@ def test_sentencepiece_merges_by_score_and_falls_back_to_bytes(sentencepiece):
     assert [tokens[id] for id in tokenizer.encode("abc abé")] == ["<s>", "▁a", "bc", "▁ab", "<0xC3>", "<0xA9>"]
 
 
+@pytest.mark.parametrize("text", ["<s>ab</s>a", "<s> ab</s> a"])
+def test_sentencepiece_puts_one_space_after_a_special_token(sentencepiece, text):
+    tokenizer, tokens = sentencepiece
+    assert [tokens[id] for id in tokenizer.encode(text, add_special_tokens=False)] == ["<s>", "▁ab", "</s>", "▁a"]
+
+
+def test_sentencepiece_adds_its_space_before_a_leading_one(sentencepiece):
+    tokenizer, tokens = sentencepiece
+    assert [tokens[id] for id in tokenizer.encode(" a")] == ["<s>", "▁", "▁a"]
+
+
 def test_sentencepiece_keeps_the_space_between_a_prompt_and_its_continuation(sentencepiece):
     tokenizer, _ = sentencepiece
     ids = tokenizer.encode("a ab 你好 c")
@@ -123,3 +134,20 @@ def test_content_as_parts_or_null_and_the_developer_role():
 def test_a_template_that_fails_says_why(source, message):
     with pytest.raises(KTransformersError, match=message):
         ChatTemplate(source, {}).render(CONVERSATION)
+
+
+@pytest.mark.parametrize(
+    ("source", "fault"),
+    [
+        (None, "no chat template"),
+        ("\n{% if %}", "error in line 2"),
+        ("{{ messages | nothing }}", "No filter named 'nothing'"),
+        ("{% break %}", "outside loop"),
+    ],
+)
+def test_a_fault_is_known_before_rendering(source, fault):
+    assert fault in ChatTemplate(source, {}).fault()
+
+
+def test_rejecting_a_conversation_is_no_fault():
+    assert ChatTemplate("{{ raise_exception('Roles must alternate') }}", {}).fault() is None
