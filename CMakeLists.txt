@@ -27,13 +27,17 @@ add_library(kt_native STATIC
   csrc/kernels/portable/kernels.cpp
   csrc/ops/attention.cpp
   csrc/ops/experts.cpp
+  csrc/ops/gated_delta.cpp
+  csrc/ops/latent_attention.cpp
   csrc/ops/linear.cpp
   csrc/ops/matrix.cpp
   csrc/ops/plan.cpp
   csrc/ops/product.cpp
   csrc/ops/rotary.cpp
+  csrc/ops/route.cpp
   csrc/ops/rowwise.cpp
   csrc/ops/sample.cpp
+  csrc/ops/watch.cpp
   csrc/runtime/bandwidth.cpp
   csrc/runtime/memory.cpp
   csrc/runtime/pool.cpp

@@ -6,36 +6,46 @@ import sys
 from collections.abc import Sequence
 from itertools import chain
 
-from doctor.examine import BUILD, DEEP, USUAL, examine
+from doctor.examine import BUILD, DEEP, DEEP_MODEL, FOR_SERVING, MODEL, USUAL, examine, select
 from doctor.facts.machine import Machine
 from doctor.report import print_report
 
-DESCRIPTION = "Check this machine, and name the cure of each fault."
+DESCRIPTION = "Check this machine, or a model on it, and name the cure of each fault."
 
 
 def main(arguments: Sequence[str], program: str) -> int:
     """Returns the exit code."""
     parser = argparse.ArgumentParser(prog=program, description=DESCRIPTION, allow_abbrev=False)
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="Check this model, and what serving it needs.")
+    parser.add_argument("--experts", metavar="PATH", help="The GGUF that MODEL takes its routed experts from.")
     parser.add_argument("--build", action="store_true", help="Also check the compilers, with real compiles.")
-    parser.add_argument("--deep", action="store_true", help="Also run each kernel set, and time the memory.")
+    parser.add_argument(
+        "--deep", action="store_true", help="Also run each kernel set, time the memory, and read all of MODEL."
+    )
     parser.add_argument("--explain", metavar="FILE|-", help="Name the causes of the errors in a log; - reads stdin.")
     parser.add_argument("--json", action="store_true", help="Print JSON, without secrets or user names.")
     options = parser.parse_args(arguments)
-    if options.explain is not None and (options.build or options.deep):
-        parser.error("--explain chooses its own checks. Leave out --build and --deep.")
+    has_model = options.model is not None
+    if options.explain is not None and (options.build or options.deep or has_model):
+        parser.error("--explain chooses its own checks. Leave out MODEL, --build and --deep.")
+    if options.experts is not None and not has_model:
+        parser.error("--experts needs a MODEL, which has the rest of the weights.")
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a path or a log may hold what the terminal cannot
 
-    machine = Machine()
+    machine = Machine(options.model or "", options.experts)
     try:
         if options.explain is not None:
             from doctor.explain.command import explain_file
 
             return explain_file(options.explain, machine, options.json)
+        # The other checks wait for torch, which serving does not use.
+        checks = select(FOR_SERVING) | MODEL if has_model else USUAL
+        deep = DEEP | DEEP_MODEL if has_model else DEEP
         findings = chain(
-            examine(machine, USUAL | BUILD if options.build else USUAL),
+            examine(machine, checks | BUILD if options.build else checks),
             # One at a time, so that the memory is timed on a quiet machine.
-            *(examine(machine, {id: check}) for id, check in DEEP.items() if options.deep),
+            *(examine(machine, {id: check}) for id, check in deep.items() if options.deep),
         )
         return print_report(findings, options.json, sys.stdout)
     except KeyboardInterrupt:

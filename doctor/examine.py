@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 
-from doctor.checks import compiler, cpu, deep, driver, gpu, libraries, memory, numa, python, toolkit, wheel
+from doctor.checks import compiler, cpu, deep, driver, gpu, libraries, memory, model, numa, python, toolkit, wheel
 from doctor.cures import step
 from doctor.facts.machine import Machine
 from doctor.finding import Finding
@@ -54,6 +54,19 @@ BUILD: Checks = {
         m.cuda_trial, BUILD["build.nvcc_host"](m).fix or BUILD["build.nvcc"](m).fix, m.toolkits, m.host
     ),
 }
+MODEL: Checks = {
+    "model.files": lambda m: model.check_files(m.model),
+    "model.family": lambda m: model.check_family(m.model),
+    "model.config": lambda m: model.check_config(m.model),
+    "model.types": lambda m: model.check_types(m.model),
+    "model.tokenizer": lambda m: model.check_tokenizer(m.model),
+    "model.template": lambda m: model.check_template(m.model),
+    "model.stop": lambda m: model.check_stop(m.model),
+    "model.cache": lambda m: model.check_cache(m.model),
+    "model.memory": lambda m: model.check_memory(m.model, m.memory),
+    "model.speed": lambda m: model.check_speed(m.model),
+}
+DEEP_MODEL: Checks = {"model.weights": lambda m: model.check_weights(m.model_scan)}
 DEEP: Checks = {
     "deep.kernels": lambda m: deep.check_kernels(m.kernel_faults),
     "deep.cuda": lambda m: deep.check_cuda(m.gpu_faults, m.provenance, m.driver),

@@ -3,6 +3,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from ktransformers.graph.stored import Rows
+
 COMPILER: str
 PAGE_TOKENS: int
 
@@ -17,6 +19,9 @@ def seconds_to_read(pool: Pool, region: Region, /) -> float: ...
 def formats() -> dict[str, int]:
     """Each weight format, with the number of columns in one of its blocks."""
 
+def codebook_entries(format: str, /) -> int: ...
+def set_codebook(format: str, entries: NDArray[np.uint32], /) -> None: ...
+def mapped_matrix(format: str, experts: Sequence[Rows], columns: int, /) -> Matrix: ...
 def packed_bytes(format: str, experts: int, rows: int, columns: int, /) -> int: ...
 
 class Node:
@@ -32,10 +37,10 @@ class Region:
 
 class Matrix:
     def __init__(self, region: Region, offset: int, format: str, experts: int, rows: int, columns: int, /) -> None: ...
-    def fill(self, pool: Pool, source: str, expert: int, first_row: int, stored: NDArray[np.uint8], /) -> None: ...
+    def fill(self, pool: Pool, source: str, expert: int, first_row: int, stored: Rows, /) -> None: ...
 
 class Rotary:
-    def __init__(self, frequencies: Sequence[float], interleaved: bool, /) -> None: ...
+    def __init__(self, frequencies: Sequence[float], interleaved: bool, amplitude: float, /) -> None: ...
 
 class Draw:
     def __init__(
@@ -54,20 +59,60 @@ class Draw:
         /,
     ) -> None: ...
 
+class Floats:
+    def __init__(self, values: NDArray[np.float32], /) -> None: ...
+
+class Projection:
+    def __init__(self, weight: Matrix, bias: Floats, out: int, /) -> None: ...
+
+class Routing:
+    def __init__(
+        self,
+        chosen: int,
+        sigmoid: bool,
+        normalize: bool,
+        bias: Floats,
+        groups: int,
+        chosen_groups: int,
+        group_votes: int,
+        /,
+    ) -> None: ...
+
+class ExpertOptions:
+    def __init__(
+        self, gate_bias: Floats, up_bias: Floats, down_bias: Floats, alpha: float, limit: float, /
+    ) -> None: ...
+
+class AttentionOptions:
+    def __init__(self, heads: int, kv_heads: int, width: int, scale: float, window: int, sinks: Floats, /) -> None: ...
+
+class DeltaOptions:
+    def __init__(
+        self,
+        key_heads: int,
+        key_width: int,
+        value_heads: int,
+        value_width: int,
+        tiled: bool,
+        convolution: Floats,
+        rates: Floats,
+        step_bias: Floats,
+        /,
+    ) -> None: ...
+
+class Result:
+    def __init__(self, op: int, slot: int, /) -> None: ...
+
 class Plan:
     def __init__(self, pool: Pool, kernels: str, slots: int, /) -> None: ...
     def embed(self, table: Matrix, scale: float, out: int, /) -> None: ...
-    def rms_norm(self, x: int, weight: NDArray[np.float32], epsilon: float, out: int, /) -> None: ...
-    def linear(
-        self,
-        x: int,
-        projections: Sequence[tuple[Matrix, NDArray[np.float32] | None, int]],
-        scale: float,
-        residual: int | None,
-        /,
-    ) -> None: ...
+    def rms_norm(self, x: int, weight: Floats, epsilon: float, out: int, /) -> None: ...
+    def linear(self, x: int, projections: Sequence[Projection], scale: float, residual: int | None, /) -> None: ...
+    def head_linear(self, x: int, weight: Matrix, out: int, /) -> None: ...
+    def split(self, x: int, widths: Sequence[int], outs: Sequence[int], /) -> None: ...
+    def gate(self, x: int, logits: int, residual: int | None, out: int, /) -> None: ...
     def glu(self, gate: int, up: int, out: int, /) -> None: ...
-    def route(self, logits: int, chosen: int, out: int, /) -> None: ...
+    def route(self, logits: int, routing: Routing, out: int, /) -> None: ...
     def experts(
         self,
         x: int,
@@ -75,26 +120,34 @@ class Plan:
         gate: Matrix,
         up: Matrix,
         down: Matrix,
+        options: ExpertOptions,
         scale: float,
         residual: int | None,
         out: int,
         /,
     ) -> None: ...
     def attention(
+        self, queries: int, keys: int, values: int, options: AttentionOptions, rotary: Rotary, out: int, /
+    ) -> None: ...
+    def latent_attention(
         self,
         queries: int,
-        keys: int,
-        values: int,
+        rope_queries: int,
+        latents: int,
+        rope_keys: int,
         heads: int,
-        kv_heads: int,
-        head_width: int,
+        rank: int,
         scale: float,
         rotary: Rotary,
         out: int,
         /,
     ) -> None: ...
+    def gated_delta(
+        self, queries: int, keys: int, values: int, strengths: int, steps: int, options: DeltaOptions, out: int, /
+    ) -> None: ...
     def select_rows(self, x: int, out: int, /) -> None: ...
-    def finish(self, result: int, pages: int, /) -> None: ...
+    def watch(self, results: Sequence[Result], /) -> None: ...
+    def finish(self, result: int, pages: int, states: int, /) -> None: ...
     def seconds(self) -> list[float]: ...
     def run(
         self,
@@ -103,8 +156,10 @@ class Plan:
         offsets: NDArray[np.int32],
         pages: NDArray[np.int32],
         page_offsets: NDArray[np.int32],
+        states: NDArray[np.int32],
         output_rows: NDArray[np.int32],
         draws: Sequence[Draw | None],
         logits: NDArray[np.float32],
         /,
-    ) -> list[int]: ...
+    ) -> tuple[list[int], list[int]]:
+        """The tokens drawn, and for each sequence the op that first gave it a value that is not finite, or -1."""

@@ -3,7 +3,6 @@
 import logging
 import os
 import weakref
-from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -19,14 +18,14 @@ from doctor.checks.wheel import why_no_gpu
 from doctor.facts.cpu import place_threads
 from doctor.facts.machine import Machine
 from doctor.facts.memory import collect_memory
+from doctor.finding import format_bytes
 from ktransformers.backends.native.kernel_set import choose_kernels
+from ktransformers.backends.native.packing import bytes_by_format
 from ktransformers.backends.native.runner import NativeRunner
-from ktransformers.backends.native.weights import plan_packing
-from ktransformers.backends.placement import fit_in_memory
-from ktransformers.checkpoint.checkpoint import Checkpoint
-from ktransformers.checkpoint.locate import locate, short_name
+from ktransformers.blueprint import Blueprint
+from ktransformers.checkpoint.combine import open_model
+from ktransformers.checkpoint.locate import short_name
 from ktransformers.engine.loop import Engine
-from ktransformers.engine.scheduler import MOST_RUNNING
 from ktransformers.graph.sampling import Sampling
 from ktransformers.models import build_graph
 from ktransformers.service import Generation, Options, Service
@@ -64,30 +63,35 @@ def load(
     if threads > (useful := min(sum(len(node.cpus) for node in cpu.nodes), max(1, cpu.quota or threads))):
         _log.warning("%d threads on %g processors will be slow. Leave the number of threads unset.", threads, useful)
 
-    checkpoint = Checkpoint.open(locate(model))
+    checkpoint = open_model(model, settings.experts)
     graph = build_graph(checkpoint)
     tokenizer = Tokenizer.of(checkpoint)
-    packings = plan_packing(graph, settings.quantize and settings.quantize.upper())
+    if tokenizer.size > graph.logits.width:
+        _log.warning("The tokenizer has more tokens than the weights know. Check that it is this model's own.")
+    trained_context, memory = checkpoint.config.context, collect_memory(machine.root)
+    blueprint = Blueprint.of(graph, trained_context, settings, memory)
+    packings, (context, cache_tokens, sequences, _) = blueprint.packings, blueprint.capacity
     if settings.quantize and all(packing.format == packing.weight.type for packing in packings):
         _log.warning("%s has no float weights to quantize, so it runs as it is.", model)
-    bytes_by_format: Counter[str] = Counter()
-    for packing in packings:
-        bytes_by_format[packing.format] += packing.packed_bytes
-    trained_context = checkpoint.config.count("max_position_embeddings")
-    context, cache_tokens = fit_in_memory(
-        collect_memory(), bytes_by_format.total(), graph.state_bytes_per_token, trained_context, settings.context
-    )
+    if blueprint.mapped_bytes:
+        _log.warning(
+            "The model needs %s, but %s of memory is available. Its experts stay mapped from disk, which is several "
+            "times slower. A smaller quantization, or more memory, would let them load.",
+            format_bytes(blueprint.footprint.least(maps_experts=False)),
+            format_bytes(memory.available),
+        )
 
     page_tokens = NativeRunner.page_tokens
-    pages = min(-(-cache_tokens // page_tokens), MOST_RUNNING * -(-context // page_tokens))
+    pages = min(-(-cache_tokens // page_tokens), sequences * -(-context // page_tokens))
     workers = place_threads(cpu, threads)
-    with progress(sum(packing.stored_bytes for packing in packings)) as advance:
-        runner = NativeRunner(graph, packings, kernels.name, workers, pages, advance)
+    with progress(sum(packing.stored_bytes for packing in packings if not packing.mapped)) as advance:
+        runner = NativeRunner(graph, packings, kernels.name, workers, pages, sequences, advance)
     name = short_name(Path(model).expanduser()) if Path(model).expanduser().exists() else model
     summary = Summary(
         name=name,
         family=checkpoint.config.text("model_type"),
-        bytes_by_format=dict(bytes_by_format.most_common()),
+        bytes_by_format=bytes_by_format(packings),
+        mapped_bytes=blueprint.mapped_bytes,
         kernels=kernels.name,
         kernels_reason=kernels.reason,
         threads=threads,
@@ -104,6 +108,7 @@ def load(
             else "all that fits in memory"
         ),
         cache_bytes_per_token=graph.state_bytes_per_token,
+        template_fault=tokenizer.chat_template.fault(),
     )
     return Loaded(Service(name, Engine(runner), tokenizer, graph.logits.width, context), summary, runner)
 
@@ -138,8 +143,10 @@ class LLM:
         context: int | None = None,
         device: str = "auto",
         quantize: str | None = None,
+        experts: str | os.PathLike[str] | None = None,
     ) -> None:
-        self._service = load(os.fspath(model), Settings(threads, context, device, quantize), Machine()).service
+        settings = Settings(threads, context, device, quantize, None if experts is None else os.fspath(experts))
+        self._service = load(os.fspath(model), settings, Machine()).service
         self._close = weakref.finalize(self, self._service.engine.close)
 
     def tokenize(self, text: str) -> list[int]:

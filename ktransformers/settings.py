@@ -16,6 +16,7 @@ class Settings:
     context: int | None = None
     device: str = "auto"
     quantize: str | None = None
+    experts: str | None = None
 
     def __post_init__(self) -> None:
         if not _absent_or_within(self.threads, 1, MOST_THREADS):

@@ -10,6 +10,7 @@ class Summary:
     name: str
     family: str
     bytes_by_format: dict[str, int]
+    mapped_bytes: int
     kernels: str
     kernels_reason: str
     threads: int
@@ -20,21 +21,27 @@ class Summary:
     context: int
     context_reason: str
     cache_bytes_per_token: int
+    template_fault: str | None
 
     def lines(self) -> list[str]:
         total = sum(self.bytes_by_format.values())
         formats = ", ".join(
             f"{size / total:.0%} {name}" for name, size in self.bytes_by_format.items() if size > total / 100
         )
+        where = f"{format_bytes(total - self.mapped_bytes)} in RAM"
+        if self.mapped_bytes:
+            where += f", and {format_bytes(self.mapped_bytes)} of experts mapped from disk"
         rows = {
             "model": f"{self.name} ({self.family})",
-            "weights": f"{format_bytes(total)} in RAM: {formats}",
+            "weights": f"{where}: {formats}",
             "device": f"everything on the CPU ({self.device_reason})",
             "kernels": f"{self.kernels} ({self.kernels_reason})",
             "threads": f"{self.threads} ({self.threads_reason})",
             "context": f"{plural(self.context, 'token')} ({self.context_reason}), "
             f"at {self.cache_bytes_per_token / 1000:,.0f} kB a token in use",
         }
+        if self.template_fault:
+            rows["chat"] = f"{self.template_fault.rstrip('.')}. Only plain prompts will work."
         if self.nodes > 1:
             memory = "interleaved" if self.interleaved else "not placed (binding is denied)"
             rows["numa"] = f"threads pinned to {self.nodes} nodes, weights {memory}"

@@ -4,12 +4,22 @@
 #include <type_traits>
 
 #include "formats/floats.h"
-#include "formats/q4_0.h"
+#include "formats/fp4.h"
+#include "formats/fp8.h"
+#include "formats/int4.h"
+#include "formats/iq1.h"
+#include "formats/iq2.h"
+#include "formats/iq3.h"
+#include "formats/iq4.h"
+#include "formats/q2_k.h"
+#include "formats/q3_k.h"
+#include "formats/q4.h"
 #include "formats/q4_k.h"
-#include "formats/q5_0.h"
+#include "formats/q5.h"
 #include "formats/q5_k.h"
 #include "formats/q6_k.h"
 #include "formats/q8_0.h"
+#include "formats/ternary.h"
 
 namespace kt {
 
@@ -25,9 +35,14 @@ struct FormatList {
   }
 };
 
-using AllFormats = FormatList<F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q5_K, Q6_K>;
+using AllFormats = FormatList<F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL,
+                              IQ4_XS, IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS, IQ1_M, IQ1_S, TQ2_0, TQ1_0, MXFP4, NVFP4,
+                              MXFP4_PAIRS, INT4_BF16, INT4_F16, INT4_F32, INT4_G128, FP8, FP8_ROWS>;
 
 template <class F>
 concept Quantized = requires { typename F::Stored; };
+
+template <class F>
+concept EightBitFloats = requires { F::Block::kScales; };
 
 }  // namespace kt

@@ -1,6 +1,8 @@
 #include "formats/format.h"
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <stdexcept>
 #include <string>
 
@@ -9,31 +11,30 @@
 namespace kt {
 namespace {
 
-template <class F>
-void pack_quantized(const std::byte* stored, int rows, int columns, std::byte* panel) {
-  const int blocks = columns / F::Block::kColumns;
-  const auto* from = reinterpret_cast<const typename F::Stored*>(stored);
-  auto* to = reinterpret_cast<typename F::Block*>(panel);
-  for (int block = 0; block < blocks; block++) {
-    for (int row = 0; row < rows; row++) F::pack(from[row * blocks + block], to[block], row);
-  }
+int rows_from(const StoredRows& stored, int first) { return std::min(kPanelRows, stored.count - first); }
+
+// A file promises no alignment.
+template <class Value>
+Value value_at(const std::byte* bytes, size_t index) {
+  Value value;
+  std::memcpy(&value, bytes + index * sizeof value, sizeof value);
+  return value;
 }
 
-template <class Block>
-void read_quantized_row(const std::byte* panel, int row, int columns, float* out) {
-  constexpr int kGroups = Block::kColumns / Block::kGroup;
-  for (const Block& block : std::span(reinterpret_cast<const Block*>(panel), columns / Block::kColumns)) {
-    uint8_t codes[Block::kColumns], scales[2 * kGroups] = {1};
-    for (int slice = 0; slice < Block::kColumns / kSliceColumns; slice++) {
-      block.codes[slice].get_row(row, codes + slice * kSliceColumns);
-    }
-    if constexpr (Block::kHasScales) block.scales.get_row(row, scales);
-    for (int group = 0; group < kGroups; group++) {
-      const float step = to_float(block.d[0][row]) * static_cast<int8_t>(scales[group]);
-      float depth = 0;
-      if constexpr (Block::kHasMins) depth = to_float(block.d[1][row]) * scales[kGroups + group];
-      for (int i = 0; i < Block::kGroup; i++) {
-        *out++ = step * static_cast<float>(codes[group * Block::kGroup + i] - Block::kZero) - depth;
+template <class F>
+concept TakesScales = requires(typename F::Stored stored, typename F::Block block) { F::pack(stored, 1.0f, block, 0); };
+
+template <class F>
+void pack_quantized(const StoredRows& stored, int first, int columns, std::byte* panel) {
+  auto* to = reinterpret_cast<typename F::Block*>(panel);
+  for (int block = 0; block < columns / F::Block::kColumns; block++) {
+    for (int row = 0, rows = rows_from(stored, first); row < rows; row++) {
+      const auto& from =
+          reinterpret_cast<const typename F::Stored*>(stored.data + (first + row) * stored.stride)[block];
+      if constexpr (TakesScales<F>) {
+        F::pack(from, stored.scales.at(first + row, block * F::Block::kColumns), to[block], row);
+      } else {
+        F::pack(from, to[block], row);
       }
     }
   }
@@ -46,29 +47,45 @@ void quantize(const float* weights, size_t count, std::byte* stored) {
 }
 
 template <class Block>
-void pack_floats(const std::byte* stored, int rows, int columns, std::byte* panel) {
-  const auto* from = reinterpret_cast<const typename Block::Element*>(stored);
+void pack_fp8(const StoredRows& stored, int first, int columns, std::byte* panel) {
+  const int rows = rows_from(stored, first);
   auto* to = reinterpret_cast<Block*>(panel);
-  int column = 0;
-  for (; column + Block::kColumns <= columns; column += Block::kColumns, to++) {
+  for (int column = 0; column < columns; column += Block::kColumns, to++) {
+    const int count = std::min(Block::kColumns, columns - column);
     for (int row = 0; row < rows; row++) {
-      std::memcpy(to->values[row], from + size_t(row) * columns + column, sizeof to->values[row]);
+      const auto* from = reinterpret_cast<const uint8_t*>(stored.data + (first + row) * stored.stride) + column;
+      uint8_t largest = 0;
+      for (int i = 0; i < count; i++) largest = std::max<uint8_t>(largest, from[i] & 0x7f);
+      for (int i = 0; i < count; i++) to->values[i][row] = {from[i]};
+      if (row < Block::kScales) to->d[row] = stored.scales.at(first + row, column) * E4M3::kHalfScale;
+      // The kernel would read a NaN as 480.
+      if (largest == 0x7f) to->d[row % Block::kScales] = NAN;
     }
-  }
-  for (int i = 0; column + i < columns; i++) {
-    for (int row = 0; row < rows; row++) to->values[row][i] = from[size_t(row) * columns + column + i];
   }
 }
 
 template <class Block>
-void read_float_row(const std::byte* panel, int row, int columns, float* out) {
-  const auto* blocks = reinterpret_cast<const Block*>(panel);
-  for (int i = 0; i < columns; i++) out[i] = to_float(blocks[i / Block::kColumns].values[row][i % Block::kColumns]);
+void pack_floats(const StoredRows& stored, int first, int columns, std::byte* panel) {
+  constexpr size_t kSize = sizeof(typename Block::Element);
+  const int rows = rows_from(stored, first);
+  const size_t stride = stored.stride;
+  const std::byte* from = stored.data + first * stride;
+  auto* to = reinterpret_cast<Block*>(panel);
+  for (; columns >= Block::kColumns; columns -= Block::kColumns, from += Block::kColumns * kSize, to++) {
+    for (int row = 0; row < rows; row++) std::memcpy(to->values[row], from + row * stride, Block::kColumns * kSize);
+  }
+  for (int row = 0; columns > 0 && row < rows; row++)
+    std::memcpy(to->values[row], from + row * stride, columns * kSize);
 }
 
 template <class Element>
 void widen(const std::byte* stored, size_t count, float* out) {
-  for (size_t i = 0; i < count; i++) out[i] = to_float(reinterpret_cast<const Element*>(stored)[i]);
+  for (size_t i = 0; i < count; i++) out[i] = to_float(value_at<Element>(stored, i));
+}
+
+template <class Element>
+float read_scale(const std::byte* row, int index) {
+  return to_float(value_at<Element>(row, index));
 }
 
 template <class F>
@@ -80,17 +97,22 @@ constexpr Format describe(int index) {
   format.block_columns = Block::kColumns;
   format.block_bytes = sizeof(Block);
   if constexpr (Quantized<F>) {
-    static_assert(sizeof(Block) == kPanelRows * sizeof(typename F::Stored), "packing must not grow the weights");
+    static_assert(TakesScales<F> || sizeof(Block) == kPanelRows * sizeof(typename F::Stored),
+                  "packing must not grow the weights");
     format.stored_columns = Block::kColumns;
     format.stored_bytes = sizeof(typename F::Stored);
+    format.takes_scales = TakesScales<F>;
     format.pack = pack_quantized<F>;
-    format.read_row = read_quantized_row<Block>;
     if constexpr (requires { F::quantize; }) format.from_floats = quantize<F>;
+    if constexpr (requires { typename F::Book; }) format.codebook = F::Book::entries;
+  } else if constexpr (EightBitFloats<F>) {
+    format.stored_columns = format.stored_bytes = 1;
+    format.takes_scales = true;
+    format.pack = pack_fp8<Block>;
   } else {
     format.stored_columns = 1;
     format.stored_bytes = sizeof(typename Block::Element);
     format.pack = pack_floats<Block>;
-    format.read_row = read_float_row<Block>;
     format.to_floats = widen<typename Block::Element>;
   }
   return format;
@@ -105,6 +127,14 @@ constexpr auto describe_all(FormatList<Formats...>) {
 constexpr auto kFormats = describe_all(AllFormats{});
 
 }  // namespace
+
+Scales::Read Scales::reader(std::string_view type) {
+  if (type == "F32") return read_scale<float>;
+  if (type == "F16") return read_scale<Half>;
+  if (type == "BF16") return read_scale<BFloat>;
+  if (type == "E8M0") return read_scale<E8M0>;
+  throw std::invalid_argument("unknown type of scales " + std::string(type));
+}
 
 std::span<const Format> all_formats() { return kFormats; }
 

@@ -2,10 +2,36 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string_view>
 
 namespace kt {
+
+// A tensor of scales beside the codes, with one for each tile of the matrix.
+struct Scales {
+  using Read = float (*)(const std::byte* row, int index);
+  // Throws std::invalid_argument for an unknown type.
+  static Read reader(std::string_view type);
+
+  const std::byte* data = nullptr;
+  size_t stride = 0;
+  Read read = nullptr;
+  int tile_rows = 1, tile_columns = 1;
+  int first_row = 0;  // how far into its tile the first row of codes lies
+
+  float at(int row, int column) const {
+    return read(data + (first_row + row) / tile_rows * stride, column / tile_columns);
+  }
+};
+
+// Rows of a matrix as a file has them.
+struct StoredRows {
+  const std::byte* data;
+  size_t stride;
+  int count;
+  Scales scales;
+};
 
 struct Format {
   const char* name;
@@ -13,9 +39,11 @@ struct Format {
   int stored_columns, stored_bytes;  // one block of one row in a file
   int block_columns, block_bytes;    // one block of a panel
 
-  // Packs up to 16 consecutive rows into a zeroed panel.
-  void (*pack)(const std::byte* stored, int rows, int columns, std::byte* panel);
-  void (*read_row)(const std::byte* panel, int row, int columns, float* out);
+  bool takes_scales;
+  std::span<uint32_t> codebook;  // to be filled before the format's first use; see codebook.h
+
+  // Packs up to 16 rows, from `first` on. A panel that they do not fill must be zeroed beforehand.
+  void (*pack)(const StoredRows& stored, int first, int columns, std::byte* panel);
   // Null unless the format is a float type.
   void (*to_floats)(const std::byte* stored, size_t count, float* out);
   // Null unless weights can be converted to this format.

@@ -1,4 +1,4 @@
-// The two 16-bit float types, converted without any instruction-set extension.
+// The small float types, converted without any instruction-set extension.
 #pragma once
 
 #include <bit>
@@ -13,6 +13,19 @@ struct Half {
 struct BFloat {
   uint16_t bits;
 };
+
+// A power of two. Its least value counts as zero, and its greatest, which marks a NaN, as infinity.
+struct E8M0 {
+  uint8_t bits;
+};
+
+// Four bits of exponent and three of mantissa. Moved into a Half's place, they give 2^-8 of their value.
+struct E4M3 {
+  static constexpr float kHalfScale = 256;
+  uint8_t bits;
+};
+
+inline float to_float(E8M0 value) { return std::bit_cast<float>(uint32_t{value.bits} << 23); }
 
 inline float to_float(float value) { return value; }
 

@@ -37,6 +37,11 @@ struct Fields {
 constexpr Fields fields_of(int bits, int step) {
   if (bits == 8) return {1, {{step, 0, 8, 0}}};
   if (bits == 4) return {1, {{step / 2, step % 2 * 4, 4, 0}}};
+  if (bits == 2) return {1, {{step / 4, step % 4 * 2, 2, 0}}};
+  if (bits == 3) {
+    if (step < 6) return {1, {{step % 3, step / 3 * 3, 3, 0}}};
+    return {2, {{step - 6, 6, 2, 0}, {2, step - 2, 1, 2}}};
+  }
   if (bits == 6) {
     const int line = step / 4 * 3;
     if (step % 4 < 3) return {1, {{line + step % 4, 0, 6, 0}}};
@@ -50,7 +55,7 @@ constexpr Fields fields_of(int bits, int step) {
 // 4 * Steps unsigned codes of each row, Bits wide.
 template <int Bits, int Steps = kSliceSteps>
 struct Codes {
-  static_assert((Bits == 4 || Bits == 5 || Bits == 6 || Bits == 8) && Bits * Steps % 8 == 0);
+  static_assert(((Bits >= 2 && Bits <= 6) || Bits == 8) && Bits * Steps % 8 == 0);
   static constexpr int kLines = Bits * Steps / 8;
   Line lines[kLines];
 
@@ -66,15 +71,12 @@ struct Codes {
     for (int line = 0; line < kLines; line++) lines[line].row[row] = words[line];
   }
 
-  void get_row(int row, uint8_t* codes) const {
-    uint32_t steps[Steps] = {};
-    KT_UNROLL(Step, Steps, {
-      KT_UNROLL(Index, fields_of(Bits, Step).count, {
-        constexpr Field field = fields_of(Bits, Step).at[Index];
-        steps[Step] |= lines[field.line].row[row] >> field.shift & field.mask();
-      });
-    });
-    std::memcpy(codes, steps, sizeof steps);
+  // The same, from word_of(step).
+  template <class WordOf>
+  KT_INLINE void fill_row(int row, WordOf word_of) {
+    uint32_t steps[Steps];
+    KT_UNROLL(Step, Steps, { steps[Step] = word_of(Step); });
+    set_row(row, steps);
   }
 
   // One step of all rows, a byte a code, in the vector type of the instruction set S.
@@ -87,26 +89,6 @@ struct Codes {
     });
     return codes;
   }
-};
-
-// 32 columns: weight = d * (code - Zero).
-template <int Bits, int Zero>
-struct FlatBlock {
-  static constexpr int kColumns = 32, kGroup = 32, kBits = Bits, kZero = Zero;
-  static constexpr bool kHasScales = false, kHasMins = false;
-  Half d[1][kPanelRows];
-  Codes<Bits> codes[1];
-};
-
-// 256 columns in groups: weight = d[0] * scale * (code - Zero) - d[1] * min.
-// `scales` holds each group's signed scale, and then each group's min.
-template <int Bits, int Zero, int Group, int ScaleBits, bool HasMins>
-struct SuperBlock {
-  static constexpr int kColumns = 256, kGroup = Group, kBits = Bits, kZero = Zero;
-  static constexpr bool kHasScales = true, kHasMins = HasMins;
-  Half d[1 + HasMins][kPanelRows];
-  Codes<ScaleBits, (1 + HasMins) * kColumns / Group / kStepColumns> scales;
-  Codes<Bits> codes[kColumns / kSliceColumns];
 };
 
 // Plain floats. BF16 keeps two columns in a lane, which is what the BF16 dot-product instructions take.
@@ -128,6 +110,29 @@ KT_INLINE uint32_t word_at(const uint8_t* bytes) {
 template <int Width>
 KT_INLINE uint32_t byte_fields(const uint8_t* bytes, int shift) {
   return word_at(bytes) >> shift & ((1u << Width) - 1) * 0x01010101u;
+}
+
+// Four neighbouring fields of a word, lowest first, each in a byte of its own.
+template <int Width>
+KT_INLINE uint32_t spread(uint32_t fields) {
+  constexpr uint32_t kOne = (1u << Width) - 1, kTwo = (1u << 2 * Width) - 1;
+  const uint32_t pairs = (fields & kTwo) | (fields >> 2 * Width & kTwo) << 16;
+  return (pairs & kOne * 0x00010001u) | (pairs >> Width & kOne * 0x00010001u) << 8;
+}
+
+// A step of 32 nibbles, in GGML's order: column i low, column i + 16 high.
+KT_INLINE uint32_t split_nibbles(const uint8_t* bytes, int step) {
+  return byte_fields<4>(bytes + step % 4 * 4, step / 4 * 4);
+}
+
+// A step of 256 two-bit codes. Each byte of a half has two bits for each of that half's four slices.
+KT_INLINE uint32_t split_crumbs(const uint8_t* bytes, int slice, int step) {
+  return byte_fields<2>(bytes + slice / 4 * 32 + 4 * step, slice % 4 * 2);
+}
+
+// A step of nibbles in the order of their columns.
+KT_INLINE uint32_t paired_nibbles(const uint8_t* bytes, int step) {
+  return spread<4>(bytes[2 * step] | bytes[2 * step + 1] << 8);
 }
 
 static_assert(std::endian::native == std::endian::little, "model files and the packed layout are little-endian");

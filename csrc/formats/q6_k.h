@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/panel.h"
+#include "formats/blocks.h"
 
 namespace kt {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/panel.h"
+#include "formats/blocks.h"
 
 namespace kt {
 
@@ -14,7 +14,7 @@ struct Q8_0 {
   };
 
   static void pack(const Stored& stored, Block& block, int row) {
-    block.d[0][row] = stored.d;
+    block.d[row] = stored.d;
     uint32_t steps[kSliceSteps];
     for (int step = 0; step < kSliceSteps; step++) steps[step] = word_at(stored.codes + 4 * step) ^ 0x80808080u;
     block.codes[0].set_row(row, steps);

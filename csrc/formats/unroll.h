@@ -12,7 +12,7 @@
 namespace kt {
 
 template <int... Indices, class Body>
-KT_INLINE void unroll(std::integer_sequence<int, Indices...>, Body body) {
+KT_INLINE void unroll(std::integer_sequence<int, Indices...>, [[maybe_unused]] Body body) {
   (body.template operator()<Indices>(), ...);
 }
 

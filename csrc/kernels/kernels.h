@@ -24,6 +24,7 @@ struct ProductKernel {
   // Converts one row of activations to what `multiply` reads.
   void (*prepare)(const float* row, int columns, std::byte* input);
   void (*multiply)(const Product& product);
+  void (*read_row)(const std::byte* panel, int row, int columns, float* out);
 };
 
 inline constexpr int kPageTokens = 32;
@@ -31,12 +32,17 @@ inline constexpr int kValueStrip = 32;
 inline constexpr int kSegmentPages = 8;  // the keys under one softmax maximum, and the unit that threads share
 inline constexpr int kSegmentTokens = kSegmentPages * kPageTokens;
 
+// The tokens of a segment that a row sees.
+struct Visible {
+  int begin, end;
+};
+
 // One head's share of a page is keys[head_width][kPageTokens], then values[strips][kPageTokens][kValueStrip].
 struct Segment {
   const Half* pages[kSegmentPages];
   int head_width, value_strips;
-  const float* queries;  // [rows][head_width], already scaled
-  const int* visible;    // for each row, how many of the segment's tokens it sees: at least one, never decreasing
+  const float* queries;    // [rows][head_width], already scaled
+  const Visible* visible;  // for each row: never empty, and never earlier than for the row before
   int rows;
   float* partials;  // [rows][partial_width]
 };
@@ -44,14 +50,39 @@ struct Segment {
 // A partial result is the unnormalised sum of values, then the softmax's maximum and its sum, padded to a cache line.
 inline constexpr int kPartialTail = 16;
 
+inline constexpr int kLatentHeads = 16;
+
+// All heads read the same keys, whose first strips are also the values. A page is [strips][kPageTokens][kValueStrip].
+struct LatentSegment {
+  const Half* pages[kSegmentPages];
+  int key_strips, value_strips, tokens;
+  const float* queries;  // [key_strips * kValueStrip][kLatentHeads], already scaled
+  float* partials;       // [kLatentHeads][partial_width]
+};
+
+// One token of the delta rule, for one head: state = decay * state, then state += key x beta * (value - key . state),
+// and out = query . state.
+struct DeltaStep {
+  float* state;  // [strips of 16 value columns][key_width][16]
+  const float *query, *key, *value;
+  float decay, beta;
+  int key_width, value_width;  // the first is a multiple of 4
+  float* out;
+};
+
 struct Kernels {
   ProductKernel products[AllFormats::kCount];
   void (*attend)(const Segment& segment);
+  void (*attend_latent)(const LatentSegment& segment);
   // Folds the partial result of later tokens into that of earlier ones.
   void (*merge)(float* earlier, const float* later, int value_width);
+  void (*delta_rule)(const DeltaStep& step);
   void (*to_halves)(const float* x, int count, Half* out);
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int count, float* out);
   void (*swiglu)(const float* gate, const float* up, int count, float* out);
+  // gate * sigmoid(alpha * gate) * (up + 1), with the gate at most `limit`, and up within it on both sides.
+  void (*clamped_swiglu)(const float* gate, const float* up, float alpha, float limit, int count, float* out);
+  void (*sigmoid)(const float* x, int count, float* out);
   // out = scale * x + base, where base may be null, or out itself.
   void (*scale_add)(const float* x, float scale, const float* base, int count, float* out);
   // out = exp(scale * (x - largest)), for scale > 0. Returns their sum.

@@ -40,6 +40,13 @@ struct X86 {
     return _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0b10'11'00'01));
   }
 
+  // Extending the sign and shifting leaves a second copy of it, where a Half has the top bit of its exponent.
+  static KT_INLINE __m256i halves_of(const E4M3* from) {
+    const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load128(from)), 7);
+    return _mm256_andnot_si256(_mm256_set1_epi16(0x4000), shifted);
+  }
+  static KT_INLINE __m128i load128(const void* from) { return _mm_loadu_si128(static_cast<const __m128i*>(from)); }
+
   static KT_INLINE __m256 add8(__m256 a, __m256 b) { return _mm256_add_ps(a, b); }
   static KT_INLINE __m256 larger8(__m256 a, __m256 b) { return _mm256_max_ps(a, b); }
   static KT_INLINE __m256 larger_bits8(__m256 a, __m256 b) {

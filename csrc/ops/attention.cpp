@@ -1,6 +1,8 @@
 // Causal grouped-query attention over a paged float16 cache.
 // Keys are always cut into the same segments and merged in the same order, by one thread or by many.
 // So a token's result does not depend on the chunking, the batch or the threads.
+#include <cmath>
+
 #include "ops/ops.h"
 
 namespace kt {
@@ -10,24 +12,27 @@ constexpr int kBlockRows = 48;  // query rows that share a segment while it is i
 
 class Attention : public Op {
  public:
-  Attention(Slot queries, Slot keys, Slot values, int heads, int kv_heads, int head_width, float scale,
-            std::shared_ptr<Rotary> rotary, Slot out)
+  Attention(Slot queries, Slot keys, Slot values, const AttentionOptions& options, std::shared_ptr<Rotary> rotary,
+            Slot out)
       : queries_(queries),
         keys_(keys),
         values_(values),
         out_(out),
-        kv_heads_(kv_heads),
-        group_(kv_heads > 0 ? heads / kv_heads : 0),
-        head_width_(head_width),
-        value_width_(round_up(head_width, kValueStrip)),
+        kv_heads_(options.kv_heads),
+        group_(kv_heads_ > 0 ? options.heads / kv_heads_ : 0),
+        head_width_(options.head_width),
+        value_width_(round_up(head_width_, kValueStrip)),
         partial_width_(value_width_ + kPartialTail),
-        scale_(scale),
+        window_(options.window > 0 ? options.window : INT_MAX),
+        scale_(options.scale),
+        sinks_(options.sinks),
         rotary_(std::move(rotary)) {
-    expect(group_ > 0 && group_ * kv_heads == heads, "the heads must be a multiple of the key-value heads");
-    expect(head_width > 0 && rotary_->width() <= head_width, "the rotation is wider than a head");
+    expect(group_ > 0 && group_ * kv_heads_ == options.heads, "the heads must be a multiple of the key-value heads");
+    expect(head_width_ > 0 && rotary_->width() <= head_width_, "the rotation is wider than a head");
+    expect(sinks_.empty() || sinks_.size() == size_t(options.heads), "each head needs a sink");
   }
 
-  void declare_state(Pages& pages) override { state_offset_ = pages.declare(kv_heads_ * head_halves() * sizeof(Half)); }
+  void declare_cache(Pages& pages) override { state_offset_ = pages.declare(kv_heads_ * head_halves() * sizeof(Half)); }
 
   void run(const Context& context) override {
     const int tokens = static_cast<int>(context.step.tokens.size()), kv_width = kv_heads_ * head_width_;
@@ -48,13 +53,15 @@ class Attention : public Op {
  private:
   // Consecutive tokens of one sequence, with all the query heads of one key-value head.
   struct Block {
-    int sequence, head, first_token, tokens, segments;
+    int sequence, head, first_token, tokens, first_segment, segments;
     int first_partial;  // where its segments' results wait to be joined, or -1 if one task does them all
   };
 
   struct Task {
-    int block, first_segment, segments;
+    int block, first_segment, segments;  // counted from the block's first
   };
+
+  int oldest_seen(int position) const { return std::max(0, position + 1 - window_); }
 
   size_t head_halves() const { return size_t(head_width_ + value_width_) * kPageTokens; }
 
@@ -72,7 +79,9 @@ class Attention : public Op {
         // The latest tokens cost the most, so they go first and the cheap ones even out the end.
         for (int end = step.offsets[sequence + 1]; end > step.offsets[sequence]; end -= block_tokens) {
           const int tokens = std::min(block_tokens, end - step.offsets[sequence]);
-          blocks_.push_back({sequence, head, end - tokens, tokens, step.positions[end - 1] / kSegmentTokens + 1, -1});
+          const int first = oldest_seen(step.positions[end - tokens]) / kSegmentTokens;
+          const int last = step.positions[end - 1] / kSegmentTokens;
+          blocks_.push_back({sequence, head, end - tokens, tokens, first, last + 1 - first, -1});
         }
       }
     }
@@ -114,7 +123,7 @@ class Attention : public Op {
     const Block& block = blocks_[task.block];
     const int rows = block.tokens * group_, first_position = context.step.positions[block.first_token];
     float* turned = context.scratch<float>(worker, 0, size_t(rows) * head_width_);
-    int* visible = context.scratch<int>(worker, 1, rows);
+    Visible* visible = context.scratch<Visible>(worker, 1, rows);
     float* total = context.scratch<float>(worker, 2, 2 * size_t(rows) * partial_width_);
     float* latest = total + size_t(rows) * partial_width_;
     if (block.first_partial >= 0) total = context.workspace.intermediate[block.first_partial + task.first_segment];
@@ -124,23 +133,30 @@ class Attention : public Op {
     }
 
     for (int index = 0; index < task.segments; index++) {
-      const int start = (task.first_segment + index) * kSegmentTokens;
+      const int start = (block.first_segment + task.first_segment + index) * kSegmentTokens;
       const int first_row = std::max(0, start - first_position) * group_;  // earlier rows see none of it
-      for (int row = first_row; row < rows; row++) {
-        visible[row] = std::min(kSegmentTokens, first_position + row / group_ + 1 - start);
+      int end_row = first_row;                                             // nor do those whose window has passed it
+      for (; end_row < rows; end_row++) {
+        const int position = first_position + end_row / group_;
+        visible[end_row] = {std::max(0, oldest_seen(position) - start), std::min(kSegmentTokens, position + 1 - start)};
+        if (visible[end_row].begin >= kSegmentTokens) break;
+      }
+      for (int row = end_row; index == 0 && row < rows; row++) {
+        std::fill_n(total + row * partial_width_, partial_width_, 0.0f);
+        total[row * partial_width_ + value_width_] = -INFINITY;
       }
       Segment segment{.pages = {},
                       .head_width = head_width_,
                       .value_strips = value_width_ / kValueStrip,
                       .queries = turned + first_row * head_width_,
                       .visible = visible + first_row,
-                      .rows = rows - first_row,
+                      .rows = end_row - first_row,
                       .partials = (index ? latest : total) + first_row * partial_width_};
-      for (int page = 0; page * kPageTokens < visible[rows - 1]; page++) {
+      for (int page = 0; page * kPageTokens < visible[end_row - 1].end; page++) {
         segment.pages[page] = head_page(context, block, start / kPageTokens + page);
       }
       context.kernels.attend(segment);
-      if (index) merge(context, total, latest, first_row, rows);
+      if (index) merge(context, total, latest, first_row, end_row);
     }
     if (block.first_partial < 0) finish(context, block, total, y);
   }
@@ -161,7 +177,9 @@ class Attention : public Op {
 
   void finish(const Context& context, const Block& block, const float* partial, const Rows& y) const {
     for (int row = 0; row < block.tokens * group_; row++, partial += partial_width_) {
-      context.kernels.scale_add(partial, 1 / partial[value_width_ + 1], nullptr, head_width_, head_of(y, block, row));
+      float sum = partial[value_width_ + 1];
+      if (!sinks_.empty()) sum += std::exp(sinks_[block.head * group_ + row % group_] - partial[value_width_]);
+      context.kernels.scale_add(partial, 1 / sum, nullptr, head_width_, head_of(y, block, row));
     }
   }
 
@@ -170,8 +188,9 @@ class Attention : public Op {
   }
 
   const Slot queries_, keys_, values_, out_;
-  const int kv_heads_, group_, head_width_, value_width_, partial_width_;
+  const int kv_heads_, group_, head_width_, value_width_, partial_width_, window_;
   const float scale_;
+  const Floats sinks_;
   const std::shared_ptr<Rotary> rotary_;
   size_t state_offset_ = 0;
   std::vector<Block> blocks_;
@@ -181,9 +200,9 @@ class Attention : public Op {
 
 }  // namespace
 
-std::unique_ptr<Op> make_attention(Slot queries, Slot keys, Slot values, int heads, int kv_heads, int head_width,
-                                   float scale, std::shared_ptr<Rotary> rotary, Slot out) {
-  return std::make_unique<Attention>(queries, keys, values, heads, kv_heads, head_width, scale, std::move(rotary), out);
+std::unique_ptr<Op> make_attention(Slot queries, Slot keys, Slot values, AttentionOptions options,
+                                   std::shared_ptr<Rotary> rotary, Slot out) {
+  return std::make_unique<Attention>(queries, keys, values, options, std::move(rotary), out);
 }
 
 }  // namespace kt

@@ -11,9 +11,22 @@ namespace {
 
 class Experts : public Op {
  public:
-  Experts(Slot x, Slot routing, Matrix gate, Matrix up, Matrix down, float scale, std::optional<Slot> residual,
-          Slot out)
-      : x_(x), routing_(routing), out_(out), residual_(residual), gate_(gate), up_(up), down_(down), scale_(scale) {
+  Experts(Slot x, Slot routing, Matrix gate, Matrix up, Matrix down, ExpertOptions options, float scale,
+          std::optional<Slot> residual, Slot out)
+      : x_(x),
+        routing_(routing),
+        out_(out),
+        residual_(residual),
+        gate_(gate),
+        up_(up),
+        down_(down),
+        options_(std::move(options)),
+        scale_(scale) {
+    for (const auto& [bias, weight] :
+         {std::pair{&options_.gate_bias, &gate_}, {&options_.up_bias, &up_}, {&options_.down_bias, &down_}}) {
+      expect(bias->empty() || bias->size() == size_t(weight->experts()) * weight->rows(),
+             "a bias has the wrong length");
+    }
     expect(up.experts() == gate.experts() && down.experts() == gate.experts() && up.rows() == gate.rows() &&
                up.columns() == gate.columns() && down.columns() == gate.rows(),
            "the experts' gate, up and down matrices do not fit each other");
@@ -74,23 +87,37 @@ class Experts : public Op {
     }
   }
 
+  static void add_bias(const Context& context, const Matrix& weight, const Floats& bias, const Job& job,
+                       const Strip& strip, float* tile) {
+    if (bias.empty()) return;
+    const float* own = bias.data() + size_t(job.expert) * weight.rows() + strip.first_row();
+    for (int i = 0; i < job.count; i++, tile += kStripRows)
+      context.kernels.scale_add(tile, 1, own, strip.rows_of(weight), tile);
+  }
+
   void activate(const Context& context, int tokens, const Rows& hidden) {
     ends_.resize(jobs_.size());
     for (size_t job = 0; job < jobs_.size(); job++) ends_[job] = static_cast<int>(job + 1) * gate_.panels();
     for_strips(context, ends_, tokens, [&](const Strip& strip, const Strip* next, int worker) {
       const Job& job = jobs_[strip.job];
-      const auto project = [&](const Matrix& weight, int buffer, const std::byte* then) {
+      const auto project = [&](const Matrix& weight, const Floats& bias, int buffer, const std::byte* then) {
         const std::byte* inputs[kMostTokensAtOnce];
         for (int i = 0; i < job.count; i++) inputs[i] = inputs_.row(weight, choices_[job.first + i].token);
         float* tile = context.scratch<float>(worker, buffer, job.count * kStripRows);
-        multiply(context, weight, job.expert, strip, inputs, job.count, tile, then);
+        multiply(context, worker, weight, job.expert, strip, inputs, job.count, tile, then);
+        add_bias(context, weight, bias, job, strip, tile);
         return tile;
       };
-      const float* gates = project(gate_, 0, up_.panel(job.expert, strip.first_panel));
-      const float* ups = project(up_, 1, next ? gate_.panel(jobs_[next->job].expert, next->first_panel) : nullptr);
-      for (int i = 0; i < job.count; i++) {
-        context.kernels.swiglu(gates + i * kStripRows, ups + i * kStripRows, strip.rows_of(gate_),
-                               hidden[job.first + i] + strip.first_row());
+      const float* gates = project(gate_, options_.gate_bias, 0, up_.panel(job.expert, strip.first_panel));
+      const float* ups =
+          project(up_, options_.up_bias, 1, next ? gate_.panel(jobs_[next->job].expert, next->first_panel) : nullptr);
+      for (int i = 0; i < job.count; i++, gates += kStripRows, ups += kStripRows) {
+        float* out = hidden[job.first + i] + strip.first_row();
+        if (options_.limit > 0) {
+          context.kernels.clamped_swiglu(gates, ups, options_.alpha, options_.limit, strip.rows_of(gate_), out);
+        } else {
+          context.kernels.swiglu(gates, ups, strip.rows_of(gate_), out);
+        }
       }
     });
   }
@@ -110,7 +137,8 @@ class Experts : public Op {
         const std::byte* then = j + 1 < jobs_.size() ? down_.panel(jobs_[j + 1].expert, strip.first_panel)
                                 : next               ? down_.panel(jobs_[0].expert, next->first_panel)
                                                      : nullptr;
-        multiply(context, down_, job.expert, strip, inputs, job.count, tile, then);
+        multiply(context, worker, down_, job.expert, strip, inputs, job.count, tile, then);
+        add_bias(context, down_, options_.down_bias, job, strip, tile);
         for (int i = 0; i < job.count; i++) {
           const auto [token, weight] = choices_[job.first + i];
           float* sum = sums + size_t(token) * rows;
@@ -126,6 +154,7 @@ class Experts : public Op {
   const Slot x_, routing_, out_;
   const std::optional<Slot> residual_;
   const Matrix gate_, up_, down_;
+  const ExpertOptions options_;
   const float scale_;
   PreparedInputs inputs_;
   std::vector<Choice> choices_;
@@ -135,9 +164,9 @@ class Experts : public Op {
 
 }  // namespace
 
-std::unique_ptr<Op> make_experts(Slot x, Slot routing, Matrix gate, Matrix up, Matrix down, float scale,
-                                 std::optional<Slot> residual, Slot out) {
-  return std::make_unique<Experts>(x, routing, gate, up, down, scale, residual, out);
+std::unique_ptr<Op> make_experts(Slot x, Slot routing, Matrix gate, Matrix up, Matrix down, ExpertOptions options,
+                                 float scale, std::optional<Slot> residual, Slot out) {
+  return std::make_unique<Experts>(x, routing, gate, up, down, std::move(options), scale, residual, out);
 }
 
 }  // namespace kt

@@ -23,37 +23,55 @@ Matrix::Matrix(std::shared_ptr<Region> region, size_t offset, const Format& form
   data_ = region_->data() + offset;
 }
 
-void Matrix::fill(Pool& pool, const Format& source, int expert, int first_row, std::span<const std::byte> stored) {
+Matrix::Matrix(const Format& format, std::vector<StoredRows> experts, int columns)
+    : format_(&format),
+      experts_(static_cast<int>(experts.size())),
+      rows_(experts.at(0).count),
+      columns_(columns),
+      panel_bytes_(format.panel_bytes(columns)),
+      mapped_(std::move(experts)) {
+  packed_bytes(format, experts_, rows_, columns_);
+  for (const StoredRows& rows : mapped_) expect(rows.count == rows_, "the experts differ in size");
+}
+
+void Matrix::fill(Pool& pool, const Format& source, int expert, int first_row, const StoredRows& stored) {
   const bool converts = &source != format_;
   expect(!converts || (source.to_floats && format_->from_floats), "no conversion between these formats");
-  const size_t row_bytes = source.stored_row_bytes(columns_), row_count = stored.size() / row_bytes;
-  expect(expert >= 0 && expert < experts_ && first_row >= 0 && first_row + row_count <= size_t(rows_),
+  expect(data_ && expert >= 0 && expert < experts_ && first_row >= 0 && stored.count <= rows_ - first_row,
          "the rows lie outside the matrix");
-  const int count = static_cast<int>(row_count);
-  expect(stored.size() % row_bytes == 0 && first_row % kPanelRows == 0 &&
-             (count % kPanelRows == 0 || first_row + count == rows_),
+  expect(first_row % kPanelRows == 0 && (stored.count % kPanelRows == 0 || first_row + stored.count == rows_),
          "the rows must fill whole panels");
 
-  pool.for_ranges(divide_up(count, kPanelRows), Pool::kAnySize, [&](int begin, int end, int) {
+  pool.for_ranges(divide_up(stored.count, kPanelRows), Pool::kAnySize, [&](int begin, int end, int) {
     Buffer floats, converted;
-    for (int index = begin; index < end; index++) {
-      const int rows = std::min(kPanelRows, count - index * kPanelRows);
-      const std::byte* from = stored.data() + index * kPanelRows * row_bytes;
-      if (converts) {
-        const size_t values = size_t(rows) * columns_;
-        std::byte* to = converted.reserve<std::byte>(rows * format_->stored_row_bytes(columns_));
-        source.to_floats(from, values, floats.reserve<float>(values));
-        format_->from_floats(floats.data<float>(), values, to);
-        from = to;
+    for (int first = begin * kPanelRows; first < end * kPanelRows; first += kPanelRows) {
+      std::byte* to = panel(expert, (first_row + first) / kPanelRows);
+      if (!converts) {
+        format_->pack(stored, first, columns_, to);
+        continue;
       }
-      format_->pack(from, rows, columns_, panel(expert, first_row / kPanelRows + index));
+      const int rows = std::min(kPanelRows, stored.count - first);
+      const size_t stride = format_->stored_row_bytes(columns_);
+      std::byte* quantized = converted.reserve<std::byte>(rows * stride);
+      for (int row = 0; row < rows; row++) {
+        source.to_floats(stored.data + (first + row) * stored.stride, columns_, floats.reserve<float>(columns_));
+        format_->from_floats(floats.data<float>(), columns_, quantized + row * stride);
+      }
+      format_->pack({quantized, stride, rows, {}}, 0, columns_, to);
     }
   });
 }
 
-void Matrix::read_row(int expert, int row, float* out) const {
-  expect(expert >= 0 && expert < experts_ && row >= 0 && row < rows_, "no such row in the matrix");
-  format_->read_row(panel(expert, row / kPanelRows), row % kPanelRows, columns_, out);
+const std::byte* Matrix::panels_at(int expert, int first, int count, Buffer& scratch) const {
+  if (data_) return panel(expert, first);
+  std::byte* packed = scratch.reserve<std::byte>(count * panel_bytes_);
+  if (columns_ % format_->block_columns || (first + count) * kPanelRows > rows_) {
+    std::fill_n(packed, count * panel_bytes_, std::byte{0});
+  }
+  for (int i = 0; i < count; i++) {
+    format_->pack(mapped_[expert], (first + i) * kPanelRows, columns_, packed + i * panel_bytes_);
+  }
+  return packed;
 }
 
 }  // namespace kt

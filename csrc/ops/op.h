@@ -41,6 +41,7 @@ class Rows {
 struct Scratch {
   static constexpr int kBuffers = 3;
   Buffer buffers[kBuffers];
+  Buffer panels;  // of a mapped matrix
 };
 
 struct Workspace {
@@ -56,6 +57,7 @@ struct Context {
   const Step& step;
   uint64_t step_number;
   const Pages& pages;
+  const Pages& states;  // one for each running sequence
   Workspace& workspace;
 
   const Rows& input(Slot slot) const { return workspace.slots.at(slot); }
@@ -93,6 +95,7 @@ struct Context {
 class Op {
  public:
   virtual ~Op() = default;
+  virtual void declare_cache(Pages&) {}
   virtual void declare_state(Pages&) {}
   virtual void run(const Context& context) = 0;
 };

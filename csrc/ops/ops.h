@@ -9,29 +9,69 @@
 
 namespace kt {
 
+// A small weight. An optional one may be empty.
+struct Floats : std::vector<float> {};
+
 std::unique_ptr<Op> make_embed(Matrix table, float scale, Slot out);
 
-std::unique_ptr<Op> make_rms_norm(Slot x, std::vector<float> weight, float epsilon, Slot out);
+std::unique_ptr<Op> make_rms_norm(Slot x, Floats weight, float epsilon, Slot out);
 
 std::unique_ptr<Op> make_glu(Slot gate, Slot up, Slot out);
+
+std::unique_ptr<Op> make_gate(Slot x, Slot logits, std::optional<Slot> residual, Slot out);
+
+std::unique_ptr<Op> make_split(Slot x, std::vector<int> widths, std::vector<Slot> outs);
 
 std::unique_ptr<Op> make_select_rows(Slot x, Slot out);
 
 struct Projection {
   Matrix weight;
-  std::vector<float> bias;  // may be empty
+  Floats bias;
   Slot out;
 };
 
 std::unique_ptr<Op> make_linear(Slot x, std::vector<Projection> projections, float scale, std::optional<Slot> residual);
 
+std::unique_ptr<Op> make_head_linear(Slot x, Matrix weight, Slot out);
+
+struct Routing {
+  int chosen;
+  bool sigmoid, normalize;
+  Floats bias;
+  int groups, chosen_groups, group_votes;
+};
+
 // A routing row is the chosen experts' numbers, then their weights.
-std::unique_ptr<Op> make_route(Slot logits, int chosen, Slot out);
+std::unique_ptr<Op> make_route(Slot logits, Routing routing, Slot out);
 
-std::unique_ptr<Op> make_experts(Slot x, Slot routing, Matrix gate, Matrix up, Matrix down, float scale,
-                                 std::optional<Slot> residual, Slot out);
+struct ExpertOptions {
+  Floats gate_bias, up_bias, down_bias;
+  float alpha, limit;  // of the clamped activation, unless the limit is zero
+};
 
-std::unique_ptr<Op> make_attention(Slot queries, Slot keys, Slot values, int heads, int kv_heads, int head_width,
-                                   float scale, std::shared_ptr<Rotary> rotary, Slot out);
+std::unique_ptr<Op> make_experts(Slot x, Slot routing, Matrix gate, Matrix up, Matrix down, ExpertOptions options,
+                                 float scale, std::optional<Slot> residual, Slot out);
+
+struct AttentionOptions {
+  int heads, kv_heads, head_width;
+  float scale;
+  int window;  // zero for none
+  Floats sinks;
+};
+
+std::unique_ptr<Op> make_attention(Slot queries, Slot keys, Slot values, AttentionOptions options,
+                                   std::shared_ptr<Rotary> rotary, Slot out);
+
+std::unique_ptr<Op> make_latent_attention(Slot queries, Slot rope_queries, Slot latents, Slot rope_keys, int heads,
+                                          int rank, float scale, std::shared_ptr<Rotary> rotary, Slot out);
+
+struct DeltaOptions {
+  int key_heads, key_width, value_heads, value_width;
+  bool tiled;
+  Floats convolution, rates, step_bias;
+};
+
+std::unique_ptr<Op> make_gated_delta(Slot queries, Slot keys, Slot values, Slot strengths, Slot steps,
+                                     DeltaOptions options, Slot out);
 
 }  // namespace kt

@@ -12,27 +12,37 @@ Plan::Plan(std::shared_ptr<Pool> pool, const Kernels& kernels, int slots) : pool
 
 void Plan::add(std::unique_ptr<Op> op) {
   expect(pages_.count() == 0, "the plan is already finished");
-  op->declare_state(pages_);
+  op->declare_cache(pages_);
+  op->declare_state(states_);
   ops_.push_back(std::move(op));
+  watches_.emplace_back();
 }
 
-void Plan::finish(Slot result, int pages) {
-  expect(pages > 0, "a plan needs at least one page");
+void Plan::watch(std::vector<Watch::Result> results) {
+  expect(!ops_.empty() && !results.empty(), "there is nothing to watch");
+  watches_.back().emplace(std::move(results));
+}
+
+void Plan::finish(Slot result, int pages, int states) {
+  expect(pages > 0 && states > 0, "a plan needs at least one page and one state");
   result_ = result;
   seconds_.assign(ops_.size() + 1, 0);
   pages_.allocate(pages);
-  if (pool_->nodes().size() > 1) interleave(pages_.region().data(), pages_.region().size(), pool_->nodes());
+  states_.allocate(states);
+  for (const Region* region : {&pages_.region(), &states_.region()}) {
+    if (pool_->nodes().size() > 1) interleave(region->data(), region->size(), pool_->nodes());
+  }
 }
 
-std::vector<int> Plan::run(const Step& step, std::span<const std::optional<Draw>> draws, std::span<float> logits) {
-  step.validate(kPageTokens, pages_.count());
+StepResult Plan::run(const Step& step, std::span<const std::optional<Draw>> draws, std::span<float> logits) {
+  step.validate(kPageTokens, pages_.count(), states_.count());
   expect(draws.size() == step.output_rows.size(), "each output row needs a draw or none");
-  std::vector<int> tokens, drawn_rows, copied_rows;
+  std::vector<int> tokens, origins(step.sequences(), Watch::kSound), drawn_rows, copied_rows;
   for (int row = 0; row < static_cast<int>(draws.size()); row++) (draws[row] ? drawn_rows : copied_rows).push_back(row);
   tokens.resize(drawn_rows.size());
 
   pool_->lead([&] {
-    const Context context{*pool_, kernels_, step, ++steps_, pages_, workspace_};
+    const Context context{*pool_, kernels_, step, ++steps_, pages_, states_, workspace_};
     auto last = std::chrono::steady_clock::now();
     const auto charge = [&](size_t op) {
       const auto now = std::chrono::steady_clock::now();
@@ -40,6 +50,7 @@ std::vector<int> Plan::run(const Step& step, std::span<const std::optional<Draw>
     };
     for (size_t op = 0; op < ops_.size(); op++) {
       ops_[op]->run(context);
+      if (watches_[op]) watches_[op]->check(context, origins);
       charge(op);
     }
 
@@ -53,7 +64,7 @@ std::vector<int> Plan::run(const Step& step, std::span<const std::optional<Draw>
     });
     charge(ops_.size());
   });
-  return tokens;
+  return {std::move(tokens), std::move(origins)};
 }
 
 std::vector<double> Plan::seconds() {

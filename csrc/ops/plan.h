@@ -1,21 +1,31 @@
 // A model as the native back end runs it: a flat list of ops, their buffers and their paged state.
 #pragma once
 
+#include <optional>
+
 #include "ops/op.h"
 #include "ops/sample.h"
+#include "ops/watch.h"
 
 namespace kt {
+
+struct StepResult {
+  std::vector<int> tokens;
+  std::vector<int> origins;  // for each sequence, the op that first gave it a value that is not finite, or -1
+};
 
 class Plan {
  public:
   Plan(std::shared_ptr<Pool> pool, const Kernels& kernels, int slots);
 
   void add(std::unique_ptr<Op> op);
+  // Ends a block, after the op that was added last.
+  void watch(std::vector<Watch::Result> results);
   // Ends the list. `result` holds a row of logits for each of a step's output rows.
-  void finish(Slot result, int pages);
+  void finish(Slot result, int pages, int states);
 
   // Runs a step and draws a token for each output row that has a draw. The other rows are copied to `logits`.
-  std::vector<int> run(const Step& step, std::span<const std::optional<Draw>> draws, std::span<float> logits);
+  StepResult run(const Step& step, std::span<const std::optional<Draw>> draws, std::span<float> logits);
 
   // The time that each op has taken so far, and last that of sampling.
   std::vector<double> seconds();
@@ -24,9 +34,10 @@ class Plan {
   std::shared_ptr<Pool> pool_;
   const Kernels& kernels_;
   std::vector<std::unique_ptr<Op>> ops_;
+  std::vector<std::optional<Watch>> watches_;  // after each op
   std::vector<double> seconds_;
   Slot result_ = 0;
-  Pages pages_;
+  Pages pages_, states_;
   Workspace workspace_;
   uint64_t steps_ = 0;
 };

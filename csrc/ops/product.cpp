@@ -2,9 +2,10 @@
 
 namespace kt {
 
-void PreparedInputs::prepare(const Context& context, const Rows& x, std::span<const Matrix* const> weights) {
+void PreparedInputs::prepare(const Context& context, const Rows& x, std::span<const Matrix* const> weights, int parts) {
   constexpr size_t kInputBudget = 256 << 10;  // half of a small L2 cache
   constexpr size_t kFewestTokens = 48;        // enough to pay for unpacking the weights
+  const int width = x.width() / parts;
   std::fill(std::begin(forms_), std::end(forms_), Form{});
   int formats[AllFormats::kCount];
   size_t count = 0, widest = 0;
@@ -13,16 +14,19 @@ void PreparedInputs::prepare(const Context& context, const Rows& x, std::span<co
     Form& form = forms_[format];
     if (form.stride) continue;
     // An odd number of cache lines, so that the rows of a tile fall into different sets.
-    form.stride = (divide_up(context.kernels.products[format].input_bytes(x.width()), kCacheLine) | 1) * kCacheLine;
+    form.stride = (divide_up(context.kernels.products[format].input_bytes(width), kCacheLine) | 1) * kCacheLine;
     if (context.workspace.inputs.size() <= count) context.workspace.inputs.emplace_back();
-    form.data = context.workspace.inputs[count].reserve<std::byte>(form.stride * x.count());
+    form.data = context.workspace.inputs[count].reserve<std::byte>(form.stride * x.count() * parts);
     formats[count++] = format;
     widest = std::max(widest, form.stride);
   }
   tokens_at_once_ = static_cast<int>(std::clamp<size_t>(kInputBudget / widest, kFewestTokens, kMostTokensAtOnce));
   context.for_rows(x, [&](int row) {
     for (const int format : std::span(formats, count)) {
-      context.kernels.products[format].prepare(x[row], x.width(), forms_[format].data + row * forms_[format].stride);
+      const auto& [data, stride] = forms_[format];
+      for (int part = 0; part < parts; part++) {
+        context.kernels.products[format].prepare(x[row] + part * width, width, data + (row * parts + part) * stride);
+      }
     }
   });
 }

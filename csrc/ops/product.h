@@ -10,7 +10,8 @@ namespace kt {
 class PreparedInputs {
  public:
   // Uses the workspace's input buffers, so it ends the life of the previous one.
-  void prepare(const Context& context, const Rows& x, std::span<const Matrix* const> weights);
+  // Each row of `x` counts as `parts` rows.
+  void prepare(const Context& context, const Rows& x, std::span<const Matrix* const> weights, int parts = 1);
 
   const std::byte* row(const Matrix& weight, int index) const {
     const Form& form = forms_[weight.format().index];
@@ -41,10 +42,12 @@ struct Strip {
 };
 
 // Writes out[tokens][kStripRows].
-inline void multiply(const Context& context, const Matrix& weight, int expert, const Strip& strip,
+inline void multiply(const Context& context, int worker, const Matrix& weight, int expert, const Strip& strip,
                      const std::byte* const* inputs, int tokens, float* out, const std::byte* next) {
+  Buffer& scratch = context.workspace.per_worker[worker].panels;
   context.kernels.products[weight.format().index].multiply(
-      {weight.panel(expert, strip.first_panel), strip.panels, weight.columns(), inputs, tokens, out, kStripRows, next});
+      {weight.panels_at(expert, strip.first_panel, strip.panels, scratch), strip.panels, weight.columns(), inputs,
+       tokens, out, kStripRows, next});
 }
 
 // One phase: calls body(strip, next, worker) for all panels of all jobs. `ends` is the running total of their panels.

@@ -23,8 +23,8 @@ void Rotary::begin_step(const Context& context) {
   context.for_rows(turns_, [&](int token) {
     for (size_t i = 0; i < frequencies_.size(); i++) {
       const float angle = static_cast<float>(positions[token]) * frequencies_[i];  // in float32, as in training
-      turns_[token][i] = std::cos(angle);
-      turns_[token][frequencies_.size() + i] = std::sin(angle);
+      turns_[token][i] = amplitude_ * std::cos(angle);
+      turns_[token][frequencies_.size() + i] = amplitude_ * std::sin(angle);
     }
   });
   step_number_ = context.step_number;

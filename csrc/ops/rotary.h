@@ -8,8 +8,8 @@ namespace kt {
 class Rotary {
  public:
   // A frequency turns columns (2i, 2i + 1) if `interleaved`, and otherwise (i, i + frequencies).
-  Rotary(std::vector<float> frequencies, bool interleaved)
-      : frequencies_(std::move(frequencies)), interleaved_(interleaved) {}
+  Rotary(std::vector<float> frequencies, bool interleaved, float amplitude)
+      : frequencies_(std::move(frequencies)), interleaved_(interleaved), amplitude_(amplitude) {}
 
   int width() const { return 2 * static_cast<int>(frequencies_.size()); }
 
@@ -21,6 +21,7 @@ class Rotary {
  private:
   const std::vector<float> frequencies_;
   const bool interleaved_;
+  const float amplitude_;
   uint64_t step_number_ = 0;
   Rows turns_;  // cosines, then sines
 };

@@ -27,8 +27,6 @@ std::span<T> view(const Array<T>& array) {
   return {array.data(), array.size()};
 }
 
-std::vector<float> copy(const Array<const float>& array) { return {array.data(), array.data() + array.size()}; }
-
 void bind_machine(nb::module_& m) {
   m.attr("COMPILER") = KT_COMPILER;
   m.attr("PAGE_TOKENS") = kPageTokens;
@@ -63,14 +61,52 @@ void bind_machine(nb::module_& m) {
           ReleaseGil());
 }
 
+// The Rows and Scales of ktransformers/graph/stored.py.
+using Bytes = nb::ndarray<const uint8_t, nb::ndim<2>, nb::device::cpu>;
+using PythonScales = std::tuple<Bytes, std::string, int, int, int>;
+using PythonRows = std::tuple<Bytes, std::optional<PythonScales>>;
+
+const std::byte* first_byte(const Bytes& rows) {
+  expect(rows.size() > 0 && (rows.shape(1) == 1 || rows.stride(1) == 1), "a stored row must be contiguous");
+  return reinterpret_cast<const std::byte*>(rows.data());
+}
+
+StoredRows checked(const PythonRows& given, const Format& format, int columns) {
+  const auto& [codes, scales] = given;
+  expect(codes.shape(1) == format.stored_row_bytes(columns), "the stored rows have the wrong length");
+  expect(scales.has_value() == format.takes_scales, "scales are missing or unwanted");
+  StoredRows rows{first_byte(codes), size_t(codes.stride(0)), static_cast<int>(codes.shape(0)), {}};
+  if (!scales) return rows;
+  const auto& [values, type, tile_rows, tile_columns, first_row] = *scales;
+  const size_t size = type == "E8M0" ? 1 : find_format(type).stored_bytes;
+  expect(tile_rows > 0 && tile_columns > 0 && first_row >= 0 &&
+             values.shape(0) >= size_t(divide_up(first_row + rows.count, tile_rows)) &&
+             values.shape(1) >= divide_up(columns, tile_columns) * size,
+         "there are too few scales");
+  rows.scales = {first_byte(values), size_t(values.stride(0)), Scales::reader(type), tile_rows, tile_columns,
+                 first_row};
+  return rows;
+}
+
 void bind_weights(nb::module_& m) {
   m.def("formats", [] {
     nb::dict block_columns;
     for (const Format& format : all_formats()) block_columns[format.name] = format.stored_columns;
     return block_columns;
   });
+  m.def("codebook_entries", [](const std::string& format) { return find_format(format).codebook.size(); });
+  m.def("set_codebook", [](const std::string& format, const Array<const uint32_t>& entries) {
+    const std::span<uint32_t> book = find_format(format).codebook;
+    expect(entries.size() == book.size(), "the codebook has the wrong size");
+    std::ranges::copy(view(entries), book.begin());
+  });
   m.def("packed_bytes", [](const std::string& format, int experts, int rows, int columns) {
     return Matrix::packed_bytes(find_format(format), experts, rows, columns);
+  });
+  m.def("mapped_matrix", [](const std::string& name, const std::vector<PythonRows>& given, int columns) {
+    std::vector<StoredRows> experts;
+    for (const PythonRows& rows : given) experts.push_back(checked(rows, find_format(name), columns));
+    return Matrix(find_format(name), std::move(experts), columns);
   });
   nb::class_<Matrix>(m, "Matrix")
       .def("__init__",
@@ -80,52 +116,58 @@ void bind_weights(nb::module_& m) {
            })
       .def(
           "fill",
-          [](Matrix& matrix, Pool& pool, const std::string& source, int expert, int first_row,
-             const Array<const uint8_t>& stored) {
-            pool.lead([&] { matrix.fill(pool, find_format(source), expert, first_row, std::as_bytes(view(stored))); });
+          [](Matrix& matrix, Pool& pool, const std::string& name, int expert, int first_row, const PythonRows& rows) {
+            const Format& source = find_format(name);
+            pool.lead([&] { matrix.fill(pool, source, expert, first_row, checked(rows, source, matrix.columns())); });
           },
           ReleaseGil());
 }
 
 void bind_plan(nb::module_& m) {
-  nb::class_<Rotary>(m, "Rotary").def(nb::init<std::vector<float>, bool>());
+  nb::class_<Floats>(m, "Floats").def("__init__", [](Floats* self, const Array<const float>& values) {
+    new (self) Floats{{values.data(), values.data() + values.size()}};
+  });
+  nb::class_<Rotary>(m, "Rotary").def(nb::init<std::vector<float>, bool, float>());
+  nb::class_<Projection>(m, "Projection").def(nb::init<Matrix, Floats, Slot>());
+  nb::class_<Routing>(m, "Routing").def(nb::init<int, bool, bool, Floats, int, int, int>());
+  nb::class_<ExpertOptions>(m, "ExpertOptions").def(nb::init<Floats, Floats, Floats, float, float>());
+  nb::class_<AttentionOptions>(m, "AttentionOptions").def(nb::init<int, int, int, float, int, Floats>());
+  nb::class_<DeltaOptions>(m, "DeltaOptions").def(nb::init<int, int, int, int, bool, Floats, Floats, Floats>());
+  nb::class_<Watch::Result>(m, "Result").def(nb::init<int, Slot>());
   nb::class_<Draw>(m, "Draw").def(nb::init<float, int, float, float, float, float, float, uint64_t, uint64_t,
                                            std::vector<int32_t>, std::vector<int32_t>>());
-  using PythonProjection = std::tuple<Matrix, std::optional<Array<const float>>, Slot>;
 
   nb::class_<Plan> plan(m, "Plan");
   const auto def_op = [&]<class... Arguments>(const char* name, std::unique_ptr<Op> (*make)(Arguments...)) {
     plan.def(name, [make](Plan& self, Arguments... arguments) { self.add(make(std::move(arguments)...)); });
   };
   def_op("embed", make_embed);
+  def_op("rms_norm", make_rms_norm);
+  def_op("linear", make_linear);
+  def_op("head_linear", make_head_linear);
   def_op("glu", make_glu);
+  def_op("gate", make_gate);
+  def_op("split", make_split);
   def_op("select_rows", make_select_rows);
   def_op("route", make_route);
   def_op("experts", make_experts);
   def_op("attention", make_attention);
-  plan.def("rms_norm", [](Plan& self, Slot x, const Array<const float>& weight, float epsilon,
-                          Slot out) { self.add(make_rms_norm(x, copy(weight), epsilon, out)); })
-      .def("linear",
-           [](Plan& self, Slot x, const std::vector<PythonProjection>& given, float scale,
-              std::optional<Slot> residual) {
-             std::vector<Projection> projections;
-             for (const auto& [weight, bias, out] : given) {
-               projections.push_back({weight, bias ? copy(*bias) : std::vector<float>{}, out});
-             }
-             self.add(make_linear(x, std::move(projections), scale, residual));
-           })
-      .def("__init__", [](Plan* self, std::shared_ptr<Pool> pool, const std::string& kernels,
+  def_op("latent_attention", make_latent_attention);
+  def_op("gated_delta", make_gated_delta);
+  plan.def("__init__", [](Plan* self, std::shared_ptr<Pool> pool, const std::string& kernels,
                           int slots) { new (self) Plan(std::move(pool), find_kernels(kernels), slots); })
+      .def("watch", &Plan::watch)
       .def("finish", &Plan::finish)
       .def("seconds", &Plan::seconds, ReleaseGil())
       .def(
           "run",
           [](Plan& self, const Indices& tokens, const Indices& positions, const Indices& offsets, const Indices& pages,
-             const Indices& page_offsets, const Indices& output_rows, const std::vector<std::optional<Draw>>& draws,
-             const Array<float>& logits) {
-            const Step step{view(tokens), view(positions),    view(offsets),
-                            view(pages),  view(page_offsets), view(output_rows)};
-            return self.run(step, draws, view(logits));
+             const Indices& page_offsets, const Indices& states, const Indices& output_rows,
+             const std::vector<std::optional<Draw>>& draws, const Array<float>& logits) {
+            const Step step{view(tokens),       view(positions), view(offsets),    view(pages),
+                            view(page_offsets), view(states),    view(output_rows)};
+            StepResult result = self.run(step, draws, view(logits));
+            return std::tuple(std::move(result.tokens), std::move(result.origins));
           },
           ReleaseGil());
 }

@@ -6,8 +6,8 @@
 
 namespace kt {
 
-// The state that ops keep for each page of tokens. A page holds the shares of all ops side by side, so the memory
-// that is committed follows the pages in use, even in 2 MB huge pages.
+// What ops keep for each page of tokens, or for each sequence. A page holds the shares of all ops side by side, so the
+// memory that is committed follows the pages in use, even in 2 MB huge pages.
 class Pages {
  public:
   // Claims some bytes of every page, and returns their offset.

@@ -7,12 +7,12 @@ namespace kt {
 
 // One forward pass over pieces of several sequences: decode, prefill or both. See ktransformers/graph/step.py.
 struct Step {
-  std::span<const int32_t> tokens, positions, offsets, pages, page_offsets, output_rows;
+  std::span<const int32_t> tokens, positions, offsets, pages, page_offsets, states, output_rows;
 
   int sequences() const { return static_cast<int>(offsets.size()) - 1; }
 
   // Throws std::invalid_argument unless every index is in bounds, so that no op has to check.
-  void validate(int page_tokens, int page_count) const;
+  void validate(int page_tokens, int page_count, int state_count) const;
 };
 
 }  // namespace kt

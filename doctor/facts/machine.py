@@ -1,6 +1,5 @@
 """All facts, each collected once, only if a check asks for it, and beside the others."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
@@ -13,9 +12,10 @@ from doctor.facts.gpu import collect_driver
 from doctor.facts.host import collect_host
 from doctor.facts.loader import Trace, can_trace
 from doctor.facts.memory import collect_memory
+from doctor.facts.model import collect_model, scan_model
 from doctor.facts.permissions import refusal_of
 from doctor.facts.provenance import collect_provenance
-from doctor.facts.system import ROOT
+from doctor.facts.system import staged_root
 from doctor.facts.torch import collect_torch
 
 _T = TypeVar("_T")
@@ -39,9 +39,9 @@ class _Fact(Generic[_T]):
 
 
 class Machine:
-    def __init__(self) -> None:
-        # Tests stage a machine's /proc, /sys, /etc and /usr in a folder.
-        self.root = Path(os.environ.get("KT_TEST_ROOT") or ROOT)
+    def __init__(self, model: str = "", experts: str | None = None) -> None:
+        self.root = staged_root()
+        self._model_files = model, experts
         self.results: dict[object, Future[Any]] = {}
 
     host = _Fact(lambda m: collect_host(m.root))
@@ -72,6 +72,9 @@ class Machine:
     caches = _Fact(lambda m: cmake.collect_caches(Path()))
     toolkits = _Fact(lambda m: toolkit.collect_toolkits(m.root))
     host_compiler = _Fact(lambda m: toolkit.collect_host_compiler())
+
+    model = _Fact(lambda m: collect_model(*m._model_files))
+    model_scan = _Fact(lambda m: None if m.model.files is None else scan_model(*m._model_files))
 
     bandwidth = _Fact(lambda m: None if m.extension.error else deep.measure_bandwidth(m.cpu, m.memory))
 

@@ -10,6 +10,11 @@ from pathlib import Path
 ROOT = Path("/")
 
 
+def staged_root() -> Path:
+    """Tests stage a machine's /proc, /sys, /etc and /usr in a folder."""
+    return Path(os.environ.get("KT_TEST_ROOT") or ROOT)
+
+
 def read(path: Path) -> str:
     """The file's text, or nothing if this system has no such file."""
     try:

@@ -1,82 +1,104 @@
 """A model's config and tensors, from headers alone."""
 
-from collections.abc import Iterable, Mapping
+import gc
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ktransformers.checkpoint.config import Config
 from ktransformers.checkpoint.files import read_json
-from ktransformers.checkpoint.gguf_file import read_gguf
-from ktransformers.checkpoint.locate import shards_of
-from ktransformers.checkpoint.names import with_gguf_names
-from ktransformers.checkpoint.safetensors_file import read_safetensors
-from ktransformers.checkpoint.tensor import Tensor
+from ktransformers.checkpoint.gguf_config import config_from_gguf
+from ktransformers.checkpoint.gguf_model import read_gguf_model
+from ktransformers.checkpoint.names import with_our_names, without_unused
+from ktransformers.checkpoint.safetensors_model import read_safetensors_model
+from ktransformers.checkpoint.scaled import with_scales
+from ktransformers.checkpoint.tensor import Stored, Tensor
 from ktransformers.errors import ModelError
 
 _SAME_MODEL = "The config and the weights must come from the same model: download them again."
 
 
+@dataclass
 class Checkpoint:
-    def __init__(
-        self, path: Path, config: Config, tensors: Iterable[Tensor], metadata: Mapping[str, Any] | None = None
-    ) -> None:
-        self.path = path
-        self.config = config
-        self.metadata = metadata  # a GGUF's keys; None for safetensors
-        self._tensors: dict[str, Tensor] = {}
-        self._taken: set[str] = set()
-        for tensor in tensors:
-            if (first := self._tensors.setdefault(tensor.name, tensor)) is not tensor:
-                raise ModelError(
-                    f"{tensor.name} is in both {first.extents[0].path} and {tensor.extents[0].path}. "
-                    "Keep one model in a folder."
-                )
+    path: Path  # where the tokenizer is
+    metadata: Mapping[str, Any] | None  # if that is a GGUF, its keys
+    config: Config
+    tensors: dict[str, Tensor]
+    converted: bool  # by llama.cpp, which reorders and offsets some weights
+    _taken: set[str] = field(default_factory=set, init=False)
 
     @classmethod
-    def open(cls, path: Path) -> "Checkpoint":
-        """Takes a GGUF file, or a folder of safetensors files."""
-        if not path.is_dir():
-            shards = [read_gguf(Path(shard)) for shard in shards_of(path)]
-            metadata, tensors = shards[0][0], [tensor for _, tensors in shards for tensor in tensors]
-            return cls(path, Config.from_gguf(str(path), metadata), tensors, metadata)
-        config = Config.from_json(str(path / "config.json"), read_json(path / "config.json"))
-        tensors = [tensor for file in _safetensors_files(path) for tensor in read_safetensors(file)]
-        return cls(path, config, (renamed for tensor in tensors for renamed in with_gguf_names(tensor)))
+    def open(cls, path: Path, config: Config | None = None) -> "Checkpoint":
+        """Takes a GGUF file, or a folder of safetensors files. `config` serves a folder that has none."""
+        with _without_collection():
+            if not path.is_dir():
+                metadata, stored = read_gguf_model(path)
+                config = config_from_gguf(str(path), metadata)
+                return cls(path, metadata, config, _by_name(without_unused(stored, config), config), converted=True)
+            config = config if config and not (path / "config.json").exists() else config_in(path)
+            tensors = with_scales(without_unused(read_safetensors_model(path, config), config), config)
+            return cls(path, None, config, _by_name(tensors, config), converted=False)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._tensors
+        return name in self.tensors
 
     def take(self, name: str, *shape: int) -> Tensor:
-        tensor = self._tensors.get(name)
+        tensor = self.tensors.get(name)
         if tensor is None:
             raise ModelError(f"{self.path} lacks the tensor {name}, which its config calls for. {_SAME_MODEL}")
-        if tensor.shape != shape:
-            raise ModelError(
-                f"{name} in {self.path} has the shape {list(tensor.shape)}, "
-                f"but its config calls for {list(shape)}. {_SAME_MODEL}"
-            )
         self._taken.add(name)
-        return tensor
+        if tensor.shape == shape:
+            return tensor
+        # Files differ in where they put a dimension of one.
+        same_sizes = [size for size in tensor.shape if size != 1] == [size for size in shape if size != 1]
+        if same_sizes and tensor.shape[-1:] == shape[-1:] and isinstance(tensor, Stored):
+            return replace(tensor, shape=shape)
+        raise ModelError(
+            f"{name} in {self.path} has the shape {list(tensor.shape)}, "
+            f"but its config calls for {list(shape)}. {_SAME_MODEL}"
+        )
 
     def take_if_present(self, name: str, *shape: int) -> Tensor | None:
         return self.take(name, *shape) if name in self else None
 
     def check_all_taken(self) -> None:
         """A tensor that nothing uses means a variant of the family, which would run and give wrong answers."""
-        if left := sorted(self._tensors.keys() - self._taken):
+        if left := sorted(self.tensors.keys() - self._taken):
             raise ModelError(
-                f"{self.path} has {len(left)} tensors that its config does not call for, such as {left[0]}. "
+                f"{self.path} has {len(left)} tensors that its config does not call for, such as {left[0]:.200}. "
                 f"It may be an unsupported variant. {_SAME_MODEL}"
             )
 
 
-def _safetensors_files(folder: Path) -> list[Path]:
-    index = folder / "model.safetensors.index.json"
-    if (folder / "model.safetensors").exists():
-        return [folder / "model.safetensors"]
-    if not index.exists():
-        return sorted(folder.glob("*.safetensors"))
-    weight_map = read_json(index).get("weight_map")
-    if not isinstance(weight_map, dict):
-        raise ModelError(f"{index} has no weight_map. Download the file again.")
-    return sorted({folder / Path(str(name)).name for name in weight_map.values()})
+def config_in(folder: Path) -> Config:
+    file = folder / "config.json"
+    if not file.exists():
+        raise ModelError(
+            f"{file} is missing. Download it into that folder, or give a folder with the config and the tokenizer as "
+            f"the model, and this one as --experts."
+        )
+    return Config.from_json(str(file), read_json(file))
+
+
+def _by_name(tensors: Mapping[str, Tensor], config: Config) -> dict[str, Tensor]:
+    named: dict[str, Tensor] = {}
+    for tensor in with_our_names(tensors.values(), config):
+        if named.setdefault(tensor.name, tensor) is not tensor:
+            raise ModelError(
+                f"The files beside {config.source} hold {tensor.name} in two forms. Keep one model in a folder."
+            )
+    return named
+
+
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Headers make a million objects and no cycles. Searching them for some would double the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

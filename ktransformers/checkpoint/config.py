@@ -1,34 +1,18 @@
 """A model's hyperparameters, under the names of config.json whichever format they came from."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from ktransformers.errors import ModelError
 
-# config.json's name, and the GGUF key that follows the architecture's name.
-_GGUF_KEYS = {
-    "vocab_size": "vocab_size",
-    "max_position_embeddings": "context_length",
-    "hidden_size": "embedding_length",
-    "intermediate_size": "feed_forward_length",
-    "num_hidden_layers": "block_count",
-    "num_attention_heads": "attention.head_count",
-    "num_key_value_heads": "attention.head_count_kv",
-    "head_dim": "attention.key_length",
-    "rms_norm_eps": "attention.layer_norm_rms_epsilon",
-    "num_local_experts": "expert_count",
-    "num_experts_per_tok": "expert_used_count",
-    "rope_theta": "rope.freq_base",
-    "rotary_dim": "rope.dimension_count",
-    "rope_type": "rope.scaling.type",
-    "factor": "rope.scaling.factor",
-    "attention_multiplier": "attention.scale",
-    "embedding_multiplier": "embedding_scale",
-    "residual_multiplier": "residual_scale",
-    "logits_scaling": "logit_scale",
+_FAMILY_ALIASES = {"kimi_k2": "deepseek_v3", "qwen3_5_moe_text": "qwen3_5_moe"}
+_KEY_ALIASES = {
+    "num_experts": "num_local_experts",
+    "n_routed_experts": "num_local_experts",
+    "num_mtp_layers": "num_nextn_predict_layers",
 }
+_LARGEST_COUNT = 2**31 - 1
 
 
 @dataclass(frozen=True)
@@ -39,38 +23,44 @@ class Config:
 
     @classmethod
     def from_json(cls, source: str, document: Mapping[str, Any]) -> "Config":
-        values = dict(document)
+        text = document.get("text_config")  # of a model that also sees
+        values = (text if isinstance(text, dict) else {}) | {
+            k: v for k, v in document.items() if v is not None or not text
+        }
+        if isinstance(family := values.get("model_type"), str):
+            values["model_type"] = _FAMILY_ALIASES.get(family, family)
+        spelling = {ours: theirs for theirs, ours in _KEY_ALIASES.items() if theirs in values}
+        values |= {ours: values[theirs] for ours, theirs in spelling.items()}
         # The rotary settings have had two homes. Here they stand beside the other keys.
         for key in ("rope_scaling", "rope_parameters"):
-            rope = document.get(key) or {}
+            rope = values.get(key) or {}
             if not isinstance(rope, dict):
                 raise ModelError(f"{key} in {source} must be an object, not {rope!r}. Correct it.")
             values |= {"rope_type" if name == "type" else name: value for name, value in rope.items()}
-        return cls(source, values)
-
-    @classmethod
-    def from_gguf(cls, source: str, metadata: Mapping[str, Any]) -> "Config":
-        architecture = metadata.get("general.architecture")
-        spelling = {name: f"{architecture}.{key}" for name, key in _GGUF_KEYS.items()}
-        spelling["model_type"] = "general.architecture"
-        values = {name: metadata.get(key) for name, key in spelling.items()}
-        values["factor"] = values["factor"] or metadata.get(f"{architecture}.rope.scale_linear")
-        if values["rope_type"] is None and values["factor"]:
-            values["rope_type"] = "linear"
-        if values["vocab_size"] is None and isinstance(tokens := metadata.get("tokenizer.ggml.tokens"), list):
-            values["vocab_size"] = len(tokens)
-        values["tie_word_embeddings"] = True  # unless the file has an output matrix
         return cls(source, values, spelling)
 
-    def count(self, key: str, default: int | None = None) -> int:
+    @property
+    def expert_width(self) -> int:
+        return self.count("moe_intermediate_size" if self.values.get("moe_intermediate_size") else "intermediate_size")
+
+    @property
+    def context(self) -> int:
+        """Qwen's way to a longer context adds YaRN to the config, and leaves the maximum as it was."""
+        context = self.count("max_position_embeddings")
+        if self.values.get("rope_type") == "yarn" and self.values.get("original_max_position_embeddings"):
+            stretched = self.number("factor", 1.0) * self.count("original_max_position_embeddings")
+            return max(context, int(min(stretched, _LARGEST_COUNT)))
+        return context
+
+    def count(self, key: str, default: int | None = None, least: int = 1) -> int:
         value = self._get(key, default)
-        if isinstance(value, bool) or not isinstance(value, int) or value <= 0:
-            raise self.wrong(key, "a positive integer")
+        if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= _LARGEST_COUNT:
+            raise self.wrong(key, "a positive integer" if least else "zero or a positive integer")
         return value
 
     def number(self, key: str, default: float | None = None) -> float:
         value = self._get(key, default)
-        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < math.inf:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e38:
             raise self.wrong(key, "a positive number")
         return float(value)
 
@@ -79,6 +69,21 @@ class Config:
         if not isinstance(value, str):
             raise self.wrong(key, "a string")
         return value
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        value = self._get(key, default)
+        if value not in (True, False):
+            raise self.wrong(key, "true or false")
+        return bool(value)
+
+    def layer_type(self, layer: int, default: str, *others: str) -> str:
+        """`default` is for a config with no list. Full attention is always allowed."""
+        types, allowed = self.values.get("layer_types"), ("full_attention", *others)
+        if types is None:
+            return default
+        if not isinstance(types, list) or layer >= len(types) or types[layer] not in allowed:
+            raise self.wrong("layer_types", f"a list with {' or '.join(allowed)} for each layer")
+        return str(types[layer])
 
     def wrong(self, key: str, expected: str) -> ModelError:
         value = self.values.get(key)

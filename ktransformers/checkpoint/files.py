@@ -6,8 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN
+from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN, Entry
 from ktransformers.errors import ModelError
+
+LONGEST_HEADER = 100_000_000  # bytes: the limit of safetensors, and six times the largest vocabularies in GGUF
+_OLD_GGML = (b"lmgg", b"fmgg", b"tjgg", b"algg")
 
 
 @contextmanager
@@ -46,6 +49,14 @@ def read_optional_json(path: Path) -> dict[str, Any]:
     return read_json(path) if path.exists() else {}
 
 
+def add_entries(entries: dict[str, Entry], more: dict[str, Entry]) -> None:
+    """Adds the tensors of another shard."""
+    if not entries.keys().isdisjoint(more.keys()):
+        name = min(entries.keys() & more.keys())
+        raise ModelError(f"{name} is in both {entries[name].path} and {more[name].path}. Keep one model in a folder.")
+    entries.update(more)
+
+
 def not_a(kind: str, path: Path, start: bytes) -> ModelError:
     if not start:
         return ModelError(f"{path} is empty. {DOWNLOAD_AGAIN}")
@@ -53,7 +64,20 @@ def not_a(kind: str, path: Path, start: bytes) -> ModelError:
         return ModelError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.")
     if start.lstrip().lower().startswith((b"<!doctype", b"<html")):
         return ModelError(f"{path} is a web page. Download the file itself, from its /resolve/ address.")
+    if start.startswith(_OLD_GGML):
+        return ModelError(f"{path} is in the old GGML format, from before GGUF. Download a GGUF file of the model.")
     return ModelError(f"{path} is not {kind}. Check the path, or download the file again.")
+
+
+def damaged(path: Path, found: str) -> ModelError:
+    return ModelError(f"The header of {path} is damaged: it describes {found}. {DOWNLOAD_AGAIN}")
+
+
+def joined(path: Path) -> ModelError:
+    return ModelError(
+        f"{path} is several shards that were joined, as by `cat`, but each shard is a file of its own. "
+        "Keep the shards as they were downloaded, in one folder, and give that folder."
+    )
 
 
 def truncated(path: Path, size: int, needed: int) -> ModelError:

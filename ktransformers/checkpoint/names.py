@@ -1,47 +1,119 @@
-"""Renames transformers' tensors to GGUF's names, which are the ones that the families use."""
+"""Gives tensors the names that the families use, which are GGUF's, and parts those that a file has fused."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import TypeVar
 
+import numpy as np
+
+from ktransformers.checkpoint.config import Config
 from ktransformers.checkpoint.tensor import Tensor
+from ktransformers.checkpoint.views import derived, rows_of, transposed
 
+_T = TypeVar("_T")
 _GLOBAL = {"model.embed_tokens": "token_embd", "model.norm": "output_norm", "lm_head": "output"}
-_IN_LAYER = {
+# Modules of a layer, whose tensors end in .weight or .bias.
+_MODULES = {
     "input_layernorm": "attn_norm",
-    "self_attn.q_proj": "attn_q",
-    "self_attn.k_proj": "attn_k",
-    "self_attn.v_proj": "attn_v",
-    "self_attn.o_proj": "attn_output",
     "post_attention_layernorm": "ffn_norm",
-    "mlp.gate_proj": "ffn_gate",
-    "mlp.up_proj": "ffn_up",
-    "mlp.down_proj": "ffn_down",
-    "block_sparse_moe.router.layer": "ffn_gate_inp",
-    "block_sparse_moe.output_linear": "ffn_down_exps",
+    "post_attention_norm": "ffn_norm",  # in some GGUF architectures
+    **{f"self_attn.{part}_proj": f"attn_{part}" for part in ("q", "k", "v", "q_a", "q_b", "kv_b")},
+    "self_attn.o_proj": "attn_output",
+    "self_attn.q_norm": "attn_q_norm",
+    "self_attn.k_norm": "attn_k_norm",
+    "self_attn.q_a_layernorm": "attn_q_a_norm",
+    "self_attn.kv_a_layernorm": "attn_kv_a_norm",
+    "self_attn.kv_a_proj_with_mqa": "attn_kv_a_mqa",
+    "linear_attn.in_proj_qkvz": "ssm_in",
+    "linear_attn.in_proj_qkv": "attn_qkv",
+    "linear_attn.in_proj_z": "attn_gate",
+    "linear_attn.in_proj_ba": "ssm_ba",
+    "linear_attn.in_proj_b": "ssm_beta",
+    "linear_attn.in_proj_a": "ssm_alpha",
+    "linear_attn.conv1d": "ssm_conv1d",
+    "linear_attn.norm": "ssm_norm",
+    "linear_attn.out_proj": "ssm_out",
+    **dict.fromkeys(("mlp.gate", "mlp.router", "mlp.router.layer"), "ffn_gate_inp"),
+    "mlp.shared_expert_gate": "ffn_gate_inp_shexp",
+    **{
+        f"mlp.{module}{part}_proj": f"ffn_{part}{ending}"
+        for module, ending in {
+            "": "",
+            "experts.": "_exps",
+            "shared_expert.": "_shexp",
+            "shared_experts.": "_shexp",
+        }.items()
+        for part in ("gate", "up", "down")
+    },
+    **{f"mlp.experts.{w}": f"ffn_{part}_exps" for w, part in {"w1": "gate", "w3": "up", "w2": "down"}.items()},
+    **dict.fromkeys(("mlp.experts.gate_up_proj", "mlp.input_linear"), "ffn_gate_up_exps"),
+    "mlp.output_linear": "ffn_down_exps",
 }
-_FUSED_GATE_AND_UP = "block_sparse_moe.input_linear"
-_LAYER = re.compile(r"model\.layers\.(\d+)\.(.+)")
+# Tensors of a layer that belong to no module of their own.
+_TENSORS = {
+    **dict.fromkeys(("mlp.gate.e_score_correction_bias", "mlp.e_score_correction_bias"), "exp_probs_b.bias"),
+    "self_attn.sinks": "attn_sinks.weight",
+    "linear_attn.A_log": "ssm_a_log",
+    "linear_attn.dt_bias": "ssm_dt.bias",
+    "mlp.experts.gate_up_proj": "ffn_gate_up_exps.weight",
+    "mlp.experts.gate_up_proj_bias": "ffn_gate_up_exps.bias",
+    "mlp.experts.down_proj": "ffn_down_exps.weight",
+    "mlp.experts.down_proj_bias": "ffn_down_exps.bias",
+}
+_LAYER = re.compile(r"(?:model\.(?:language_model\.)?layers|blk)\.(\d{1,6})\.(.+)")
+# The vision tower, Qwen's predictor of further tokens, and a table that follows from the config.
+_NOT_RUN = re.compile(r"(model\.)?(visual|mtp)\..*|.*\.inv_freq")
 
 
-def with_gguf_names(tensor: Tensor) -> Iterator[Tensor]:
-    """None, one or two tensors. A name that is not known stays, and is reported when no family takes it."""
-    module, _, kind = tensor.name.rpartition(".")
-    layer = _LAYER.fullmatch(module)
-    if kind == "inv_freq":  # old checkpoints saved this table, which follows from the config
-        return
-    if module in _GLOBAL:
-        yield replace(tensor, name=f"{_GLOBAL[module]}.{kind}")
-    elif layer and layer[2] in _IN_LAYER:
-        yield replace(tensor, name=f"blk.{layer[1]}.{_IN_LAYER[layer[2]]}.{kind}")
-    elif layer and layer[2] == _FUSED_GATE_AND_UP and len(tensor.shape) == 3 and all(tensor.shape):
-        yield _half(tensor, f"blk.{layer[1]}.ffn_gate_exps.{kind}", 0)
-        yield _half(tensor, f"blk.{layer[1]}.ffn_up_exps.{kind}", 1)
-    else:
-        yield tensor
+def without_unused(tensors: Mapping[str, _T], config: Config) -> dict[str, _T]:
+    """Drops what generating text does not need, such as the layers after the last, which predict further tokens."""
+    places = {name: (int(match[1]), match[2]) for name in tensors if (match := _LAYER.fullmatch(name))}
+    count = config.values.get("num_hidden_layers")
+    if not isinstance(count, int):
+        return dict(tensors)
+    marked = {layer for layer, rest in places.values() if layer >= count and "eh_proj" in rest}
+    declared = config.values.get("num_nextn_predict_layers")
+    predictors = marked or range(count, count + (declared if isinstance(declared, int) else 0))
+    return {
+        name: tensor
+        for name, tensor in tensors.items()
+        if not _NOT_RUN.fullmatch(name) and not (name in places and places[name][0] in predictors)
+    }
 
 
-def _half(tensor: Tensor, name: str, which: int) -> Tensor:
-    experts, rows, columns = tensor.shape
-    extents = tuple(tensor.extent_of(expert, which * rows // 2) for expert in range(experts))
-    return Tensor(name, tensor.type, (experts, rows // 2, columns), extents)
+def with_our_names(tensors: Iterable[Tensor], config: Config) -> Iterator[Tensor]:
+    """A name that is not known stays, and is reported when no family takes it."""
+    for tensor in tensors:
+        name = _our_name(tensor.name)
+        if "_exps." not in name or 0 in tensor.shape or len(tensor.shape) != (2 if name.endswith("bias") else 3):
+            yield tensor.named(name)
+            continue
+        # gpt-oss's own files alternate the rows of gate and up, and hold float experts with the inputs as rows.
+        is_gpt_oss = config.values.get("model_type") == "gpt_oss" and not tensor.name.startswith("blk.")
+        if is_gpt_oss and name.endswith("weight") and tensor.type != "MXFP4_PAIRS":
+            tensor = transposed(tensor)
+        if "gate_up" in name:
+            yield _half(tensor, name.replace("gate_up", "gate"), 0, alternating=is_gpt_oss)
+            yield _half(tensor, name.replace("gate_up", "up"), 1, alternating=is_gpt_oss)
+        else:
+            yield tensor.named(name)
+
+
+def _our_name(name: str) -> str:
+    if not (layer := _LAYER.fullmatch(name)):
+        module, _, kind = name.replace(".language_model.", ".").rpartition(".")
+        return f"{_GLOBAL[module]}.{kind}" if module in _GLOBAL else name
+    rest = layer[2].replace("block_sparse_moe.", "mlp.")
+    module, _, kind = rest.rpartition(".")
+    ours = _TENSORS.get(rest) or (f"{_MODULES[module]}.{kind}" if module in _MODULES else None)
+    return f"blk.{layer[1]}.{ours}" if ours else name
+
+
+def _half(fused: Tensor, name: str, which: int, alternating: bool) -> Tensor:
+    count = fused.shape[1] // 2
+    first, step = (which, 2) if alternating else (which * count, 1)
+    if len(fused.shape) == 3:
+        return rows_of(fused, name, first, count, step)
+    columns = partial(np.take, indices=range(first, first + count * step, step), axis=1)
+    return derived(fused, columns, (fused.shape[0], count)).named(name)

@@ -6,45 +6,67 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ktransformers.checkpoint.files import not_a, opened, truncated
-from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN, Extent, Tensor, stored_bytes
+from ktransformers.checkpoint.files import LONGEST_HEADER, damaged, joined, not_a, opened, truncated
+from ktransformers.checkpoint.tensor import Entry
 from ktransformers.errors import ModelError
+from ktransformers.graph.stored import block_of
 
-_LONGEST_HEADER = 100_000_000  # the format's own limit
-_FLOAT_TYPES = ("F32", "F16", "BF16")  # GGML has the same names
+_TYPES = {
+    **{type: type for type in ("F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "C64", "BOOL")},
+    **{f"{sign}{bits}": f"{sign}{bits}" for sign in "IU" for bits in (8, 16, 32, 64)},
+    "F8_E8M0": "E8M0",
+}
+_MOST_DIMENSIONS = 8
 
 
-def read_safetensors(path: Path) -> list[Tensor]:
+def read_safetensors(path: Path) -> dict[str, Entry]:
     with opened(path) as file:
         size = os.fstat(file.fileno()).st_size
         start = file.read(64)
         length = int.from_bytes(start[:8], "little")
-        if start[8:9] != b"{" or length > _LONGEST_HEADER:
+        if start[8:9] != b"{" or length > LONGEST_HEADER:
             raise not_a("a safetensors file", path, start)
         if 8 + length > size:
             raise truncated(path, size, 8 + length)
         file.seek(8)
-        header = file.read(length)
-    try:
-        entries = {name: entry for name, entry in json.loads(header).items() if name != "__metadata__"}
-        tensors = [_tensor(path, 8 + length, name, entry) for name, entry in entries.items()]
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
-        raise ModelError(f"The header of {path} is damaged: {error}. {DOWNLOAD_AGAIN}") from None
-    end = 8 + length + max((entry["data_offsets"][1] for entry in entries.values()), default=0)
-    if end > size:
-        raise truncated(path, size, end)
-    return tensors
+        try:
+            entries, end = _entries(path, json.loads(file.read(length)), 8 + length)
+        except (ValueError, TypeError, KeyError, RecursionError) as error:
+            raise damaged(path, f"something impossible ({error!s:.200})") from None
+        if end > size:
+            raise truncated(path, size, end)
+        file.seek(end)
+        if file.read(10)[8:] == b'{"':
+            raise joined(path)
+    return entries
 
 
-def _tensor(path: Path, data_start: int, name: str, entry: dict[str, Any]) -> Tensor:
-    type, shape, (begin, end) = entry["dtype"], tuple(entry["shape"]), entry["data_offsets"]
-    if not all(isinstance(number, int) and number >= 0 for number in (*shape, begin, end)):
-        raise ValueError(f"{name} has an impossible shape or offset")
-    if type not in _FLOAT_TYPES:
+def _entries(path: Path, header: dict[str, Any], start: int) -> tuple[dict[str, Entry], int]:
+    """The tensors, and where the last one ends."""
+    header.pop("__metadata__", None)
+    entries, spans = {}, []
+    kinds: dict[tuple[Any, ...], tuple[str, tuple[int, ...], int]] = {}  # thousands of tensors share a few
+    for name, entry in header.items():
+        key, (begin, end) = (entry["dtype"], *entry["shape"]), entry["data_offsets"]
+        dtype, shape, size = kinds.get(key) or kinds.setdefault(key, _kind(path, name, key[0], key[1:]))
+        if type(begin) is not int or type(end) is not int or end - begin != size:
+            raise ValueError(f"the size of {name} does not match its shape")
+        entries[name] = Entry(dtype, shape, path, start + begin, name)
+        spans.append((begin, end))
+    last = 0
+    for begin, end in sorted(spans):
+        if begin < last:
+            raise ValueError("two tensors overlap")
+        last = end
+    return entries, start + last
+
+
+def _kind(path: Path, name: str, dtype: str, shape: tuple[int, ...]) -> tuple[str, tuple[int, ...], int]:
+    if len(shape) > _MOST_DIMENSIONS or not all(type(size) is int and 0 <= size < 2**63 for size in shape):
+        raise ValueError(f"the shape of {name}")
+    if dtype not in _TYPES:
         raise ModelError(
-            f"{name} in {path} has the type {type}, but safetensors weights must be {', '.join(_FLOAT_TYPES)}. "
-            "Use the unquantized model, or a GGUF file."
+            f"{name:.200} in {path} has the type {dtype!s:.40}, but safetensors weights must be floats, FP8, MXFP4 or "
+            "int4. Use such a version of the model, or a GGUF file."
         )
-    if end - begin != stored_bytes(type, math.prod(shape)):
-        raise ValueError(f"the size of {name} does not match its shape")
-    return Tensor(name, type, shape, (Extent(path, data_start + begin),))
+    return _TYPES[dtype], shape, math.prod(shape) * block_of(_TYPES[dtype])[1]

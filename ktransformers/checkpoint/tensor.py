@@ -1,62 +1,138 @@
 """A tensor in a file. Nothing is read until it is asked for."""
 
 import math
-from dataclasses import dataclass
+import mmap
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-import gguf
 import numpy as np
 from numpy.typing import NDArray
 
 from ktransformers.errors import ModelError
+from ktransformers.graph.stored import Rows, dequantize, stored_bytes
 
 DOWNLOAD_AGAIN = "Download the file again."
 
+# One for each file: a mapping for each expert would pass the system's limit on their number.
+_mappings: "weakref.WeakValueDictionary[tuple[Path, int, int], mmap.mmap]" = weakref.WeakValueDictionary()
 
-class Extent(NamedTuple):
+
+class Entry(NamedTuple):
+    """What a header says of a tensor. A tuple, since a checkpoint can have 200,000."""
+
+    type: str
+    shape: tuple[int, ...]
     path: Path
     offset: int
+    name: str
 
 
-def stored_bytes(type: str, values: int) -> int:
-    block_values, block_bytes = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type]]
-    return values // block_values * block_bytes
+@dataclass(frozen=True, eq=False)
+class Tensor(ABC):
+    """A `Weight` of the graph."""
 
-
-@dataclass(frozen=True)
-class Tensor:
     name: str
     type: str
     shape: tuple[int, ...]
-    extents: tuple[Extent, ...]  # one if the bytes are contiguous, and otherwise one for each expert
 
     @property
-    def row_bytes(self) -> int:
-        return stored_bytes(self.type, self.shape[-1])
+    def in_file(self) -> bool:
+        return True
 
-    def extent_of(self, expert: int, first_row: int) -> Extent:
-        if len(self.extents) > 1:
-            path, offset = self.extents[expert]
-        else:
-            path, offset = self.extents[0]
-            first_row += expert * math.prod(self.shape[1:-1])
-        return Extent(path, offset + first_row * self.row_bytes)
+    @property
+    def stack_shape(self) -> tuple[int, int, int]:
+        experts, rows, columns = (1, 1, 1, *self.shape)[-3:]
+        return experts, rows, columns
 
-    def read_rows(self, expert: int, first_row: int, out: NDArray[np.uint8]) -> None:
-        # Read, not mapped: mapped pages would count toward the process's memory beside their packed copy.
-        path, offset = self.extent_of(expert, first_row)
+    @property
+    @abstractmethod
+    def parts(self) -> Sequence["Stored"]:
+        """The tensors of the files that it is made from."""
+
+    @abstractmethod
+    def rows(self, expert: int, first: int, count: int, mapped: bool = False) -> Rows: ...
+
+    def row_floats(self, expert: int, first: int, count: int) -> NDArray[np.float32]:
         try:
-            with path.open("rb") as file:
-                file.seek(offset)
-                count = file.readinto(out.data)
-        except OSError as error:
-            raise ModelError(f"Cannot read {self.name} from {path}: {error.strerror}. Check the disk.") from error
-        if count != out.size:
-            raise ModelError(f"{path} ends inside the tensor {self.name}. {DOWNLOAD_AGAIN}")
+            return dequantize(self.type, self.rows(expert, first, count))
+        except (KeyError, NotImplementedError):
+            raise ModelError(
+                f"The tensor {self.name} has the type {self.type}, but such weights must be floats. {DOWNLOAD_AGAIN}"
+            ) from None
 
     def floats(self) -> NDArray[np.float32]:
-        stored = np.empty(stored_bytes(self.type, math.prod(self.shape)), np.uint8)
-        self.read_rows(0, 0, stored)
-        values = gguf.quants.dequantize(stored, gguf.GGMLQuantizationType[self.type])
-        return np.asarray(values, np.float32).reshape(self.shape)
+        experts, rows, _ = self.stack_shape
+        return np.stack([self.row_floats(expert, 0, rows) for expert in range(experts)]).reshape(self.shape)
+
+    def named(self, name: str) -> "Tensor":
+        return replace(self, name=name)
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(Tensor):
+    entries: Sequence[Entry]  # one if the bytes are contiguous, and otherwise one for each expert
+
+    @classmethod
+    def of(cls, entry: Entry) -> "Stored":
+        return cls(entry.name, entry.type, entry.shape, (entry,))
+
+    @classmethod
+    def stack(cls, name: str, experts: dict[int, Entry]) -> "Stored":
+        """One tensor, from one for each expert."""
+        if missing := [number for number in range(len(experts)) if number not in experts]:
+            raise ModelError(
+                f"The model lacks the tensor {name} of expert {missing[0]}. Download all of its files again."
+            )
+        entries = [experts[number] for number in range(len(experts))]
+        kind = entries[0][:2]
+        if odd := next((entry for entry in entries if entry[:2] != kind), None):
+            raise ModelError(
+                f"The experts of {name} differ: one is {entries[0].type} {list(entries[0].shape)}, and one in "
+                f"{odd.path} is {odd.type} {list(odd.shape)}. Keep the files of one model in a folder."
+            )
+        return cls(name, entries[0].type, (len(entries), *entries[0].shape), entries)
+
+    @property
+    def parts(self) -> Sequence["Stored"]:
+        return (self,)
+
+    def entry_of(self, expert: int) -> Entry:
+        return self.entries[expert if len(self.entries) > 1 else 0]
+
+    @property
+    def size(self) -> int:
+        return stored_bytes(self.type, math.prod(self.shape))
+
+    def rows(self, expert: int, first: int, count: int, mapped: bool = False) -> Rows:
+        _, rows, columns = self.stack_shape
+        entry = self.entry_of(expert)
+        row_bytes = stored_bytes(self.type, columns)
+        offset = entry.offset + (first if len(self.entries) > 1 else expert * rows + first) * row_bytes
+        try:
+            data = (_mapped if mapped else _read)(entry.path, offset, count * row_bytes)
+        except OSError as error:
+            raise ModelError(f"Cannot read {self.name} from {entry.path}: {error.strerror}. Check the disk.") from error
+        if data.size != count * row_bytes:
+            raise ModelError(f"{entry.path} ends inside the tensor {self.name}. {DOWNLOAD_AGAIN}")
+        return Rows(data.reshape(count, row_bytes))
+
+
+def _read(path: Path, offset: int, size: int) -> NDArray[np.uint8]:
+    # Mapped pages would count toward the process's memory, beside their packed copy.
+    data = np.empty(size, np.uint8)
+    with path.open("rb") as file:
+        file.seek(offset)
+        return data[: file.readinto(data.data)]
+
+
+def _mapped(path: Path, offset: int, size: int) -> NDArray[np.uint8]:
+    status = path.stat()
+    key = path, status.st_size, status.st_mtime_ns
+    if (mapping := _mappings.get(key)) is None:
+        with path.open("rb") as file:
+            mapping = _mappings[key] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return np.frombuffer(mapping, np.uint8)[offset : offset + size]

@@ -12,7 +12,7 @@ for command in (serve.serve, chat.chat, bench.bench):
 # Here only to be listed by --help: main() starts the doctor without typer, which may be what is broken.
 @app.command()
 def doctor() -> None:
-    """Check this machine, and name the cure of each fault."""
+    """Check this machine, or a model on it, and name the cure of each fault."""
     raise typer.BadParameter("Put `doctor` first: kt doctor")
 
 

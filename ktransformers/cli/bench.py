@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from ktransformers.cli.options import AsJson, Context, Device, Model, Quantize, Threads, settings_from
+from ktransformers.cli.options import AsJson, Context, Device, Experts, Model, Quantize, Threads, settings_from
 
 
 def bench(
@@ -18,9 +18,10 @@ def bench(
     context: Context = None,
     device: Device = "auto",
     quantize: Quantize = None,
+    experts: Experts = None,
 ) -> None:
     """Measure how fast a model reads a prompt and generates."""
-    settings = settings_from(threads, context, device, quantize)
+    settings = settings_from(threads, context, device, quantize, experts)
     if not prompt and not generate:
         raise typer.BadParameter("--prompt and --generate are both 0, which leaves nothing to measure.")
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ktransformers.cli.options import MODEL_HELP, Context, Device, Quantize, Threads, settings_from
+from ktransformers.cli.options import MODEL_HELP, Context, Device, Experts, Quantize, Threads, settings_from
 from ktransformers.errors import KTransformersError
 from ktransformers.settings import Settings
 
@@ -21,9 +21,10 @@ def chat(
     context: Context = None,
     device: Device = "auto",
     quantize: Quantize = None,
+    experts: Experts = None,
 ) -> None:
     """Talk to a model in the terminal."""
-    settings = settings_from(threads, context, device, quantize)
+    settings = settings_from(threads, context, device, quantize, experts)
     if model.startswith(("http://", "https://")):
         from ktransformers.cli.client import Client
 

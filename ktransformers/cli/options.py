@@ -16,11 +16,16 @@ Context = Annotated[
 ]
 Device = Annotated[str, typer.Option(metavar="auto|cpu", help="Where to compute.")]
 Quantize = Annotated[str | None, typer.Option(metavar="q8_0|q4_k", help="Convert float weights as they load.")]
+Experts = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Take the routed experts from this GGUF of the same model.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def settings_from(threads: int | None, context: int | None, device: str, quantize: str | None) -> Settings:
+def settings_from(
+    threads: int | None, context: int | None, device: str, quantize: str | None, experts: str | None
+) -> Settings:
     try:
-        return Settings(threads, context, device, quantize)
+        return Settings(threads, context, device, quantize, experts)
     except RequestError as error:
         raise typer.BadParameter(str(error), param_hint=f"--{error.parameter}") from None

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ktransformers.cli.options import Context, Device, Model, Quantize, Threads, settings_from
+from ktransformers.cli.options import Context, Device, Experts, Model, Quantize, Threads, settings_from
 from ktransformers.errors import MachineError
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ def serve(
     context: Context = None,
     device: Device = "auto",
     quantize: Quantize = None,
+    experts: Experts = None,
 ) -> None:
     """Serve a model over OpenAI's API."""
     from ipaddress import ip_address
@@ -26,7 +27,7 @@ def serve(
     from doctor.facts.machine import Machine
     from ktransformers.server.listener import listen, url_of
 
-    settings, machine = settings_from(threads, context, device, quantize), Machine()
+    settings, machine = settings_from(threads, context, device, quantize, experts), Machine()
     with listen(host, port) as listener:
         if not skip_doctor:
             _check_machine(machine, expects_gpu=device != "cpu")

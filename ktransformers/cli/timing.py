@@ -25,12 +25,14 @@ class Stopwatch:
         self._runner, self._vocabulary, self._depth = loaded.runner, loaded.service.vocabulary, depth
         self._random = random.Random(0)
         each = -(-(depth + longest) // self._runner.page_tokens)
-        if depth + longest > loaded.service.context or each * concurrency > self._runner.page_count:
+        fits = each * concurrency <= self._runner.page_count and concurrency <= self._runner.state_count
+        if depth + longest > loaded.service.context or not fits:
             raise RequestError(
                 f"{concurrency} x {depth + longest:,} tokens do not fit the context of {loaded.service.context:,} "
                 "or the memory. Lower --depth, --prompt, --generate or --concurrency."
             )
         self._pages = [range(sequence * each, (sequence + 1) * each) for sequence in range(concurrency)]
+        self._states = {pages: state for state, pages in enumerate(self._pages)}
         self._prefill(0, depth)
 
     def prefill(self, tokens: int) -> Timing:
@@ -52,7 +54,7 @@ class Stopwatch:
 
     def _piece(self, pages: range, position: int, count: int, last: bool) -> Piece:
         tokens = [self._random.randrange(self._vocabulary) for _ in range(count)]
-        return Piece(tokens, position, pages, [Draw(Sampling(), 0, tokens, count)] if last else [])
+        return Piece(tokens, position, pages, [Draw(Sampling(), 0, tokens, count)] if last else [], self._states[pages])
 
     def _measure(self, tokens: int, run: Callable[[], None]) -> Timing:
         if not tokens:

@@ -14,9 +14,6 @@ from ktransformers.graph.step import NOT_FINITE, Piece, Runner, Step
 _log = logging.getLogger(__name__)
 _CLOSED = "The model is closed. Load it again to use it."
 _FORKED = "A model does not survive a fork. Load it in the process that uses it."
-_NOT_FINITE = (
-    "The model computed a NaN or an infinity. Its file may be damaged: download it again, or try another quantization."
-)
 
 
 class Engine:
@@ -24,7 +21,7 @@ class Engine:
 
     def __init__(self, runner: Runner) -> None:
         self._capacity = runner.page_count * runner.page_tokens
-        self._scheduler = Scheduler(Pages(runner.page_count, runner.page_tokens))
+        self._scheduler = Scheduler(Pages(runner.page_count, runner.page_tokens), runner.state_count)
         self._changed = threading.Condition()
         self._arrived: list[Request] = []
         self._closed: str | None = None  # why
@@ -100,16 +97,19 @@ class Engine:
                 self._emit(request, Event(error=GenerationError(f"The model failed to run: {error!r}. {cure}")))
             return
         tokens, row = iter(result.tokens), 0
-        for (request, count), piece in zip(batch, pieces, strict=True):
+        for sequence, ((request, count), piece) in enumerate(zip(batch, pieces, strict=True)):
             request.cached += count
-            if not piece.outputs:
-                continue
-            if request.max_tokens:
-                self._emit(request, _append(request, next(tokens)))
-            else:
-                logits, row = result.logits[row : row + len(piece.outputs)], row + len(piece.outputs)
+            token = next(tokens) if request.max_tokens and piece.outputs else None
+            first, row = row, row + piece.outputs.count(None)
+            if sequence in result.faults or token == NOT_FINITE:
+                self._emit(request, _not_finite(result.faults.get(sequence, "sampling")))
+            elif token is not None:
+                self._emit(request, _append(request, token))
+            elif piece.outputs:
                 request.scored = request.cached
-                self._emit(request, Event(logits=logits, finish=None if request.uncached else "length"))
+                self._emit(
+                    request, Event(logits=result.logits[first:row], finish=None if request.uncached else "length")
+                )
 
     def _emit(self, request: Request, event: Event) -> None:
         if event.finish or event.error:
@@ -128,12 +128,17 @@ def _piece(request: Request, count: int) -> Piece:
         outputs = [None] * (end - max(request.cached, request.scored))
     elif count == request.uncached:
         outputs = [Draw(request.sampling, request.seed, request.tokens, request.prompt_length)]
-    return Piece(request.tokens[request.cached : end], request.cached, request.pages, outputs)
+    return Piece(request.tokens[request.cached : end], request.cached, request.pages, outputs, request.state)
+
+
+def _not_finite(origin: str) -> Event:
+    problem = f"The model computed a NaN or an infinity, first in {origin}"
+    _log.warning("%s. That request fails, and the others go on.", problem)
+    cure = "Run `kt doctor MODEL --deep` to find a damaged tensor. If there is none, try another quantization."
+    return Event(error=GenerationError(f"{problem}. {cure}"))
 
 
 def _append(request: Request, token: int) -> Event:
-    if token == NOT_FINITE:
-        return Event(error=GenerationError(_NOT_FINITE))
     request.tokens.append(token)
     finish: Finish | None = None
     if token in request.stop_tokens:

@@ -37,6 +37,7 @@ class Request:
         self.cached = 0
         self.scored = 0  # rows of logits emitted, which a recomputation must not repeat
         self.pages: list[int] = []
+        self.state = 0  # its own while it runs
         self.cancelled = False
 
     @property

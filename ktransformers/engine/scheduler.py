@@ -12,8 +12,9 @@ STEP_TOKENS_BESIDE_DECODE = 128
 
 
 class Scheduler:
-    def __init__(self, pages: Pages) -> None:
+    def __init__(self, pages: Pages, states: int = MOST_RUNNING) -> None:
         self._pages = pages
+        self._states = min(states, MOST_RUNNING)
         self._waiting: deque[Request] = deque()
         self._running: list[Request] = []  # oldest first
 
@@ -59,8 +60,10 @@ class Scheduler:
 
     def _admit(self) -> None:
         """Strictly in order, so that a long prompt is not starved by short ones."""
-        while self._waiting and len(self._running) < MOST_RUNNING:
+        while self._waiting and len(self._running) < self._states:
             request = self._waiting[0]
             if not self._pages.grow(request.pages, len(request.tokens)):
                 return
+            # The lowest, as with pages, since a state takes memory when it is first used.
+            request.state = min(set(range(self._states)) - {other.state for other in self._running})
             self._running.append(self._waiting.popleft())

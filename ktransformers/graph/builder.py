@@ -1,19 +1,22 @@
 """Records a forward pass that is run once, on symbols."""
 
+from dataclasses import replace
+
 from ktransformers.graph import ops
-from ktransformers.graph.ops import Graph, Op, Projection, Rope, Value
+from ktransformers.graph.ops import Clamp, DeltaRule, Graph, Op, Projection, Rope, Routing, Value
 from ktransformers.graph.weight import Weight
 
 
 class Builder:
     def __init__(self) -> None:
         self._ops: list[Op] = []
+        self.layer: int | None = None  # of the ops that are added next
 
     def embed(self, table: Weight, scale: float = 1.0) -> Value:
         return self._add(ops.Embed("embed", (Value(table.shape[1]),), table, scale))
 
-    def rms_norm(self, x: Value, weight: Weight, epsilon: float) -> Value:
-        return self._add(ops.RmsNorm("rms_norm", (Value(x.width),), x, weight, epsilon))
+    def rms_norm(self, x: Value, weight: Weight, epsilon: float, name: str = "rms_norm") -> Value:
+        return self._add(ops.RmsNorm(name, (Value(x.width),), x, weight, epsilon))
 
     def linear(
         self, name: str, x: Value, projection: Projection, scale: float = 1.0, residual: Value | None = None
@@ -26,27 +29,66 @@ class Builder:
         self._add(ops.Linear(name, outputs, x, projections, 1.0, None))
         return outputs
 
+    def head_linear(self, name: str, x: Value, weight: Weight) -> Value:
+        return self._add(ops.HeadLinear(name, (Value(weight.shape[0] * weight.shape[1]),), x, weight))
+
+    def split(self, x: Value, *widths: int) -> tuple[Value, ...]:
+        outputs = tuple(Value(x.width // sum(widths) * width) for width in widths)
+        self._add(ops.Split("split", outputs, x, widths))
+        return outputs
+
+    def gate(self, x: Value, logits: Value, residual: Value | None = None) -> Value:
+        return self._add(ops.Gate("gate", (Value(x.width),), x, logits, residual))
+
     def glu(self, gate: Value, up: Value) -> Value:
         return self._add(ops.Glu("glu", (Value(gate.width),), gate, up))
 
-    def route(self, logits: Value, chosen: int) -> Value:
-        return self._add(ops.Route("route", (Value(2 * chosen),), logits, chosen))
+    def route(self, logits: Value, rule: Routing) -> Value:
+        return self._add(ops.Route("route", (Value(2 * rule.chosen),), logits, rule))
 
     def experts(
         self,
         x: Value,
         routing: Value,
-        gate: Weight,
-        up: Weight,
-        down: Weight,
+        gate: Projection,
+        up: Projection,
+        down: Projection,
         scale: float = 1.0,
         residual: Value | None = None,
+        clamp: Clamp | None = None,
     ) -> Value:
-        return self._add(ops.Experts("experts", (Value(down.shape[1]),), x, routing, gate, up, down, scale, residual))
+        output = (Value(down.weight.shape[1]),)
+        return self._add(ops.Experts("experts", output, x, routing, gate, up, down, scale, residual, clamp))
 
-    def attention(self, queries: Value, keys: Value, values: Value, head_width: int, scale: float, rope: Rope) -> Value:
+    def attention(
+        self,
+        queries: Value,
+        keys: Value,
+        values: Value,
+        head_width: int,
+        scale: float,
+        rope: Rope,
+        window: int | None = None,
+        sinks: Weight | None = None,
+    ) -> Value:
         output = (Value(queries.width),)
-        return self._add(ops.Attention("attention", output, queries, keys, values, head_width, scale, rope))
+        return self._add(
+            ops.Attention("attention", output, queries, keys, values, head_width, scale, rope, window, sinks)
+        )
+
+    def latent_attention(
+        self, queries: Value, rope_queries: Value, latents: Value, rope_keys: Value, scale: float, rope: Rope
+    ) -> Value:
+        output = (Value(queries.width),)
+        return self._add(
+            ops.LatentAttention("attention", output, queries, rope_queries, latents, rope_keys, scale, rope)
+        )
+
+    def gated_delta(
+        self, queries: Value, keys: Value, values: Value, strengths: Value, steps: Value, rule: DeltaRule
+    ) -> Value:
+        output = (Value(values.width),)
+        return self._add(ops.GatedDelta("gated_delta", output, queries, keys, values, strengths, steps, rule))
 
     def select_rows(self, x: Value) -> Value:
         return self._add(ops.SelectRows("select_rows", (Value(x.width),), x))
@@ -55,5 +97,5 @@ class Builder:
         return Graph(tuple(self._ops), logits)
 
     def _add(self, op: Op) -> Value:
-        self._ops.append(op)
+        self._ops.append(replace(op, layer=self.layer))
         return op.outputs[0]

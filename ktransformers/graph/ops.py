@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ktransformers.graph.weight import Weight
 
@@ -18,6 +18,7 @@ class Rope:
 
     frequencies: tuple[float, ...]
     interleaved: bool
+    amplitude: float = 1.0  # multiplies the turned columns
 
 
 @dataclass(frozen=True)
@@ -30,10 +31,11 @@ class Projection:
 class BaseOp:
     name: str  # what it does in its layer, for profiles
     outputs: tuple[Value, ...]
+    layer: int | None = field(default=None, kw_only=True)
 
     @property
     def inputs(self) -> list[Value]:
-        return [field for field in vars(self).values() if isinstance(field, Value)]
+        return [value for value in vars(self).values() if isinstance(value, Value)]
 
     @property
     def matrices(self) -> tuple[Weight, ...]:
@@ -42,6 +44,14 @@ class BaseOp:
     @property
     def state_bytes_per_token(self) -> int:
         return 0
+
+    @property
+    def state_bytes_per_sequence(self) -> int:
+        return 0
+
+    @property
+    def label(self) -> str:
+        return f"the op {self.name}" if self.layer is None else f"layer {self.layer}, in the op {self.name}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +68,7 @@ class Embed(BaseOp):
 
 @dataclass(frozen=True, eq=False)
 class RmsNorm(BaseOp):
-    """weight * x / sqrt(mean(x * x) + epsilon)"""
+    """weight * x / sqrt(mean(x * x) + epsilon), for each part of x that is as wide as the weight."""
 
     x: Value
     weight: Weight
@@ -80,6 +90,35 @@ class Linear(BaseOp):
 
 
 @dataclass(frozen=True, eq=False)
+class HeadLinear(BaseOp):
+    """weight[h] @ x[h], for each head h."""
+
+    x: Value
+    weight: Weight
+
+    @property
+    def matrices(self) -> tuple[Weight, ...]:
+        return (self.weight,)
+
+
+@dataclass(frozen=True, eq=False)
+class Split(BaseOp):
+    """Deals out runs of x: widths[0] columns to the first output, widths[1] to the second, and around again."""
+
+    x: Value
+    widths: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Gate(BaseOp):
+    """sigmoid(logits) * x + residual, with a logit for each column or one for all."""
+
+    x: Value
+    logits: Value
+    residual: Value | None
+
+
+@dataclass(frozen=True, eq=False)
 class Glu(BaseOp):
     """silu(gate) * up"""
 
@@ -87,29 +126,49 @@ class Glu(BaseOp):
     up: Value
 
 
+@dataclass(frozen=True)
+class Routing:
+    chosen: int
+    sigmoid: bool = False  # or else the scores are the softmax of all logits
+    normalize: bool = True  # makes the chosen scores sum to one
+    bias: Weight | None = None  # added to the scores for choosing, and not for weighing
+    groups: int = 1
+    chosen_groups: int = 1  # experts are chosen only from the best groups
+    group_votes: int = 1  # a group is as good as the sum of its best one or two
+
+
 @dataclass(frozen=True, eq=False)
 class Route(BaseOp):
-    """The numbers of the `chosen` highest logits, then the softmax of those logits."""
+    """The numbers of the chosen experts, best first, and then their scores."""
 
     logits: Value
-    chosen: int
+    rule: Routing
+
+
+@dataclass(frozen=True)
+class Clamp:
+    """In place of silu(gate) * up: g * sigmoid(alpha * g) * (clip(up, -limit, limit) + 1), for g = min(gate, limit)."""
+
+    alpha: float
+    limit: float
 
 
 @dataclass(frozen=True, eq=False)
 class Experts(BaseOp):
-    """scale * sum(weight * down[e] @ (silu(gate[e] @ x) * (up[e] @ x)) for e, weight in routing) + residual"""
+    """scale * sum(weight * down[e](silu(gate[e](x)) * up[e](x)) for e, weight in routing) + residual"""
 
     x: Value
     routing: Value
-    gate: Weight
-    up: Weight
-    down: Weight
+    gate: Projection
+    up: Projection
+    down: Projection
     scale: float
     residual: Value | None
+    clamp: Clamp | None
 
     @property
     def matrices(self) -> tuple[Weight, ...]:
-        return (self.gate, self.up, self.down)
+        return (self.gate.weight, self.up.weight, self.down.weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,10 +181,59 @@ class Attention(BaseOp):
     head_width: int
     scale: float
     rope: Rope
+    window: int | None  # how many tokens each one sees, itself included
+    sinks: Weight | None  # for each head, one more score, whose value is zero
 
     @property
     def state_bytes_per_token(self) -> int:
         return 2 * (self.keys.width + self.values.width)
+
+
+@dataclass(frozen=True, eq=False)
+class LatentAttention(BaseOp):
+    """Causal softmax(scale * (q @ latents.T + rope(rope_q) @ rope(rope_keys).T)) @ latents. All heads share a cache."""
+
+    queries: Value
+    rope_queries: Value
+    latents: Value
+    rope_keys: Value
+    scale: float
+    rope: Rope
+
+    @property
+    def state_bytes_per_token(self) -> int:
+        return 2 * (self.latents.width + self.rope_keys.width)
+
+
+@dataclass(frozen=True)
+class DeltaRule:
+    key_heads: int
+    tiled: bool  # value head h reads key head h % key_heads; otherwise neighbours share one
+    convolution: Weight  # [queries + keys + values, taps]
+    rates: Weight  # negative, one for each value head
+    step_bias: Weight
+
+
+@dataclass(frozen=True, eq=False)
+class GatedDelta(BaseOp):
+    """q, k and v pass a causal convolution and silu, and q and k are scaled to length 1. Then, in each value head:
+
+    memory *= exp(rate * softplus(step + step_bias))
+    memory += outer(k, sigmoid(strength) * (v - k @ memory))
+    result = q @ memory / sqrt(len(q))
+    """
+
+    queries: Value
+    keys: Value
+    values: Value
+    strengths: Value
+    steps: Value
+    rule: DeltaRule
+
+    @property
+    def state_bytes_per_sequence(self) -> int:
+        channels, taps = self.rule.convolution.shape
+        return 4 * (self.keys.width // self.rule.key_heads * self.values.width + channels * (taps - 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +243,21 @@ class SelectRows(BaseOp):
     x: Value
 
 
-Op = Embed | RmsNorm | Linear | Glu | Route | Experts | Attention | SelectRows
+Op = (
+    Embed
+    | RmsNorm
+    | Linear
+    | HeadLinear
+    | Split
+    | Gate
+    | Glu
+    | Route
+    | Experts
+    | Attention
+    | LatentAttention
+    | GatedDelta
+    | SelectRows
+)
 
 
 @dataclass(frozen=True)
@@ -151,3 +273,7 @@ class Graph:
     @property
     def state_bytes_per_token(self) -> int:
         return sum(op.state_bytes_per_token for op in self.ops)
+
+    @property
+    def state_bytes_per_sequence(self) -> int:
+        return sum(op.state_bytes_per_sequence for op in self.ops)

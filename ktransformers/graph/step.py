@@ -1,6 +1,6 @@
 """One forward pass. Decode, chunked prefill and a mix of both are the same call."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from ktransformers.graph.sampling import Draw
 
 NOT_FINITE = -1
+Indices = NDArray[np.int32]
 
 
 class Piece(NamedTuple):
@@ -19,25 +20,32 @@ class Piece(NamedTuple):
     first_position: int
     pages: Sequence[int]  # for every position up to the last
     outputs: Sequence[Draw | None]  # for its last tokens: a draw, or None for the logits themselves
+    state: int = 0  # where its recurrent state is kept. Position 0 starts that afresh
 
 
 @dataclass(slots=True)
 class Step:
     """Flat ragged arrays: sequence s has tokens[offsets[s]:offsets[s + 1]], and likewise pages."""
 
-    tokens: NDArray[np.int32]
-    positions: NDArray[np.int32]
-    offsets: NDArray[np.int32]
-    pages: NDArray[np.int32]
-    page_offsets: NDArray[np.int32]
-    output_rows: NDArray[np.int32]
+    tokens: Indices
+    positions: Indices
+    offsets: Indices
+    pages: Indices
+    page_offsets: Indices
+    states: Indices  # one for each sequence
+    output_rows: Indices
     draws: list[Draw | None]  # one for each output row
+
+    @property
+    def arrays(self) -> tuple[Indices, Indices, Indices, Indices, Indices, Indices, Indices]:
+        return self.tokens, self.positions, self.offsets, self.pages, self.page_offsets, self.states, self.output_rows
 
     @classmethod
     def of(cls, pieces: Iterable[Piece]) -> "Step":
         tokens: list[int] = []
         positions: list[int] = []
         pages: list[int] = []
+        states: list[int] = []
         output_rows: list[int] = []
         draws: list[Draw | None] = []
         offsets, page_offsets = [0], [0]
@@ -45,6 +53,7 @@ class Step:
             tokens += piece.tokens
             positions += range(piece.first_position, piece.first_position + len(piece.tokens))
             pages += piece.pages
+            states.append(piece.state)
             output_rows += range(len(tokens) - len(piece.outputs), len(tokens))
             draws += piece.outputs
             offsets.append(len(tokens))
@@ -55,6 +64,7 @@ class Step:
             np.array(offsets, np.int32),
             np.array(pages, np.int32),
             np.array(page_offsets, np.int32),
+            np.array(states, np.int32),
             np.array(output_rows, np.int32),
             draws,
         )
@@ -63,6 +73,7 @@ class Step:
 class StepResult(NamedTuple):
     tokens: list[int]  # one for each draw: NOT_FINITE where the logits held a NaN or an infinity
     logits: NDArray[np.float32]  # a row for each output without a draw
+    faults: Mapping[int, str]  # by sequence: where it first had a NaN or an infinity
 
 
 class Runner(Protocol):
@@ -73,5 +84,9 @@ class Runner(Protocol):
 
     @property
     def page_count(self) -> int: ...
+
+    @property
+    def state_count(self) -> int:
+        """How many sequences can run at once."""
 
     def run(self, step: Step) -> StepResult: ...

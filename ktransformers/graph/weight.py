@@ -5,6 +5,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ktransformers.graph.stored import Rows
+
 
 class Weight(Protocol):
     @property
@@ -12,17 +14,18 @@ class Weight(Protocol):
 
     @property
     def type(self) -> str:
-        """GGML's name for the element type, such as BF16 or Q4_K."""
+        """GGML's name for the element type, such as BF16 or Q4_K, or one of SCALED_TYPES."""
 
     @property
     def shape(self) -> tuple[int, ...]:
         """(length,), (rows, columns) or (experts, rows, columns)."""
 
     @property
-    def row_bytes(self) -> int: ...
+    def in_file(self) -> bool:
+        """Whether its rows lie in a file as they are. Otherwise they are computed, a whole expert at a time."""
 
-    def read_rows(self, expert: int, first_row: int, out: NDArray[np.uint8]) -> None:
-        """Fill `out` with consecutive rows, as they are stored."""
+    def rows(self, expert: int, first: int, count: int, mapped: bool = False) -> Rows:
+        """Consecutive rows, as a copy or as a view of the mapped file."""
 
     def floats(self) -> NDArray[np.float32]:
         """All of a small weight, such as a norm or a bias."""

@@ -3,18 +3,52 @@
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.errors import ModelError
 from ktransformers.graph.ops import Graph
-from ktransformers.models import granitemoe, llama
+from ktransformers.models import (
+    deepseek_v2,
+    deepseek_v3,
+    glm4_moe,
+    gpt_oss,
+    granitemoe,
+    llama,
+    minimax_m2,
+    mixtral,
+    qwen2,
+    qwen2_moe,
+    qwen3,
+    qwen3_5_moe,
+    qwen3_moe,
+    qwen3_next,
+)
 
-FAMILIES = {"granitemoe": granitemoe.build, "llama": llama.build}
+FAMILIES = {
+    "deepseek_v2": deepseek_v2.build,
+    "deepseek_v3": deepseek_v3.build,
+    "glm4_moe": glm4_moe.build,
+    "gpt_oss": gpt_oss.build,
+    "granitemoe": granitemoe.build,
+    "llama": llama.build,
+    "minimax_m2": minimax_m2.build,
+    "mixtral": mixtral.build,
+    "qwen2": qwen2.build,
+    "qwen2_moe": qwen2_moe.build,
+    "qwen3": qwen3.build,
+    "qwen3_5_moe": qwen3_5_moe.build,
+    "qwen3_moe": qwen3_moe.build,
+    "qwen3_next": qwen3_next.build,
+}
 
 
-def build_graph(checkpoint: Checkpoint) -> Graph:
+def family_of(checkpoint: Checkpoint) -> str:
     family = checkpoint.config.text("model_type")
     if family not in FAMILIES:
         raise ModelError(
-            f"{checkpoint.path} is a {family} model. The files are fine, but this release does not run that family. "
-            f"Use one of these: {', '.join(FAMILIES)}."
+            f"{checkpoint.path} is a {family:.80} model. The files are fine, but this release does not run "
+            f"that family. Upgrade ktransformers, or use one of these: {', '.join(FAMILIES)}."
         )
-    graph = FAMILIES[family](checkpoint)
+    return family
+
+
+def build_graph(checkpoint: Checkpoint) -> Graph:
+    graph = FAMILIES[family_of(checkpoint)](checkpoint)
     checkpoint.check_all_taken()
     return graph

@@ -2,16 +2,19 @@
 
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.graph.ops import Graph
-from ktransformers.models.blocks import Blocks
+from ktransformers.models.blocks.attention import Attention
+from ktransformers.models.blocks.decoder import Decoder
+from ktransformers.models.blocks.feed_forward import Experts
 
 
 def build(checkpoint: Checkpoint) -> Graph:
-    config = checkpoint.config
+    model, config = Decoder(checkpoint), checkpoint.config
     residual_multiplier = config.number("residual_multiplier", 1.0)
-    # As for Llama, conversion to GGUF makes the rotation pair neighbours.
-    blocks = Blocks(checkpoint, interleaved_rope=checkpoint.metadata is not None)
-    x = blocks.embed(scale=config.number("embedding_multiplier", 1.0))
-    for layer in blocks.layers:
-        x = blocks.attention(layer, x, config.number("attention_multiplier"), scale=residual_multiplier)
-        x = blocks.experts(layer, x, scale=residual_multiplier)
-    return blocks.head(x, scale=1 / config.number("logits_scaling", 1.0))
+    attention = Attention(
+        model, interleaved_rope=checkpoint.converted, softmax_scale=config.number("attention_multiplier")
+    )
+    experts = Experts(model, scale=residual_multiplier)
+    x = model.embed(scale=config.number("embedding_multiplier", 1.0))
+    for layer in model.layers():
+        x = experts(layer, attention(layer, x, scale=residual_multiplier))
+    return model.head(x, scale=1 / config.number("logits_scaling", 1.0))

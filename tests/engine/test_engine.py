@@ -33,7 +33,7 @@ class HashingRunner:
     page_tokens = 4
 
     def __init__(self, page_count):
-        self.page_count = page_count
+        self.page_count, self.state_count = page_count, 64
         self.cache = np.full((page_count, self.page_tokens), -1)
         self.steps = []  # for each step, the tokens of each of its sequences
         self.entered, self.released = threading.Event(), threading.Event()
@@ -53,7 +53,7 @@ class HashingRunner:
                 if row in step.output_rows:
                     results.append(following(self.cache[pages].ravel()[: position + 1].tolist()))
         paired = list(zip(results, step.draws, strict=True))
-        return StepResult([r for r, draw in paired if draw], np.array([[r] for r, draw in paired if not draw]))
+        return StepResult([r for r, draw in paired if draw], np.array([[r] for r, draw in paired if not draw]), {})
 
 
 class Client:

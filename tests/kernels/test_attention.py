@@ -5,9 +5,10 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+from ktransformers.graph.memory_weight import MemoryWeight
 from ktransformers.graph.ops import Rope
 from ktransformers.graph.step import Piece, Step
-from support.graphs import PAGE, assert_within, compute, rows_of, runner_for, softmax
+from support.graphs import PAGE, assert_within, compute, in_pieces, rows_of, runner_for, softmax
 
 
 def make_inputs(random, tokens, heads, kv_heads, width):
@@ -127,3 +128,43 @@ def test_a_bad_step_is_refused_and_touches_no_memory(piece, message, random):
     with pytest.raises(ValueError, match=message):
         runner.run(Step.of([piece]))
     assert np.isfinite(rows_of(runner, range(3))).all()
+
+
+@pytest.mark.parametrize("window", [1, 31, 128, 256, 300])
+def test_a_window_and_sinks(kernels, window, random):
+    inputs, sinks = make_inputs(random, 600, 4, 2, 16), np.array([-1e4, 0, 3, 1e4], np.float32)
+
+    def body(graph, q, k, v):
+        return graph.attention(q, k, v, 16, 0.5, make_rope(0), window, MemoryWeight.of("sinks", sinks))
+
+    q, k, v = (x.reshape(600, -1, 16).swapaxes(0, 1) for x in inputs)
+    k, v = (np.repeat(x.astype(np.float16).astype(np.float64), 2, axis=0) for x in (k, v))
+    scores = np.where(
+        np.tri(600, dtype=bool) & ~np.tri(600, k=-window, dtype=bool), 0.5 * q @ k.swapaxes(1, 2), -np.inf
+    )
+    weights = softmax(np.concatenate([scores, np.broadcast_to(sinks[:, None, None], (4, 600, 1))], axis=-1))
+    whole = compute(body, inputs, kernels)
+    assert_within(whole, (weights[..., :-1] @ v).swapaxes(0, 1).reshape(600, -1), 1e-5)
+    np.testing.assert_array_equal(in_pieces(runner_for(body, inputs, kernels, threads=5), 600), whole)
+
+
+@pytest.mark.parametrize(("tokens", "heads", "rank", "turned"), [(1, 1, 1, 2), (530, 16, 64, 32), (290, 21, 40, 6)])
+def test_latent_attention(kernels, tokens, heads, rank, turned, random):
+    inputs = [
+        random.normal(size=(tokens, width)).astype(np.float32) for width in (heads * rank, heads * turned, rank, turned)
+    ]
+    rope, scale = make_rope(turned, interleaved=True), 2 / np.sqrt(rank + turned)
+
+    def body(graph, *values):
+        return graph.latent_attention(*values, scale, rope)
+
+    # It is plain attention with one key-value head, whose values are the keys without their turned part.
+    q = np.concatenate([x.reshape(tokens, heads, -1) for x in inputs[1::-1]], axis=-1).reshape(tokens, -1)
+    k = np.hstack(inputs[:1:-1])
+    expected, bound = (
+        x.reshape(tokens, heads, -1)[..., turned:].reshape(tokens, -1)
+        for x in in_float64([q, k, k], rank + turned, scale, rope)
+    )
+    whole = compute(body, inputs, kernels)
+    assert_within(whole, expected, bound)
+    np.testing.assert_array_equal(in_pieces(runner_for(body, inputs, kernels, threads=5), tokens), whole)

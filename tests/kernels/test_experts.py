@@ -5,8 +5,8 @@ import pytest
 
 from doctor.facts.cpu import Workers
 from ktransformers import _core
-from ktransformers.backends.native.selftest import MemoryWeight
-from ktransformers.graph.ops import Projection
+from ktransformers.graph.memory_weight import MemoryWeight
+from ktransformers.graph.ops import Clamp, Projection
 from support.graphs import compute, rows_of, runner_for, silu
 
 EXPERTS, CHOSEN = 7, 3
@@ -26,7 +26,7 @@ def make_inputs(random, tokens, hidden, size=1.0):
 
 
 def fused(weights):
-    return lambda graph, x, routing, residual: graph.experts(x, routing, *weights, 0.5, residual)
+    return lambda graph, x, routing, residual: graph.experts(x, routing, *map(Projection, weights), 0.5, residual)
 
 
 def weighted_sum(outputs_by_expert, routing, residual):
@@ -36,7 +36,18 @@ def weighted_sum(outputs_by_expert, routing, residual):
 
 def in_float64(weights, x, routing, residual):
     experts = zip(*(weight.floats().astype(np.float64) for weight in weights), strict=True)
-    return weighted_sum([silu(x @ gate.T) * (x @ up.T) @ down.T for gate, up, down in experts], routing, residual)
+    x = rounded(x, weights[0])
+    outputs = [rounded(silu(x @ gate.T) * (x @ up.T), weights[2]) @ down.T for gate, up, down in experts]
+    return weighted_sum(outputs, routing, residual)
+
+
+def rounded(x, weight):
+    """Quantized weights meet int8 activations."""
+    if (columns := _core.formats()[weight.type]) == 1:
+        return x
+    blocks = x.astype(np.float64).reshape(len(x), -1, columns)
+    steps = np.abs(blocks).max(-1, keepdims=True) / 127 + 1e-300
+    return (np.round(blocks / steps) * steps).reshape(x.shape)
 
 
 def relative_error(actual, expected):
@@ -55,7 +66,14 @@ def test_fusing_changes_only_the_order_of_the_last_sum(kernels, formats, random)
     weights, (x, routing, residual) = make_weights(random, formats, 256, 512), make_inputs(random, 150, 256)
 
     def separate(expert):
-        gate, up, down = (Projection(MemoryWeight(w.name, w.type, w.shape[1:], w.stored[expert])) for w in weights)
+        gate, up, down = (
+            Projection(
+                MemoryWeight(
+                    w.name, w.type, w.shape[1:], w.stored[expert], None if w.scales is None else w.scales[expert]
+                )
+            )
+            for w in weights
+        )
         return lambda graph, x: graph.linear("down", graph.glu(*graph.linears("gate_up", x, gate, up)), down)
 
     expected = weighted_sum([compute(separate(e), [x], kernels) for e in range(EXPERTS)], routing, residual)
@@ -66,8 +84,34 @@ def test_fusing_changes_only_the_order_of_the_last_sum(kernels, formats, random)
 def test_gates_down_to_minus_a_thousand(kernels, format, random):
     weights, inputs = make_weights(random, [format] * 3, 256, 256), make_inputs(random, 9, 256, size=400)
     assert (inputs[0] @ weights[0].floats()[0].T).min() < -1000
-    # Three int8 roundings in a row, each about 1% of a vector's length, and more of the heavy-tailed hidden values.
-    assert relative_error(compute(fused(weights), inputs, kernels), in_float64(weights, *inputs)) < 0.04
+    # An activation near a tie may round the other way, and BF16 instructions round them all.
+    assert relative_error(compute(fused(weights), inputs, kernels), in_float64(weights, *inputs)) < 0.01
+
+
+@pytest.mark.parametrize("format", _core.formats())
+def test_mapped_experts_give_the_bits_of_packed_ones(format, random):
+    hidden, width = (256, 256) if _core.formats()[format] > 1 else (131, 141)
+    weights, inputs = make_weights(random, [format] * 3, hidden, width), make_inputs(random, 9, hidden)
+    mapped = compute(fused(weights), inputs, "portable", mapped=True)
+    np.testing.assert_array_equal(mapped, compute(fused(weights), inputs, "portable"))
+
+
+def test_biases_and_a_clamped_activation(kernels, random):
+    weights, (x, routing, residual) = make_weights(random, ["F32"] * 3, 130, 145), make_inputs(random, 40, 130, size=5)
+    biases = [random.normal(size=weight.shape[:2]).astype(np.float32) for weight in weights]
+    projections = [Projection(weight, MemoryWeight.of("b", bias)) for weight, bias in zip(weights, biases, strict=True)]
+
+    def expert(e):
+        gate, up = (x.astype(np.float64) @ weights[i].floats()[e].T + biases[i][e] for i in (0, 1))
+        hidden = silu(1.702 * np.minimum(gate, 7)) / 1.702 * (np.clip(up, -7, 7) + 1)
+        return hidden @ weights[2].floats()[e].T + biases[2][e]
+
+    y = compute(
+        lambda graph, x, r, base: graph.experts(x, r, *projections, 0.5, base, Clamp(1.702, 7)),
+        [x, routing, residual],
+        kernels,
+    )
+    assert relative_error(y, weighted_sum([expert(e) for e in range(EXPERTS)], routing, residual)) < 2e-6
 
 
 def test_a_token_gets_the_same_bits_in_any_company_and_on_any_threads(kernels, random):

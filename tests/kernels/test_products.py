@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from ktransformers import _core
-from ktransformers.backends.native.selftest import MemoryWeight
+from ktransformers.graph.memory_weight import MemoryWeight
 from ktransformers.graph.ops import Projection
+from ktransformers.graph.stored import SCALED_TYPES, factor_offsets
 from support.graphs import EPSILON, assert_within, compute, rows_of, runner_for
 
 FORMATS = _core.formats()
@@ -41,27 +42,38 @@ def rounding_of(x, format, kernels):
     return np.abs(x) * 2.0**-8 if rounded else 0.0
 
 
-def test_the_formats_are_the_documented_ones():
-    assert set(FORMATS) == {"F32", "F16", "BF16", "Q8_0", "Q4_0", "Q5_0", "Q4_K", "Q5_K", "Q6_K"}
+def test_every_type_that_gguf_dequantizes_runs():
+    def dequantizes(type):
+        try:
+            return gguf.quants.dequantize(np.zeros(gguf.GGML_QUANT_SIZES[type][1], np.uint8), type) is not None
+        except NotImplementedError:
+            return False
+
+    ours = {name for name in FORMATS if name not in SCALED_TYPES}
+    known_here = {
+        type.name for type in gguf.GGMLQuantizationType if dequantizes(type) and type <= 40
+    }  # as of gguf 0.19
+    assert ours == known_here
 
 
 @every_format
-def test_packing_loses_nothing(format, random):
-    weight = MemoryWeight.random("w", format, (37, 512 if format in QUANTIZED else 51), random)
-    table = compute(lambda graph, _: graph.embed(weight), [np.zeros((37, 1))], "portable")
+def test_packing_loses_nothing(format, kernels, random):
+    weight = MemoryWeight.random("w", format, (37, 512 if format in QUANTIZED else 151), random)
+    table = compute(lambda graph, _: graph.embed(weight), [np.zeros((37, 1))], kernels)
     np.testing.assert_array_equal(table, weight.floats())
 
 
 @every_format
 def test_packing_does_not_grow_the_weights(format):
-    columns, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[format]]
-    assert _core.packed_bytes(format, 32, 512, 1024) == 32 * 512 * 1024 // columns * size
+    weight = MemoryWeight.random("w", format, (2, 32, 1024), np.random.default_rng(0))
+    scales = 0 if weight.scales is None else weight.scales.size * (2 if format == "FP8_ROWS" else 1)  # as float32
+    assert _core.packed_bytes(format, 2, 32, 1024) == round((weight.stored.size + scales) / 64) * 64
 
 
 @every_format
 @pytest.mark.parametrize(("rows", "blocks"), [(1, 1), (17, 3), (48, 2), (150, 17)])
 def test_products_are_exact_for_every_tile_size(format, kernels, rows, blocks, random):
-    columns = blocks * (FORMATS[format] if format in QUANTIZED else 7)
+    columns = blocks * (FORMATS[format] if format in QUANTIZED else 77 if "FP8" in format else 7)
     weight, x = MemoryWeight.random("w", format, (rows, columns), random), exact_activations(random, 141, columns)
     runner = runner_for(linear(weight), [x], kernels)
     together = rows_of(runner, range(141))
@@ -97,7 +109,9 @@ def test_one_activation_rounds_to_nearest(format, kernels, random):
 def test_the_largest_codes_do_not_overflow(format, kernels, fill, tokens, random):
     weight = MemoryWeight.random("w", format, (16, 256), random)
     blocks = weight.stored.reshape(16 * 256 // FORMATS[format], -1)
-    blocks[:, {"Q4_K": np.s_[4:], "Q5_K": np.s_[4:], "Q6_K": np.s_[:208]}.get(format, np.s_[2:])] = fill
+    halves = [offset + byte for offset in factor_offsets(format) for byte in (0, 1) if format not in SCALED_TYPES]
+    factors = {"MXFP4": [0], "NVFP4": [0, 1, 2, 3], "IQ1_M": [55]}.get(format, halves)
+    blocks[:, np.delete(np.arange(blocks.shape[1]), factors)] = fill
     if format == "Q6_K":
         blocks[:8, 192:208] = 0x80  # the largest scale beside every fill
     x = np.full((tokens, 256), 127, np.float32)
@@ -108,7 +122,7 @@ def test_the_largest_codes_do_not_overflow(format, kernels, fill, tokens, random
 @every_format
 def test_zeros_give_zeros(format, kernels, random):
     weight = MemoryWeight.random("w", format, (20, 256), random)
-    weight.stored[:10] = 0
+    weight.stored[:10] = 0x88 if "INT4" in format else 0
     x = random.normal(size=(3, 256))
     x[0], x[1] = 0, 1e-42  # the second is subnormal
     y = compute(linear(weight), [x], kernels)
@@ -126,6 +140,25 @@ def test_a_damaged_token_shows_and_spares_the_others(format, kernels, damage, ra
     y = compute(linear(weight), [x], kernels)
     assert not np.isfinite(y[2]).any()
     assert_product(np.delete(y, 2, 0), np.delete(x, 2, 0), weight)
+
+
+@pytest.mark.parametrize("format", ["FP8", "FP8_ROWS"])
+def test_fp8_has_no_silent_nan(format, kernels, random):
+    weight = MemoryWeight.random("w", format, (40, 300), random)
+    weight.stored[20, 299] = 0xFF
+    y = compute(linear(weight), [np.ones((2, 300))], kernels)
+    assert np.isnan(y[:, 20]).all()
+    assert np.isfinite(y[:, :16]).all()
+
+
+@pytest.mark.parametrize(("format", "columns"), [("F16", 37), ("Q8_0", 64), ("FP8", 130)])
+@pytest.mark.parametrize("tokens", [1, 150])
+def test_each_head_has_its_own_matrix(format, columns, tokens, kernels, random):
+    weight = MemoryWeight.random("w", format, (3, 140, columns), random)
+    x = np.hstack([exact_activations(random, tokens, columns) for _ in range(3)])
+    y = compute(lambda graph, x: graph.head_linear("heads", x, weight), [x], kernels)
+    for ours, own, matrix in zip(np.hsplit(y, 3), np.hsplit(x, 3), weight.floats(), strict=True):
+        assert_product(ours, own, MemoryWeight.of("w", matrix))
 
 
 def test_bias_scale_and_residual(kernels, random):

@@ -6,9 +6,9 @@ import pytest
 
 from doctor.facts.cpu import Workers
 from ktransformers.backends.native.runner import NativeRunner
-from ktransformers.backends.native.selftest import MemoryWeight
 from ktransformers.backends.native.weights import Packing
 from ktransformers.graph.builder import Builder
+from ktransformers.graph.memory_weight import MemoryWeight
 from support.graphs import rows_of
 
 

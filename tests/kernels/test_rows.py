@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from ktransformers.backends.native.selftest import MemoryWeight
+from ktransformers.graph.memory_weight import MemoryWeight
+from ktransformers.graph.ops import Routing
 from support.graphs import EPSILON, compute, silu, softmax
 
 
@@ -34,14 +35,49 @@ def test_glu_does_not_hide_a_nan(kernels):
 @pytest.mark.parametrize("size", [1, 1000])
 def test_route(kernels, experts, chosen, size, random):
     logits = (random.normal(size=(70, experts)) * size).astype(np.float32)
-    y = compute(lambda graph, x: graph.route(x, chosen), [logits], kernels)
+    y = compute(lambda graph, x: graph.route(x, Routing(chosen)), [logits], kernels)
     best = np.argsort(-logits, axis=1)[:, :chosen]
     np.testing.assert_array_equal(y[:, :chosen], best)
     np.testing.assert_allclose(y[:, chosen:], softmax(np.take_along_axis(logits, best, 1).astype(float)), atol=1e-6)
 
 
 def test_route_with_ties_or_nans_still_chooses_distinct_experts(kernels):
-    tied, damaged = compute(lambda graph, x: graph.route(x, 2), [np.array([[1, 3, 3, 3], [1, 2, 0, np.nan]])], kernels)
+    tied, damaged = compute(
+        lambda graph, x: graph.route(x, Routing(2)), [np.array([[1, 3, 3, 3], [1, 2, 0, np.nan]])], kernels
+    )
     assert tied.tolist() == [1, 2, 0.5, 0.5]
     assert damaged[:2].tolist() == [1, 0]
     assert np.isnan(damaged[2:]).all()
+
+
+@pytest.mark.parametrize(("sigmoid", "votes", "normalize"), [(True, 2, True), (True, 2, False), (False, 1, False)])
+def test_routing_by_groups(kernels, sigmoid, votes, normalize, random):
+    logits, bias = random.normal(size=(70, 32)).astype(np.float32), (random.normal(size=32) - 2).astype(np.float32)
+    rule = Routing(5, sigmoid, normalize, MemoryWeight.of("bias", bias) if sigmoid else None, 8, 3, votes)
+    y = compute(lambda graph, x: graph.route(x, rule), [logits], kernels)
+    scores = 1 / (1 + np.exp(-logits.astype(float))) if sigmoid else softmax(logits.astype(float))
+    groups = (scores + bias * sigmoid).reshape(70, 8, 4)
+    quality = np.sort(groups)[..., -votes:].sum(-1)
+    groups[quality < np.sort(quality)[:, -3:-2]] = -np.inf
+    best = np.argsort(-groups.reshape(70, 32))[:, :5]
+    weights = np.take_along_axis(scores, best, 1)
+    np.testing.assert_array_equal(y[:, :5], best)
+    np.testing.assert_allclose(y[:, 5:], weights / weights.sum(1, keepdims=True) if normalize else weights, atol=1e-6)
+
+
+def test_a_damaged_routing_bias_shows_although_its_expert_is_not_chosen(kernels):
+    rule = Routing(1, sigmoid=True, bias=MemoryWeight.of("bias", np.array([0, np.nan])))
+    assert np.isnan(compute(lambda graph, x: graph.route(x, rule), [np.ones((1, 2))], kernels)[0, 1])
+
+
+@pytest.mark.parametrize("logits", [1, 37])
+def test_gate(kernels, logits, random):
+    x, gates, residual = (random.normal(size=(5, width)) for width in (37, logits, 37))
+    gates[0], gates[1] = -1000, 1000
+    y = compute(lambda graph, *values: graph.gate(*values), [x, gates, residual], kernels)
+    np.testing.assert_allclose(y, x * np.exp(-np.logaddexp(0, -gates)) + residual, atol=1e-6)
+
+
+def test_split_deals_out_runs_of_columns():
+    parts = [compute(lambda graph, x, i=i: graph.split(x, 1, 2)[i], [np.arange(6.0)[None]], "portable") for i in (0, 1)]
+    assert [part[0].tolist() for part in parts] == [[0, 3], [1, 2, 4, 5]]

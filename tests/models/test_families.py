@@ -1,47 +1,120 @@
 """Each family gives transformers' logits, from safetensors and from GGUF."""
 
+import functools
+import shutil
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 
 from ktransformers import LLM
+from ktransformers.models import FAMILIES as OUR_FAMILIES
 from support.convert import Type, write_gguf
-from support.tiny import VOCABULARY, mean_kl, reference_logits, save_tiny
+from support.families import FAMILIES, rope, yarn
+from support.graphs import prefill_then_decode
+from support.tiny import VOCABULARY, edit_config, errors_by_token, mean_kl, reference_logits, save_tiny
 
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 500.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 128,
-}
+LLAMA3_ROPE = rope(
+    "llama3", 500.0, factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=128
+)
+WINDOW = {"use_sliding_window": True, "sliding_window": 300, "max_window_layers": 1}
 VARIANTS = {
-    "llama": ("llama", {}),
+    **{family: (family, {}) for family in FAMILIES},
     "llama with biases": ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 24}),
-    "llama3 rope": ("llama", {"rope_parameters": LLAMA3_ROPE, "tie_word_embeddings": True}),
-    "linear rope": ("llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 100.0, "factor": 4.0}}),
-    "granitemoe": ("granitemoe", {}),
+    "llama3 rope": ("llama", {**LLAMA3_ROPE, "tie_word_embeddings": True}),
+    "linear rope": ("llama", rope("linear", 100.0, factor=4.0)),
     "granitemoe untied": ("granitemoe", {"tie_word_embeddings": False, "attention_bias": True}),
+    "DeepSeek-V2-Lite": ("deepseek_v2", {"q_lora_rank": None, "n_group": 1, "topk_group": 1}),
+    "DeepSeek-V2": ("deepseek_v2", {"topk_method": "group_limited_greedy", "n_group": 4, "topk_group": 2}),
+    "Kimi-K2": ("deepseek_v3", {"n_group": 1, "topk_group": 1, **yarn(beta_fast=1.0, mscale=1.0, mscale_all_dim=1.0)}),
+    "GLM-4.5-Air": ("glm4_moe", {"use_qk_norm": False}),
 }
+# A GGUF has no way to say these.
+SAFETENSORS_VARIANTS = {
+    "mixtral window": ("mixtral", {"sliding_window": 70}),
+    "qwen2 window": ("qwen2", WINDOW),
+    "qwen2_moe window, dense layer": ("qwen2_moe", {**WINDOW, "mlp_only_layers": [0]}),
+    "qwen3_moe window, dense layer": ("qwen3_moe", {**WINDOW, "decoder_sparse_step": 2, "norm_topk_prob": False}),
+    "deepseek_v3 odd": (
+        "deepseek_v3",
+        {"rope_interleave": False, "kv_lora_rank": 40, "attention_bias": True, **yarn(mscale=2.0, mscale_all_dim=0.5)},
+    ),
+    "qwen3_next ending in delta": (
+        "qwen3_next",
+        {
+            "layer_types": ["full_attention", "linear_attention"],
+            "num_hidden_layers": 2,
+            "mlp_only_layers": [0],
+            "linear_value_head_dim": 24,
+        },
+    ),
+}
+CASES = [
+    *((variant, container) for variant in VARIANTS for container in ("safetensors", "gguf")),
+    *((variant, "safetensors") for variant in SAFETENSORS_VARIANTS),
+    *((variant, "older gguf") for variant in ("deepseek_v2", "deepseek_v3", "qwen3_next")),
+]
 TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 560).tolist()  # past one chunk and two attention segments
 
 
-def errors_by_token(actual, expected):
-    return np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    @functools.cache
+    def save(variant):
+        family, options = (VARIANTS | SAFETENSORS_VARIANTS)[variant]
+        folder = save_tiny(tmp_path_factory.mktemp("model"), family, **options)
+        return SimpleNamespace(folder=folder, expected=reference_logits(folder, TOKENS))
+
+    return save
 
 
-@pytest.mark.parametrize("variant", VARIANTS)
-@pytest.mark.parametrize("container", ["safetensors", "gguf"])
-def test_logits_equal_transformers(variant, container, kernels, tmp_path, monkeypatch):
-    monkeypatch.setenv("KT_ISA", kernels)
-    family, options = VARIANTS[variant]
-    folder = save_tiny(tmp_path / "model", family, **options)
-    with LLM(write_gguf(folder, tmp_path / "model.gguf") if container == "gguf" else folder) as llm:
-        errors = errors_by_token(llm.logits(TOKENS), reference_logits(folder, TOKENS))
+def agrees(model, expected, routed=True):
+    errors = errors_by_token(prefill_then_decode(model, TOKENS, decoded=40), expected)
+    print(f"median {np.median(errors):.1e}, and {(errors > 5e-3).sum()} tokens above 5e-3")
     # The float16 cache rounds by 2^-11. That may also flip a near-tie in a router, for a token or two.
-    assert np.median(errors) < 2e-3
-    assert (errors > 5e-3).sum() <= (3 if family == "granitemoe" else 0)
+    return max(np.median(errors), np.median(errors[-40:])) < 2e-3 and (errors > 5e-3).sum() <= 3 * routed
+
+
+def test_every_family_is_tested():
+    assert FAMILIES.keys() == OUR_FAMILIES.keys()
+
+
+@pytest.mark.parametrize(("variant", "container"), CASES)
+def test_logits_equal_transformers(variant, container, saved, kernels, tmp_path, monkeypatch):
+    monkeypatch.setenv("KT_ISA", kernels)
+    model, family = saved(variant).folder, (VARIANTS | SAFETENSORS_VARIANTS)[variant][0]
+    if container != "safetensors":
+        model = write_gguf(model, tmp_path / "model.gguf", older=container == "older gguf")
+    assert agrees(model, saved(variant).expected, routed="num_experts_per_tok" in FAMILIES[family])
+
+
+@pytest.mark.parametrize(
+    ("variant", "mistake"),
+    [
+        ("qwen2", yarn(attention_factor=1.0)),
+        ("qwen3", yarn(beta_slow=2.0)),
+        ("mixtral", rope(theta=1100.0)),
+        ("qwen2_moe", {"norm_topk_prob": True}),
+        ("qwen3_moe", {"num_experts_per_tok": 2}),
+        ("deepseek_v2", yarn(mscale=1.0, mscale_all_dim=1.0)),
+        ("DeepSeek-V2", {"topk_method": "greedy"}),
+        ("deepseek_v3", {"topk_group": 3}),
+        ("deepseek_v3", {"rope_interleave": False}),
+        ("glm4_moe", {"routed_scaling_factor": 2.4}),
+        ("minimax_m2", rope(partial_rotary_factor=1.0)),
+        ("gpt_oss", {"sliding_window": 41}),
+        ("gpt_oss", {"swiglu_limit": 8.0}),
+        ("gpt_oss", yarn(truncate=True)),
+        ("qwen3_next", rope(partial_rotary_factor=0.5)),
+        ("qwen3_5_moe", rope(theta=2000.0, partial_rotary_factor=0.25)),
+    ],
+    ids=str,
+)
+def test_the_comparison_notices_a_small_mistake(variant, mistake, saved, tmp_path):
+    folder = shutil.copytree(saved(variant).folder, tmp_path / "model")
+    edit_config(folder, **mistake)
+    assert not agrees(folder, saved(variant).expected)
 
 
 def test_decoding_follows_the_logits_of_a_prefill(tiny_folder):

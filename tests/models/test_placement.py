@@ -5,7 +5,7 @@ import pytest
 from doctor.facts.cpu import Cpu, Node, Workers, place_threads
 from doctor.facts.memory import Memory
 from ktransformers import KTransformersError
-from ktransformers.backends.native.weights import plan_packing
+from ktransformers.backends.native.packing import plan_packing
 from ktransformers.backends.placement import fit_in_memory
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.models import build_graph

@@ -49,6 +49,22 @@ inline __m256i emulated_cvtneps_pbh(__m512 floats) {
   return bits_as<__m256i>(result);
 }
 
+template <class Element, class From>
+inline __m512i emulated_widen(From narrow) {
+  struct Lanes {
+    Element lane[16];
+  };
+  __v16si result;
+  for (int i = 0; i < 16; i++) result[i] = bits_as<Lanes>(narrow).lane[i];
+  return (__m512i)result;
+}
+
+inline __m512i emulated_gather(__m512i indices, const uint32_t* table) {
+  __v16si result;
+  for (int i = 0; i < 16; i++) result[i] = table[((__v16si)indices)[i]];
+  return (__m512i)result;
+}
+
 }  // namespace
 
 #undef _mm512_cvtph_ps
@@ -58,6 +74,12 @@ inline __m256i emulated_cvtneps_pbh(__m512 floats) {
 #undef _mm512_cvtneps_pbh
 #undef _mm512_extractf32x8_ps
 #undef _mm512_srai_epi32
+#undef _mm512_cvtepu8_epi32
+#undef _mm512_cvtepu16_epi32
+#undef _mm512_i32gather_epi32
+#define _mm512_cvtepu8_epi32 emulated_widen<uint8_t>
+#define _mm512_cvtepu16_epi32 emulated_widen<uint16_t>
+#define _mm512_i32gather_epi32(indices, table, size) emulated_gather(indices, table)
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtps_ph(floats, rounding) emulated_cvtps_ph<rounding>(floats)
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32

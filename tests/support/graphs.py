@@ -1,24 +1,31 @@
 """Running a few ops on given activations."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from doctor.facts.cpu import Workers
+from doctor.facts.machine import Machine
+from ktransformers.backends.native.packing import plan_packing
 from ktransformers.backends.native.runner import NativeRunner
-from ktransformers.backends.native.selftest import MemoryWeight
-from ktransformers.backends.native.weights import plan_packing
 from ktransformers.graph.builder import Builder
+from ktransformers.graph.memory_weight import MemoryWeight
 from ktransformers.graph.step import Piece, Step
+from ktransformers.llm import load
+from ktransformers.settings import Settings
 
 PAGE = NativeRunner.page_tokens
 EPSILON = float(np.finfo(np.float32).eps)
 
 
-def runner_for(body, inputs, kernels, threads=2, pages=64, quantize=None, workers=None):
+def runner_for(body, inputs, kernels, threads=2, pages=64, quantize=None, workers=None, mapped=False):
     """Token i stands for row i of every input. `body(builder, *values)` gives the value to return."""
     builder = Builder()
     values = [builder.embed(MemoryWeight.of(f"input{i}", rows)) for i, rows in enumerate(inputs)]
     graph = builder.finish(builder.select_rows(body(builder, *values)))
-    return NativeRunner(graph, plan_packing(graph, quantize), kernels, workers or [Workers(0, threads)], pages)
+    return NativeRunner(
+        graph, plan_packing(graph, quantize, mapped), kernels, workers or [Workers(0, threads)], pages, 4
+    )
 
 
 def rows_of(runner, tokens, position=0, pages=None):
@@ -28,6 +35,16 @@ def rows_of(runner, tokens, position=0, pages=None):
 
 def compute(body, inputs, kernels, **options):
     return rows_of(runner_for(body, inputs, kernels, **options), range(len(inputs[0])))
+
+
+def prefill_then_decode(model, tokens, decoded, **settings):
+    """A model's logits, with the last tokens in a step each."""
+    loaded = load(str(model), Settings(**settings), Machine())
+    try:
+        cuts = [*range(0, len(tokens) - decoded, 512), *range(len(tokens) - decoded, len(tokens) + 1)]
+        return np.concatenate([rows_of(loaded.runner, tokens[begin:end], begin) for begin, end in pairwise(cuts)])
+    finally:
+        loaded.service.engine.close()
 
 
 def assert_within(actual, expected, bound):
@@ -44,3 +61,12 @@ def silu(x):
 def softmax(x):
     weights = np.exp(x - x.max(-1, keepdims=True))
     return weights / weights.sum(-1, keepdims=True)
+
+
+def in_pieces(runner, tokens):
+    """The rows of one sequence, in steps that are cut around each page and segment, on scattered pages."""
+    cuts = sorted(
+        {min(cut, tokens) for cut in (0, 1, 2, 31, 33, 250, *range(254, 260), 400, 511, 512, 513, tokens - 1, tokens)}
+    )
+    pages = np.random.default_rng(0).permutation(runner.page_count).tolist()
+    return np.concatenate([rows_of(runner, range(begin, end), begin, pages) for begin, end in pairwise(cuts)])

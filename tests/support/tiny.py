@@ -1,55 +1,72 @@
 """Small models with random weights, saved by transformers."""
 
+import copy
+import json
+
 import numpy as np
 import tokenizers
 import torch
 import transformers
+
+from support.families import FAMILIES, SMALL
 
 TEMPLATE = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 VOCABULARY = 275
-GRANITE_MOE = {
-    "num_local_experts": 6,
-    "num_experts_per_tok": 2,
-    "embedding_multiplier": 3.0,
-    "attention_multiplier": 0.2,
-    "residual_multiplier": 0.6,
-    "logits_scaling": 1.5,
-    "tie_word_embeddings": True,
+_VISION = {
+    "depth": 1,
+    "hidden_size": 16,
+    "intermediate_size": 16,
+    "num_heads": 1,
+    "out_hidden_size": 96,
+    "num_position_embeddings": 16,
 }
 
 
-def save_tiny(folder, family="llama", dtype=torch.float32, save_options=None, **overrides):
+def tiny_model(family="llama", **overrides):
     """The weights are large enough that attention is sharp and a wrong rotation or routing shows."""
     settings = {
         "vocab_size": VOCABULARY,
-        "hidden_size": 96,
-        "intermediate_size": 160,
-        "num_hidden_layers": 2,
-        "num_attention_heads": 6,
-        "num_key_value_heads": 2,
-        "max_position_embeddings": 1024,
         "bos_token_id": 0,
         "eos_token_id": 1,
-        **(GRANITE_MOE if family == "granitemoe" else {}),
+        **SMALL,
+        **FAMILIES[family],
         **overrides,
     }
+    settings = copy.deepcopy(settings)  # a config writes into its rotary settings
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **settings))
+    if family == "qwen3_5_moe":  # published with its vision tower
+        config = transformers.AutoConfig.for_model(family, text_config=settings, vision_config=_VISION)
+        model = transformers.AutoModelForImageTextToText.from_config(config)
+    else:
+        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **settings))
     with torch.no_grad():
-        for name, parameter in model.named_parameters():
+        biases = [(name, buffer) for name, buffer in model.named_buffers() if "correction_bias" in name]
+        for name, parameter in [*model.named_parameters(), *biases]:
             if "norm" in name:
-                parameter.uniform_(0.5, 1.5)
+                parameter.uniform_(*((-0.5, 0.5) if parameter.sum() == 0 else (0.5, 1.5)))  # some are offsets from 1
+            elif name.endswith("A_log"):
+                parameter.uniform_(-5, 0)  # from a memory of one token to one of hundreds
+            elif name.endswith("sinks"):
+                parameter.normal_(3, 1)
+            elif family == "gpt_oss" and name.endswith("gate_up_proj"):
+                parameter.normal_(0, 4 * parameter.shape[1] ** -0.5)  # often past the clamp
+            elif family == "gpt_oss" and name.endswith("down_proj"):
+                parameter.normal_(0, 0.1 * parameter.shape[1] ** -0.5)
             else:
                 parameter.normal_(0, 0.3 if parameter.ndim == 1 else 1.3 * parameter.shape[-1] ** -0.5)
-    model.to(dtype).save_pretrained(folder, **(save_options or {}))
-    _save_tokenizer(folder)
+    return model
+
+
+def save_tiny(folder, family="llama", dtype=torch.float32, save_options=None, **overrides):
+    tiny_model(family, **overrides).to(dtype).save_pretrained(folder, **(save_options or {}))
+    save_tokenizer(folder)
     return folder
 
 
-def _save_tokenizer(folder):
+def save_tokenizer(folder):
     backend = tokenizers.Tokenizer(tokenizers.models.BPE())
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = tokenizers.decoders.ByteLevel()
@@ -78,3 +95,14 @@ def log_softmax(logits):
 def mean_kl(reference, logits):
     p, q = log_softmax(reference), log_softmax(logits)
     return float((np.exp(p) * (p - q)).sum(-1).mean())
+
+
+def errors_by_token(actual, expected):
+    return np.linalg.norm(actual - expected, axis=1) / np.linalg.norm(expected, axis=1)
+
+
+def edit_config(folder, **changes):
+    path = folder / "config.json"
+    config = json.loads(path.read_text())
+    config.get("text_config", config).update(changes)
+    path.write_text(json.dumps(config))

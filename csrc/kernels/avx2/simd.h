@@ -28,7 +28,10 @@ struct Simd : X86 {
   struct Ints {
     __m256i lo, hi;
     friend KT_INLINE Ints operator+(Ints a, Ints b) { return KT_BOTH(_mm256_add_epi32, a, b); }
+    friend KT_INLINE Ints operator-(Ints a, Ints b) { return KT_BOTH(_mm256_sub_epi32, a, b); }
+    friend KT_INLINE Ints operator*(Ints a, Ints b) { return KT_BOTH(_mm256_mullo_epi32, a, b); }
     friend KT_INLINE Ints operator|(Ints a, Ints b) { return KT_BOTH(_mm256_or_si256, a, b); }
+    friend KT_INLINE Ints operator^(Ints a, Ints b) { return KT_BOTH(_mm256_xor_si256, a, b); }
   };
 
   static KT_INLINE Floats splat(float value) { return {_mm256_set1_ps(value), _mm256_set1_ps(value)}; }
@@ -36,6 +39,10 @@ struct Simd : X86 {
   static KT_INLINE Floats load(const Half* from) {
     const auto* halves = reinterpret_cast<const __m128i*>(from);
     return {_mm256_cvtph_ps(_mm_loadu_si128(halves)), _mm256_cvtph_ps(_mm_loadu_si128(halves + 1))};
+  }
+  static KT_INLINE Floats load(const E4M3* from) {
+    const __m256i halves = halves_of(from);
+    return {_mm256_cvtph_ps(_mm256_castsi256_si128(halves)), _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1))};
   }
   static KT_INLINE void store(float* to, Floats v) { _mm256_storeu_ps(to, v.lo), _mm256_storeu_ps(to + 8, v.hi); }
   static KT_INLINE void store(Half* to, Floats v) {
@@ -76,9 +83,30 @@ struct Simd : X86 {
   static KT_INLINE Ints splat_word(const void* from) {
     return both(_mm256_set1_epi32(static_cast<int>(word_at(static_cast<const uint8_t*>(from)))));
   }
+  static KT_INLINE Ints splat_int(uint32_t value) { return splat_word(&value); }
+  static KT_INLINE Ints load_bytes(const void* from) {
+    const auto half = [&](int first) KT_INLINED {
+      return _mm256_cvtepu8_epi32(
+          _mm_loadl_epi64(reinterpret_cast<const __m128i*>(static_cast<const char*>(from) + first)));
+    };
+    return {half(0), half(8)};
+  }
+  static KT_INLINE Ints load_shorts(const void* from) {
+    return {_mm256_cvtepu16_epi32(load128(from)), _mm256_cvtepu16_epi32(load128(static_cast<const char*>(from) + 16))};
+  }
+  static KT_INLINE Ints lookup(const uint8_t* table, Ints v) {
+    const Ints entries = both(_mm256_broadcastsi128_si256(load128(table)));
+    return KT_BOTH(_mm256_shuffle_epi8, entries, v);
+  }
+  static KT_INLINE Ints gather(const uint32_t* table, Ints v) {
+    const int* entries = reinterpret_cast<const int*>(table);
+    return {_mm256_i32gather_epi32(entries, v.lo, 4), _mm256_i32gather_epi32(entries, v.hi, 4)};
+  }
+  static KT_INLINE Floats as_floats(Ints v) { return {_mm256_castsi256_ps(v.lo), _mm256_castsi256_ps(v.hi)}; }
   template <int Shift, uint32_t Mask>
   static KT_INLINE Ints bits(Ints v) {
-    if constexpr (Shift != 0) v = {_mm256_srli_epi32(v.lo, Shift), _mm256_srli_epi32(v.hi, Shift)};
+    if constexpr (Shift > 0) v = {_mm256_srli_epi32(v.lo, Shift), _mm256_srli_epi32(v.hi, Shift)};
+    if constexpr (Shift < 0) v = shift_left<-Shift>(v);
     const Ints mask = both(_mm256_set1_epi32(static_cast<int>(Mask)));
     return KT_BOTH(_mm256_and_si256, v, mask);
   }
@@ -139,13 +167,18 @@ struct Simd : X86 {
       const Ints products = KT_BOTH(_mm256_maddubs_epi16, weights.magnitudes, flipped);
       return in_order(add_pair_products(dot, products, both(_mm256_set1_epi16(1))));
     }
+    template <int Byte>
+    static KT_INLINE Ints scale(Ints bytes) {
+      const Ints on_top = shift_left<24 - 8 * Byte>(bytes);
+      return {_mm256_srai_epi32(on_top.lo, 24), _mm256_srai_epi32(on_top.hi, 24)};
+    }
+    static KT_INLINE Ints scaled(Ints dot, Ints scale) { return dot * scale; }
     static KT_INLINE Ints widened(Ints dot) { return dot; }
   };
 
  private:
   static KT_INLINE Ints both(__m256i v) { return {v, v}; }
   static KT_INLINE Ints as_ints(Floats v) { return {_mm256_castps_si256(v.lo), _mm256_castps_si256(v.hi)}; }
-  static KT_INLINE Floats as_floats(Ints v) { return {_mm256_castsi256_ps(v.lo), _mm256_castsi256_ps(v.hi)}; }
   template <int Shift>
   static KT_INLINE Ints shift_left(Ints v) {
     return {_mm256_slli_epi32(v.lo, Shift), _mm256_slli_epi32(v.hi, Shift)};

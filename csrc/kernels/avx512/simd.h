@@ -23,7 +23,10 @@ struct Simd : X86 {
   struct Ints {
     __m512i all;
     friend KT_INLINE Ints operator+(Ints a, Ints b) { return {_mm512_add_epi32(a.all, b.all)}; }
+    friend KT_INLINE Ints operator-(Ints a, Ints b) { return {_mm512_sub_epi32(a.all, b.all)}; }
+    friend KT_INLINE Ints operator*(Ints a, Ints b) { return {_mm512_mullo_epi32(a.all, b.all)}; }
     friend KT_INLINE Ints operator|(Ints a, Ints b) { return {_mm512_or_si512(a.all, b.all)}; }
+    friend KT_INLINE Ints operator^(Ints a, Ints b) { return {_mm512_xor_si512(a.all, b.all)}; }
   };
 
   static KT_INLINE Floats splat(float value) { return {_mm512_set1_ps(value)}; }
@@ -31,6 +34,7 @@ struct Simd : X86 {
   static KT_INLINE Floats load(const Half* from) {
     return {_mm512_cvtph_ps(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)))};
   }
+  static KT_INLINE Floats load(const E4M3* from) { return {_mm512_cvtph_ps(halves_of(from))}; }
   static KT_INLINE void store(float* to, Floats v) { _mm512_storeu_ps(to, v.all); }
   static KT_INLINE void store(Half* to, Floats v) {
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(to), _mm512_cvtps_ph(v.all, _MM_FROUND_TO_NEAREST_INT));
@@ -61,9 +65,20 @@ struct Simd : X86 {
   static KT_INLINE Ints splat_word(const void* from) {
     return {_mm512_set1_epi32(static_cast<int>(word_at(static_cast<const uint8_t*>(from))))};
   }
+  static KT_INLINE Ints splat_int(uint32_t value) { return splat_word(&value); }
+  static KT_INLINE Ints load_bytes(const void* from) { return {_mm512_cvtepu8_epi32(load128(from))}; }
+  static KT_INLINE Ints load_shorts(const void* from) {
+    return {_mm512_cvtepu16_epi32(_mm256_loadu_si256(static_cast<const __m256i*>(from)))};
+  }
+  static KT_INLINE Ints lookup(const uint8_t* table, Ints v) {
+    return {_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load128(table)), v.all)};
+  }
+  static KT_INLINE Ints gather(const uint32_t* table, Ints v) { return {_mm512_i32gather_epi32(v.all, table, 4)}; }
+  static KT_INLINE Floats as_floats(Ints v) { return {_mm512_castsi512_ps(v.all)}; }
   template <int Shift, uint32_t Mask>
   static KT_INLINE Ints bits(Ints v) {
-    if constexpr (Shift != 0) v = {_mm512_srli_epi32(v.all, Shift)};
+    if constexpr (Shift > 0) v = {_mm512_srli_epi32(v.all, Shift)};
+    if constexpr (Shift < 0) v = {_mm512_slli_epi32(v.all, -Shift)};
     return {_mm512_and_si512(v.all, _mm512_set1_epi32(static_cast<int>(Mask)))};
   }
   static KT_INLINE Floats to_floats(Ints v) { return {_mm512_cvtepi32_ps(v.all)}; }

@@ -38,9 +38,10 @@ class AttentionKernels {
   }
 
   // Turns the scores that a row sees into unnormalised weights, and the rest up to `tokens` into zeros.
-  static void softmax(float* scores, int visible, int tokens, float* tail) {
+  static void softmax(float* scores, Visible visible, int tokens, float* tail) {
     const int padded = (tokens + 15) / 16 * 16;
-    for (int i = visible; i < padded; i++) scores[i] = -kInfinity;
+    for (int i = 0; i < visible.begin; i++) scores[i] = -kInfinity;
+    for (int i = visible.end; i < padded; i++) scores[i] = -kInfinity;
     Floats largest = S::load(scores), sum = S::splat(0);
     for (int i = 16; i < padded; i += 16) largest = S::larger(largest, S::load(scores + i));
     tail[0] = S::largest(largest);
@@ -57,18 +58,19 @@ class AttentionKernels {
   [[gnu::noinline]] static void tile(const Segment& segment, int first_row) {
     constexpr int N = 2 * R <= S::kFloatTile ? 2 : 1;
     const int head_width = segment.head_width, value_width = segment.value_strips * kValueStrip;
-    const int tokens = segment.visible[first_row + R - 1], pages = (tokens + kPageTokens - 1) / kPageTokens;
+    const int tokens = segment.visible[first_row + R - 1].end, pages = (tokens + kPageTokens - 1) / kPageTokens;
+    const int first_page = segment.visible[first_row].begin / kPageTokens;
     const size_t partial_width = value_width + kPartialTail;
     const float* queries = segment.queries + size_t(first_row) * head_width;
     float* partials = segment.partials + first_row * partial_width;
     // The segment's matrices in the order that they are read: every page's keys, then every page's first strip...
     const auto matrix = [&](int strip, int page) KT_INLINED {
-      if (page == pages) page = 0, strip = S::smaller(strip + 1, segment.value_strips - 1);
+      if (page == pages) page = first_page, strip = S::smaller(strip + 1, segment.value_strips - 1);
       return segment.pages[page] + (strip < 0 ? 0 : (head_width + strip * kPageTokens) * kWidth);
     };
 
     alignas(64) float scores[R][kSegmentTokens];
-    for (int page = 0; page < pages; page++) {
+    for (int page = first_page; page < pages; page++) {
       for (int lane = 0; lane < kWidth && page * kPageTokens + lane < tokens; lane += 16 * N) {
         accumulate<R, N>(scores[0] + page * kPageTokens + lane, kSegmentTokens, [&](auto& sums) KT_INLINED {
           multiply_add(sums, queries, head_width, matrix(-1, page) + lane, head_width, matrix(-1, page + 1));
@@ -81,7 +83,7 @@ class AttentionKernels {
     for (int column = 0; column < value_width; column += 16 * N) {
       const int strip = column / kWidth;
       accumulate<R, N>(partials + column, partial_width, [&](auto& sums) KT_INLINED {
-        for (int page = 0; page < pages; page++) {
+        for (int page = first_page; page < pages; page++) {
           multiply_add(sums, scores[0] + page * kPageTokens, kSegmentTokens, matrix(strip, page) + column % kWidth,
                        S::smaller(kPageTokens, tokens - page * kPageTokens), matrix(strip, page + 1));
         }

@@ -17,6 +17,15 @@ class FloatProduct {
   static constexpr bool kPairInstruction = kPairs && S::kHasBFloatDot;
   using Activation = std::conditional_t<kPairInstruction, BFloat, float>;
 
+  template <int Column>
+  static KT_INLINE Floats column_of(const Block& block) {
+    if constexpr (kPairs) {
+      return S::template bfloat_half<Column>(S::load_words(&block));
+    } else {
+      return S::load(&block.values[0][0]);
+    }
+  }
+
   // The first tile of a panel brings it from memory, and prefetches as it goes.
   template <int T, bool Prefetch>
   [[gnu::noinline]] static void tile(const Block* weights, int blocks, const std::byte* const* inputs, float* out,
@@ -35,12 +44,7 @@ class FloatProduct {
         KT_UNROLL(t, T, { total[t] = S::add_bfloat_products(total[t], pairs, S::splat_word(x[t] + 2 * b)); });
       } else {
         KT_UNROLL(Column, kColumns, {
-          Floats column;
-          if constexpr (kPairs) {
-            column = S::template bfloat_half<Column>(S::load_words(weights + b));
-          } else {
-            column = S::load(&weights[b].values[0][0]);
-          }
+          const Floats column = column_of<Column>(weights[b]);
           KT_UNROLL(t, T, { total[t] = S::fma(column, S::splat(x[t][kColumns * b + Column]), total[t]); });
         });
       }
@@ -55,6 +59,16 @@ class FloatProduct {
   static void prepare(const float* row, int columns, std::byte* input) {
     for_vectors<S>(columns, [&](int i, auto part)
                                 KT_INLINED { S::store(reinterpret_cast<Activation*>(input) + i, part.load(row + i)); });
+  }
+
+  static void read_row(const std::byte* panel, int row, int columns, float* out) {
+    const auto* blocks = reinterpret_cast<const Block*>(panel);
+    float lanes[kPanelRows];
+    for (int i = 0; i < columns; i++) {
+      const Block& block = blocks[i / kColumns];
+      S::store(lanes, i % kColumns ? column_of<1>(block) : column_of<0>(block));
+      out[i] = lanes[row];
+    }
   }
 
   static void multiply(const Product& product) {

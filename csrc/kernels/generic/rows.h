@@ -31,12 +31,35 @@ struct RowKernels {
     });
   }
 
-  // The sigmoid is built from exp(-|gate|), which cannot overflow however negative the gate is.
+  // factor * sigmoid(x), built from exp(-|x|), which cannot overflow however negative x is.
+  static KT_INLINE Floats times_sigmoid(Floats factor, Floats x) {
+    const Floats zero = S::splat(0), one = S::splat(1);
+    const Floats decay = exp_of_negative<S>(zero - S::larger_magnitude(zero, x));
+    return factor * S::if_less(x, zero, decay, one) / (one + decay);
+  }
+
   static void swiglu(const float* gate, const float* up, int count, float* out) {
     for_vectors<S>(count, [&](int i, auto part) KT_INLINED {
-      const Floats x = part.load(gate + i), zero = S::splat(0), one = S::splat(1);
-      const Floats decay = exp_of_negative<S>(zero - S::larger_magnitude(zero, x));
-      part.store(out + i, x * S::if_less(x, zero, decay, one) / (one + decay) * part.load(up + i));
+      const Floats x = part.load(gate + i);
+      part.store(out + i, times_sigmoid(x, x) * part.load(up + i));
+    });
+  }
+
+  static void clamped_swiglu(const float* gate, const float* up, float alpha, float limit, int count, float* out) {
+    const Floats high = S::splat(limit), low = S::splat(-limit);
+    for_vectors<S>(count, [&](int i, auto part) KT_INLINED {
+      const Floats g = part.load(gate + i), u = part.load(up + i);
+      const Floats x = S::if_less(high, g, high, g), y = S::if_less(high, u, high, S::if_less(u, low, low, u));
+      // Clamping would make a plausible number of an infinity.
+      const Floats nan_unless_finite = (g - g) + (u - u);
+      part.store(out + i, times_sigmoid(x, x * S::splat(alpha)) * (y + S::splat(1)) + nan_unless_finite);
+    });
+  }
+
+  static void sigmoid(const float* x, int count, float* out) {
+    for_vectors<S>(count, [&](int i, auto part) KT_INLINED {
+      const Floats value = part.load(x + i), nan_unless_finite = value - value;
+      part.store(out + i, times_sigmoid(S::splat(1) + nan_unless_finite, value));
     });
   }
 

@@ -5,7 +5,10 @@
 
 #include "kernels/generic/attention.h"
 #include "kernels/generic/float_product.h"
+#include "kernels/generic/fp8_product.h"
+#include "kernels/generic/gated_delta.h"
 #include "kernels/generic/integer_product.h"
+#include "kernels/generic/latent_attention.h"
 #include "kernels/generic/rows.h"
 
 namespace kt {
@@ -13,8 +16,10 @@ namespace kt {
 template <class S, class F>
 constexpr ProductKernel product_kernel() {
   using Block = typename F::Block;
-  using Kernel = std::conditional_t<Quantized<F>, IntegerProduct<S, Block>, FloatProduct<S, Block>>;
-  return {Kernel::input_bytes, Kernel::prepare, Kernel::multiply};
+  using Kernel =
+      std::conditional_t<Quantized<F>, IntegerProduct<S, Block>,
+                         std::conditional_t<EightBitFloats<F>, Fp8Product<S, Block>, FloatProduct<S, Block>>>;
+  return {Kernel::input_bytes, Kernel::prepare, Kernel::multiply, Kernel::read_row};
 }
 
 template <class S, class... Formats>
@@ -22,10 +27,14 @@ constexpr Kernels kernel_table(FormatList<Formats...>) {
   return {
       .products = {product_kernel<S, Formats>()...},
       .attend = AttentionKernels<S>::attend,
+      .attend_latent = LatentKernels<S>::attend,
       .merge = AttentionKernels<S>::merge,
+      .delta_rule = delta_rule<S>,
       .to_halves = RowKernels<S>::to_halves,
       .rms_norm = RowKernels<S>::rms_norm,
       .swiglu = RowKernels<S>::swiglu,
+      .clamped_swiglu = RowKernels<S>::clamped_swiglu,
+      .sigmoid = RowKernels<S>::sigmoid,
       .scale_add = RowKernels<S>::scale_add,
       .exponentiate = RowKernels<S>::exponentiate,
       .largest_finite = RowKernels<S>::largest_finite,

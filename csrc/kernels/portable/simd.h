@@ -26,6 +26,8 @@ struct Simd {
   using Word4 = uint32_t __attribute__((vector_size(16)));
   using Short8 = int16_t __attribute__((vector_size(16)));
   using UShort8 = uint16_t __attribute__((vector_size(16)));
+  using UShort4 = uint16_t __attribute__((vector_size(8)));
+  using Byte4 = uint8_t __attribute__((vector_size(4)));
 
 #define KT_PARTS(expression)                                                                               \
   {                                                                                                        \
@@ -46,8 +48,11 @@ struct Simd {
 
   struct Ints {
     Int4 part[4];
-    KT_INLINE Ints operator+(Ints b) const { return KT_PARTS(part[i] + b.part[i]); }
+    KT_INLINE Ints operator+(Ints b) const { return KT_PARTS(Int4(Word4(part[i]) + Word4(b.part[i]))); }
+    KT_INLINE Ints operator-(Ints b) const { return KT_PARTS(part[i] - b.part[i]); }
+    KT_INLINE Ints operator*(Ints b) const { return KT_PARTS(part[i] * b.part[i]); }
     KT_INLINE Ints operator|(Ints b) const { return KT_PARTS(part[i] | b.part[i]); }
+    KT_INLINE Ints operator^(Ints b) const { return KT_PARTS(part[i] ^ b.part[i]); }
   };
 
   template <class Part>
@@ -63,6 +68,12 @@ struct Simd {
   }
   static KT_INLINE Floats load(const float* from) { return KT_PARTS(read<Float4>(from, i)); }
   static KT_INLINE Floats load(const Half* from) { return KT_PARTS(widen(from + 4 * i)); }
+  // Each value over E4M3::kHalfScale.
+  static Floats load(const E4M3* from) {
+    Half halves[16];
+    for (int i = 0; i < 16; i++) halves[i] = {static_cast<uint16_t>(static_cast<int8_t>(from[i].bits) * 128 & 0xbfff)};
+    return load(halves);
+  }
   static KT_INLINE void store(float* to, Floats v) {
     KT_UNROLL(I, 4, { std::memcpy(to + 4 * I, &v.part[I], sizeof(Float4)); });
   }
@@ -113,10 +124,33 @@ struct Simd {
     const Int4 part = Int4{} + read<int32_t>(from, 0);
     return {{part, part, part, part}};
   }
+  static KT_INLINE Ints splat_int(uint32_t value) { return splat_word(&value); }
+  // One unsigned byte, or two, for each lane.
+  static KT_INLINE Ints load_bytes(const void* from) {
+    return KT_PARTS(__builtin_convertvector(read<Byte4>(from, i), Int4));
+  }
+  static KT_INLINE Ints load_shorts(const void* from) {
+    return KT_PARTS(__builtin_convertvector(read<UShort4>(from, i), Int4));
+  }
+  // Shifts to the right, or to the left if Shift is negative, and then masks.
   template <int Shift, uint32_t Mask>
   static KT_INLINE Ints bits(Ints v) {
-    return KT_PARTS(Int4(Word4(v.part[i]) >> Shift & Mask));
+    return KT_PARTS(Int4(Word4(v.part[i]) >> (Shift > 0 ? Shift : 0) << (Shift < 0 ? -Shift : 0) & Mask));
   }
+  // table[byte], for bytes below 16.
+  [[gnu::noinline]] static Ints lookup(const uint8_t* table, Ints v) {
+    uint8_t bytes[sizeof v];
+    std::memcpy(bytes, &v, sizeof v);
+    for (uint8_t& byte : bytes) byte = table[byte];
+    return load_words(bytes);
+  }
+  // table[lane]
+  [[gnu::noinline]] static Ints gather(const uint32_t* table, Ints v) {
+    uint32_t words[16];
+    for (int lane = 0; lane < 16; lane++) words[lane] = table[v.part[lane / 4][lane % 4]];
+    return load_words(words);
+  }
+  static KT_INLINE Floats as_floats(Ints v) { return KT_PARTS(Float4(v.part[i])); }
   static KT_INLINE Floats to_floats(Ints v) { return KT_PARTS(__builtin_convertvector(v.part[i], Float4)); }
   // The first or second BF16 value of each lane.
   template <int Which>

@@ -25,14 +25,14 @@ class KernelChoice(NamedTuple):
     reason: str
 
 
-def choose_kernels(cpu: Cpu) -> KernelChoice:
+def choose_kernels(cpu: Cpu, self_test: bool = True) -> KernelChoice:
     extension, forced = Extension(kernel_sets=core.kernel_needs()), forced_kernel_set()
     if (finding := check_features(cpu, extension, forced)).status == "fail":
         raise MachineError(f"{finding.summary} {finding.fix}")
     if forced:
         return KernelChoice(forced, "forced by KT_ISA")
     *slower, best = extension.runnable_sets(cpu.features)
-    if UNPROVEN.get(best) in cpu.features and (fault := _self_test(best)):
+    if self_test and UNPROVEN.get(best) in cpu.features and (fault := _self_test(best)):
         _log.warning(
             "The %s kernels failed their self-test (%s), so %s runs. Please report this.", best, fault, slower[-1]
         )

@@ -1,61 +1,111 @@
 """Turns a graph into the extension's plan."""
 
 import functools
-import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+
+import numpy as np
 
 from ktransformers.backends.native.extension import core
+from ktransformers.backends.native.slots import assign_slots
 from ktransformers.graph import ops
 from ktransformers.graph.ops import Graph, Rope, Value
+from ktransformers.graph.weight import Weight
 
 
-def assign_slots(graph: Graph) -> dict[Value, int]:
-    """Gives each value a buffer, and reuses a buffer after the last op that reads it."""
-    last_reader = {value: op for op in graph.ops for value in op.inputs}
-    slots: dict[Value, int] = {}
-    unused = itertools.count()
-    free: list[int] = []
-    for op in graph.ops:
-        for value in op.outputs:
-            slots[value] = free.pop() if free else next(unused)
-        free += sorted({slots[value] for value in op.inputs if last_reader[value] is op and value is not graph.logits})
-    return slots
-
-
-def lower(graph: Graph, matrices: Mapping[str, core.Matrix], pool: core.Pool, kernels: str, pages: int) -> core.Plan:
+def lower(
+    graph: Graph, matrices: Mapping[str, core.Matrix], pool: core.Pool, kernels: str, pages: int, states: int
+) -> core.Plan:
     slots = assign_slots(graph)
-    plan = core.Plan(pool, kernels, max(slots.values()) + 1)
+    plan = core.Plan(pool, kernels, len(slots.widths))
 
     @functools.cache
     def rotary(rope: Rope) -> core.Rotary:
-        return core.Rotary(rope.frequencies, rope.interleaved)
+        return core.Rotary(rope.frequencies, rope.interleaved, rope.amplitude)
 
-    for op in graph.ops:
-        out = slots[op.outputs[0]]
-        match op:
-            case ops.Embed():
-                plan.embed(matrices[op.table.name], op.scale, out)
-            case ops.RmsNorm():
-                plan.rms_norm(slots[op.x], op.weight.floats(), op.epsilon, out)
-            case ops.Linear():
-                projections = [
-                    (matrices[projection.weight.name], projection.bias.floats() if projection.bias else None, slots[y])
-                    for projection, y in zip(op.projections, op.outputs, strict=True)
-                ]
-                plan.linear(slots[op.x], projections, op.scale, slots[op.residual] if op.residual else None)
-            case ops.Glu():
-                plan.glu(slots[op.gate], slots[op.up], out)
-            case ops.Route():
-                plan.route(slots[op.logits], op.chosen, out)
-            case ops.Experts():
-                gate, up, down = (matrices[weight.name] for weight in op.matrices)
-                residual = slots[op.residual] if op.residual else None
-                plan.experts(slots[op.x], slots[op.routing], gate, up, down, op.scale, residual, out)
-            case ops.Attention():
-                queries, keys, values = slots[op.queries], slots[op.keys], slots[op.values]
-                heads, kv_heads = op.queries.width // op.head_width, op.keys.width // op.head_width
-                plan.attention(queries, keys, values, heads, kv_heads, op.head_width, op.scale, rotary(op.rope), out)
-            case ops.SelectRows():
-                plan.select_rows(slots[op.x], out)
-    plan.finish(slots[graph.logits], pages)
+    block: list[core.Result] = []
+    for index, op in enumerate(graph.ops):
+        _add(plan, op, slots.of, [matrices[weight.name] for weight in op.matrices], rotary)
+        block += [core.Result(index, slots.of[value]) for value in op.outputs]
+        if op in slots.block_ends:
+            plan.watch(block)
+            block = []
+    plan.finish(slots.of[graph.logits], pages, states)
     return plan
+
+
+def _add(
+    plan: core.Plan,
+    op: ops.Op,
+    slots: Mapping[Value, int],
+    matrices: list[core.Matrix],
+    rotary: Callable[[Rope], core.Rotary],
+) -> None:
+    outs = [slots[value] for value in op.outputs]
+    out, added = outs[0], getattr(op, "residual", None)
+    residual = slots[added] if added else None
+    match op:
+        case ops.Embed():
+            plan.embed(matrices[0], op.scale, out)
+        case ops.RmsNorm():
+            plan.rms_norm(slots[op.x], _floats(op.weight), op.epsilon, out)
+        case ops.Linear():
+            biases = (_floats(projection.bias) for projection in op.projections)
+            plan.linear(slots[op.x], list(map(core.Projection, matrices, biases, outs)), op.scale, residual)
+        case ops.HeadLinear():
+            plan.head_linear(slots[op.x], matrices[0], out)
+        case ops.Split():
+            plan.split(slots[op.x], op.widths, outs)
+        case ops.Gate():
+            plan.gate(slots[op.x], slots[op.logits], residual, out)
+        case ops.Glu():
+            plan.glu(slots[op.gate], slots[op.up], out)
+        case ops.Route():
+            plan.route(slots[op.logits], _routing(op.rule), out)
+        case ops.Experts():
+            gate, up, down = matrices
+            plan.experts(slots[op.x], slots[op.routing], gate, up, down, _expert_options(op), op.scale, residual, out)
+        case ops.Attention():
+            queries, keys, values = slots[op.queries], slots[op.keys], slots[op.values]
+            plan.attention(queries, keys, values, _attention_options(op), rotary(op.rope), out)
+        case ops.LatentAttention():
+            queries, keys, rank = slots[op.queries], slots[op.latents], op.latents.width
+            heads, turned = op.queries.width // rank, rotary(op.rope)
+            plan.latent_attention(
+                queries, slots[op.rope_queries], keys, slots[op.rope_keys], heads, rank, op.scale, turned, out
+            )
+        case ops.GatedDelta():
+            queries, keys, values = slots[op.queries], slots[op.keys], slots[op.values]
+            plan.gated_delta(queries, keys, values, slots[op.strengths], slots[op.steps], _delta_options(op), out)
+        case ops.SelectRows():
+            plan.select_rows(slots[op.x], out)
+
+
+def _floats(weight: Weight | None) -> core.Floats:
+    return core.Floats(np.ascontiguousarray(weight.floats() if weight else [], np.float32))
+
+
+def _routing(rule: ops.Routing) -> core.Routing:
+    bias = _floats(rule.bias)
+    return core.Routing(
+        rule.chosen, rule.sigmoid, rule.normalize, bias, rule.groups, rule.chosen_groups, rule.group_votes
+    )
+
+
+def _expert_options(op: ops.Experts) -> core.ExpertOptions:
+    clamp = op.clamp or ops.Clamp(0, 0)
+    return core.ExpertOptions(
+        _floats(op.gate.bias), _floats(op.up.bias), _floats(op.down.bias), clamp.alpha, clamp.limit
+    )
+
+
+def _attention_options(op: ops.Attention) -> core.AttentionOptions:
+    heads, kv_heads = op.queries.width // op.head_width, op.keys.width // op.head_width
+    return core.AttentionOptions(heads, kv_heads, op.head_width, op.scale, op.window or 0, _floats(op.sinks))
+
+
+def _delta_options(op: ops.GatedDelta) -> core.DeltaOptions:
+    rule, heads = op.rule, op.strengths.width
+    by_tap = core.Floats(np.ascontiguousarray(rule.convolution.floats().T))
+    key_width, value_width = op.keys.width // rule.key_heads, op.values.width // heads
+    rates, bias = _floats(rule.rates), _floats(rule.step_bias)
+    return core.DeltaOptions(rule.key_heads, key_width, heads, value_width, rule.tiled, by_tap, rates, bias)

@@ -8,7 +8,8 @@ import numpy as np
 from doctor.facts.cpu import Workers
 from ktransformers.backends.native.extension import core
 from ktransformers.backends.native.lowering import lower
-from ktransformers.backends.native.weights import Packing, load_matrices
+from ktransformers.backends.native.packing import Packing
+from ktransformers.backends.native.weights import Weights
 from ktransformers.errors import MachineError
 from ktransformers.graph.ops import Graph
 from ktransformers.graph.sampling import Draw
@@ -25,9 +26,11 @@ class NativeRunner:
         kernels: str,
         workers: Sequence[Workers],
         page_count: int,
+        state_count: int = 1,
         advance: Callable[[int], None] = lambda _: None,
     ) -> None:
-        self.page_count = page_count
+        self.page_count, self.state_count = page_count, state_count
+        self._op_labels = [op.label for op in graph.ops]
         self._op_names = [*(op.name for op in graph.ops), "sample"]
         self._vocabulary = graph.logits.width
         try:
@@ -35,9 +38,9 @@ class NativeRunner:
         except RuntimeError as error:
             raise MachineError(f"Cannot start the compute threads: {error}. Ask for fewer with --threads.") from error
         try:
-            region = core.Region(sum(packing.packed_bytes for packing in packings))
-            self.interleaved = len(workers) > 1 and region.interleave(pool)
-            self._plan = lower(graph, load_matrices(packings, region, pool, advance), pool, kernels, page_count)
+            self._weights = Weights(packings, pool, len(workers) > 1, advance)
+            self.interleaved = self._weights.interleaved
+            self._plan = lower(graph, self._weights.matrices, pool, kernels, page_count, state_count)
         except MemoryError:
             raise MachineError(
                 "The system refused the address space for the weights and the KV cache. "
@@ -47,10 +50,8 @@ class NativeRunner:
     def run(self, step: Step) -> StepResult:
         draws = [_native_draw(draw) if draw else None for draw in step.draws]
         logits = np.empty((draws.count(None), self._vocabulary), np.float32)
-        tokens = self._plan.run(
-            step.tokens, step.positions, step.offsets, step.pages, step.page_offsets, step.output_rows, draws, logits
-        )
-        return StepResult(tokens, logits)
+        tokens, origins = self._plan.run(*step.arrays, draws, logits)
+        return StepResult(tokens, logits, {s: self._op_labels[op] for s, op in enumerate(origins) if op >= 0})
 
     def seconds_by_op(self) -> dict[str, float]:
         """The time spent so far, summed over the layers."""

@@ -1,17 +1,16 @@
 """Compares a kernel set with float64, on a small model of random weights in every format."""
 
-from dataclasses import dataclass
 from typing import cast
 
-import gguf
 import numpy as np
 from numpy.typing import NDArray
 
 from doctor.facts.cpu import Workers
 from ktransformers.backends.native.extension import core
+from ktransformers.backends.native.packing import plan_packing
 from ktransformers.backends.native.runner import NativeRunner
-from ktransformers.backends.native.weights import plan_packing
 from ktransformers.graph.builder import Builder
+from ktransformers.graph.memory_weight import MemoryWeight
 from ktransformers.graph.ops import Graph, Projection, Rope
 from ktransformers.graph.step import Piece, Step
 
@@ -21,47 +20,6 @@ _EPSILON, _SCALE, _FREQUENCIES = 1e-6, 0.01, (0.5, 0.01)
 _STEP_SIZES = (*range(1, 14), 200)
 # Rounding the activations to BF16 differs by about 0.003. A wrong instruction differs by far more.
 _TOLERANCE = 0.01
-# Where a block keeps its float16 factors. Any other bits make valid weights.
-_FACTOR_OFFSETS = {"Q4_K": (0, 2), "Q5_K": (0, 2), "Q6_K": (208,)}
-
-
-@dataclass(frozen=True)
-class MemoryWeight:
-    name: str
-    type: str
-    shape: tuple[int, ...]
-    stored: NDArray[np.uint8]
-
-    @property
-    def row_bytes(self) -> int:
-        return int(self.stored.shape[-1])
-
-    def read_rows(self, expert: int, first_row: int, out: NDArray[np.uint8]) -> None:
-        start = (expert * self.shape[-2] + first_row) * self.row_bytes
-        out[:] = self.stored.ravel()[start : start + out.size]
-
-    def floats(self) -> NDArray[np.float32]:
-        return np.asarray(gguf.quants.dequantize(self.stored, gguf.GGMLQuantizationType[self.type]), np.float32)
-
-    @classmethod
-    def of(cls, name: str, values: NDArray[np.floating], type: str = "F32") -> "MemoryWeight":
-        stored = gguf.quants.quantize(np.ascontiguousarray(values, np.float32), gguf.GGMLQuantizationType[type])
-        return cls(name, type, values.shape, stored.view(np.uint8))
-
-    @classmethod
-    def random(cls, name: str, type: str, shape: tuple[int, ...], random: np.random.Generator) -> "MemoryWeight":
-        """Weights of about unit size that use every code and scale of the format."""
-        columns, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type]]
-        if columns == 1:
-            return cls.of(name, random.normal(size=shape), type)
-        blocks = random.integers(0, 256, (*shape[:-1], shape[-1] // columns, size), np.uint8)
-        weight = cls(name, type, shape, blocks.reshape(*shape[:-1], -1))
-        for offset in _FACTOR_OFFSETS.get(type, (0,)):
-            blocks[..., offset : offset + 2].view(np.float16)[:] = random.uniform(-1, 1, (*blocks.shape[:-1], 1))
-        spread = weight.floats().std()
-        for offset in _FACTOR_OFFSETS.get(type, (0,)):
-            blocks[..., offset : offset + 2].view(np.float16)[:] /= spread
-        return weight
 
 
 def probe(kernels: str) -> str | None:

@@ -1,0 +1,34 @@
+// The delta rule. A lane is a column of the values, so the columns never meet.
+#pragma once
+
+#include "kernels/generic/vectors.h"
+#include "kernels/kernels.h"
+
+namespace kt {
+
+template <class S>
+void delta_rule(const DeltaStep& step) {
+  using Floats = typename S::Floats;
+  const Floats decay = S::splat(step.decay);
+  // The sum of term(row), in four chains that hide the adder's latency.
+  const auto sum_rows = [&](auto add_term) KT_INLINED {
+    Floats sums[4];
+    KT_UNROLL(I, 4, { sums[I] = S::splat(0); });
+    for (int row = 0; row < step.key_width; row += 4) KT_UNROLL(I, 4, { sums[I] = add_term(row + I, sums[I]); });
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+  };
+  for_vectors<S>(step.value_width, [&](int column, auto part) KT_INLINED {
+    float* state = step.state + size_t(column) * step.key_width;
+    const Floats recalled = sum_rows([&](int row, Floats sum) KT_INLINED {
+      return S::fma(S::load(state + 16 * row), S::splat(step.key[row]), sum);
+    });
+    const Floats change = (part.load(step.value + column) - recalled * decay) * S::splat(step.beta);
+    part.store(step.out + column, sum_rows([&](int row, Floats sum) KT_INLINED {
+                 const Floats updated = S::fma(change, S::splat(step.key[row]), S::load(state + 16 * row) * decay);
+                 S::store(state + 16 * row, updated);
+                 return S::fma(updated, S::splat(step.query[row]), sum);
+               }));
+  });
+}
+
+}  // namespace kt

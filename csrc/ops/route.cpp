@@ -1,0 +1,89 @@
+// Chooses each token's experts, and weighs them.
+#include <cmath>
+#include <numeric>
+
+#include "ops/ops.h"
+
+namespace kt {
+namespace {
+
+// The `count` highest scores and their numbers, by insertion.
+// Ties go to the lower number, and with NaNs the numbers are still valid and distinct.
+void highest(std::span<const float> scores, int count, float* numbers, float* values) {
+  for (int number = 0; number < static_cast<int>(scores.size()); number++) {
+    const float score = scores[number];
+    int place = std::min(number, count);
+    for (; place > 0 && score > values[place - 1]; place--) {
+      if (place < count) numbers[place] = numbers[place - 1], values[place] = values[place - 1];
+    }
+    if (place < count) numbers[place] = static_cast<float>(number), values[place] = score;
+  }
+}
+
+class Route : public Op {
+ public:
+  Route(Slot logits, Routing routing, Slot out) : logits_(logits), out_(out), rule_(std::move(routing)) {}
+
+  void run(const Context& context) override {
+    const Rows& logits = context.input(logits_);
+    const int experts = logits.width();
+    expect(rule_.chosen_groups > 0 && rule_.chosen_groups <= rule_.groups && experts % rule_.groups == 0,
+           "a router's groups must divide its experts");
+    expect(rule_.chosen > 0 && rule_.chosen <= experts / rule_.groups * rule_.chosen_groups,
+           "a router must choose between one and all of its experts");
+    expect(rule_.group_votes == 1 || rule_.group_votes == 2, "one or two experts vote for a group");
+    expect(rule_.bias.empty() || rule_.bias.size() == size_t(experts), "a bias has the wrong length");
+    const Rows& y = context.output(out_, logits.count(), 2 * rule_.chosen);
+    Rows& scratch = context.workspace.intermediate;
+    scratch.reshape(logits.count(), 2 * experts + 3 * rule_.groups);
+    context.for_rows(logits, [&](int row) { route(context.kernels, logits[row], experts, scratch[row], y[row]); });
+  }
+
+ private:
+  void route(const Kernels& kernels, const float* logits, int count, float* scratch, float* out) const {
+    float *scores = scratch, *ranks = scratch + count, *experts = out, *weights = out + rule_.chosen;
+    const float largest = kernels.largest_finite(logits, count);
+    float total = 1;
+    if (rule_.sigmoid) {
+      kernels.sigmoid(logits, count, scores);
+    } else {
+      total = kernels.exponentiate(logits, largest, 1, count, scores);
+    }
+    if (rule_.bias.empty() && rule_.group_votes == 1) {
+      std::copy_n(logits, count, ranks);  // the same order, without the ties of scores that round to zero
+    } else {
+      kernels.scale_add(scores, 1 / total, rule_.bias.empty() ? nullptr : rule_.bias.data(), count, ranks);
+    }
+    // A damaged logit or bias must show, although its expert would not be chosen.
+    const bool finite = !std::isnan(largest + kernels.largest_finite(ranks, count));
+    if (rule_.chosen_groups < rule_.groups) keep_best_groups(ranks, count / rule_.groups, ranks + count);
+    highest({ranks, size_t(count)}, rule_.chosen, experts, weights);
+    for (int i = 0; i < rule_.chosen; i++) weights[i] = scores[static_cast<int>(experts[i])];
+    if (rule_.normalize) total = std::accumulate(weights, weights + rule_.chosen, 0.0f) + 1e-20f;
+    kernels.scale_add(weights, finite ? 1 / total : NAN, nullptr, rule_.chosen, weights);
+  }
+
+  void keep_best_groups(float* ranks, int size, float* scratch) const {
+    float *votes = scratch, *best = scratch + rule_.groups;
+    for (int group = 0; group < rule_.groups; group++) {
+      float numbers[2], top[2] = {};
+      highest({ranks + group * size, size_t(size)}, rule_.group_votes, numbers, top);
+      votes[group] = top[0] + top[1];
+    }
+    highest({votes, size_t(rule_.groups)}, rule_.chosen_groups, best, best + rule_.groups);
+    for (int group = 0; group < rule_.groups; group++) {
+      if (!std::count(best, best + rule_.chosen_groups, group)) std::fill_n(ranks + group * size, size, -INFINITY);
+    }
+  }
+
+  const Slot logits_, out_;
+  const Routing rule_;
+};
+
+}  // namespace
+
+std::unique_ptr<Op> make_route(Slot logits, Routing routing, Slot out) {
+  return std::make_unique<Route>(logits, std::move(routing), out);
+}
+
+}  // namespace kt

@@ -1,0 +1,37 @@
+#include "ops/watch.h"
+
+#include <atomic>
+#include <cmath>
+
+namespace kt {
+namespace {
+
+bool is_finite(const Context& context, const Rows& rows, int row) {
+  return !std::isnan(context.kernels.largest_finite(rows[row], rows.width()));
+}
+
+// A value has a row for each token, or only for the output rows.
+int sequence_of(const Step& step, const Rows& rows, int row) {
+  const int token = size_t(rows.count()) == step.tokens.size() ? row : step.output_rows[row];
+  return static_cast<int>(std::ranges::upper_bound(step.offsets, token) - step.offsets.begin()) - 1;
+}
+
+}  // namespace
+
+void Watch::check(const Context& context, std::span<int> origins) const {
+  const Rows& last = context.input(results_.back().slot);
+  std::atomic<bool> found{false};
+  context.for_rows(last, [&](int row) {
+    if (!is_finite(context, last, row) && origins[sequence_of(context.step, last, row)] == kSound) found = true;
+  });
+  if (!found) return;
+  for (const auto& [op, slot] : results_) {
+    const Rows& rows = context.input(slot);
+    for (int row = 0; row < rows.count(); row++) {
+      int& origin = origins[sequence_of(context.step, rows, row)];
+      if (origin == kSound && !is_finite(context, rows, row)) origin = op;
+    }
+  }
+}
+
+}  // namespace kt

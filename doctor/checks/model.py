@@ -1,0 +1,153 @@
+import re
+
+from doctor.checks.memory import more_memory
+from doctor.cures import step
+from doctor.facts.memory import Memory
+from doctor.facts.model import Model, Scan
+from doctor.finding import Finding, format_bytes, plural
+
+_NOT_REACHED = Finding("skip", "A fault above is in the way.")
+_LAST_SENTENCE = re.compile(r"(.*[.)]) ((?!Or )[A-Z].*)", re.DOTALL)
+# The matrix products' share of a decode step; see docs/doctor.md.
+_PRODUCTS_SHARE = 0.8
+_MOST_NAMED = 5
+
+
+def _failure(model: Model, stage: str) -> Finding:
+    if stage not in model.faults:
+        return _NOT_REACHED
+    parts = _LAST_SENTENCE.fullmatch(message := model.faults[stage])
+    return Finding("fail", *parts.groups()) if parts else Finding("fail", message, "Download the model again.")
+
+
+def check_files(model: Model) -> Finding:
+    if model.error:
+        fix = step("Mend any other fault. If this one stays, report it with:", "kt doctor --json")
+        return Finding("fail", f"The model could not be examined: {model.error}.", fix)
+    if model.files is None:
+        return _failure(model, "files")
+    return Finding(
+        "ok", f"{format_bytes(model.file_bytes)} in {plural(model.files, 'file')}, each as long as its header says."
+    )
+
+
+def check_family(model: Model) -> Finding:
+    return Finding("ok", f"This release runs {model.family}.") if model.family else _failure(model, "family")
+
+
+def check_config(model: Model) -> Finding:
+    if model.layers is None:
+        return _failure(model, "config")
+    summary = f"Every tensor fits the config: {plural(model.layers, 'layer')}"
+    summary += ", with {} of {} experts for a token.".format(*model.experts) if model.experts else "."
+    if model.parted_kv_b is not None:
+        summary += (
+            f" attn_kv_b is {'split into attn_k_b and attn_v_b' if model.parted_kv_b else 'whole'}; both forms run."
+        )
+    return Finding("ok", summary)
+
+
+def check_types(model: Model) -> Finding:
+    if model.types is None:
+        return _failure(model, "types")
+    return Finding("ok", ", ".join(f"{type} {format_bytes(size)}" for type, size in model.types.items()) + ".")
+
+
+def check_tokenizer(model: Model) -> Finding:
+    if model.tokens is None:
+        return _failure(model, "tokenizer")
+    if model.vocabulary and model.tokens > model.vocabulary:
+        return Finding(
+            "warn",
+            f"The tokenizer has {model.tokens:,} tokens, but the weights know {model.vocabulary:,}. A prompt with one "
+            "of the others is refused.",
+            "Check that the tokenizer's files come from this model, and download them again if not.",
+        )
+    return Finding("ok", f"{plural(model.tokens, 'token')}.")
+
+
+def check_template(model: Model) -> Finding:
+    if model.tokens is None:
+        return _NOT_REACHED
+    if model.template_fault:
+        return Finding(
+            "warn",
+            f"{model.template_fault.rstrip('.')}. Only plain prompts will work.",
+            "Use the model's instruct version. A safetensors folder can also take a chat_template.jinja.",
+        )
+    return Finding("ok", "The chat template compiles.")
+
+
+def check_stop(model: Model) -> Finding:
+    if model.tokens is None:
+        return _NOT_REACHED
+    if not model.stops:
+        return Finding(
+            "warn",
+            "The model names no end-of-text token, so every answer runs to its limit.",
+            "Download generation_config.json too, or a newer GGUF. Until then, send `stop` strings.",
+        )
+    if model.unconfigured_stops:
+        ends = " and ".join(model.unconfigured_stops)
+        return Finding(
+            "ok", f"The template ends a turn with {ends}, which is not the configured EOS. Answers stop at both."
+        )
+    return Finding("ok", f"Answers stop at {plural(model.stops, 'token')}.")
+
+
+def check_cache(model: Model) -> Finding:
+    if model.layers is None:
+        return _NOT_REACHED
+    return Finding(
+        "ok",
+        f"{model.cache_bytes_per_token / 1000:,.1f} kB a token, in float16. The products of keys and queries are "
+        "summed in float32, so they cannot overflow as fp16 does.",
+    )
+
+
+def check_memory(model: Model, memory: Memory) -> Finding:
+    if model.needs is None:
+        return _failure(model, "memory")
+    needed, mapped, context, trained = model.needs
+    summary = f"It needs {format_bytes(needed)}, and {format_bytes(memory.available)} is available"
+    if mapped:
+        return Finding(
+            "warn",
+            f"{summary}. So {format_bytes(mapped)} of experts will be mapped from disk, which is several times slower.",
+            f"Use a smaller quantization. {more_memory(memory)}",
+        )
+    whole = "the whole context of" if context == trained else f"a context of {context:,}, of the model's"
+    return Finding("ok", f"{summary}. The rest holds {whole} {trained:,} tokens.")
+
+
+def check_speed(model: Model) -> Finding:
+    if model.speed is None:
+        return _failure(model, "speed")
+    size, seconds = model.speed
+    rate = _PRODUCTS_SHARE / seconds
+    estimate = f"about {rate:,.0f}" if rate >= 10 else f"about {rate:.2g}"
+    summary = f"A token reads {format_bytes(size)} of weights, at {size / seconds / 1e9:.1f} GB/s here."
+    if model.needs is None or model.needs.mapped:
+        return Finding("ok", f"{summary} With enough memory it would decode {estimate} tokens a second.")
+    return Finding("ok", f"{summary} Expect {estimate} tokens a second while the context is short.")
+
+
+def check_weights(scan: Scan | None) -> Finding:
+    if scan is None:
+        return _NOT_REACHED
+    if scan.error:
+        return Finding(
+            "fail", f"The weights could not be read: {scan.error}", "Check the disk, and download the model again."
+        )
+    if not scan.damage:
+        return Finding("ok", f"No NaN, infinity or hole in the scales and floats of {format_bytes(scan.size)}.")
+    named = [
+        f"{tensor} has {'a megabyte of zeros' if is_hole else 'a NaN, an infinity or an absurd size'}, at {place}."
+        for tensor, _, place, is_hole in scan.damage[:_MOST_NAMED]
+    ]
+    if more := len(scan.damage) - len(named):
+        named.append(f"{plural(more, 'more tensor')} too.")
+    files = ", ".join(sorted({damage.path for damage in scan.damage}))
+    fix = f"Delete {files}, and download again. If the checksums match the publisher's, use another quantization."
+    # A pruned model could have such zeros of its own.
+    return Finding("warn" if all(damage.is_hole for damage in scan.damage) else "fail", " ".join(named), fix)

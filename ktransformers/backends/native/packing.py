@@ -1,0 +1,93 @@
+"""Decides each matrix's format in memory, and what all of them will take."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ktransformers.backends.native.extension import core
+from ktransformers.backends.native.slots import assign_slots
+from ktransformers.backends.placement import Footprint
+from ktransformers.errors import ModelError
+from ktransformers.graph import ops
+from ktransformers.graph.stored import FLOAT_TYPES, stored_bytes
+from ktransformers.graph.weight import Weight
+
+
+@dataclass(frozen=True)
+class Packing:
+    weight: Weight
+    format: str
+    mapped: bool = False  # left in its file
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        *experts, rows, columns = self.weight.shape
+        return experts[0] if experts else 1, rows, columns
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.shape[0] * self.shape[1] * stored_bytes(self.weight.type, self.shape[2])
+
+    @property
+    def packed_bytes(self) -> int:
+        return core.packed_bytes(self.format, *self.shape)
+
+
+def plan_packing(graph: ops.Graph, quantize: str | None = None, map_experts: bool = False) -> list[Packing]:
+    """`quantize` is a format for the float matrices. Those that are already quantized, or mapped, stay as they are."""
+    block_columns = core.formats()
+    # A router's rounding would change which experts run, and the vocabulary's shows directly in the logits.
+    scores = {op.logits for op in graph.ops if isinstance(op, ops.Route)}
+    routers = {weight.name for op in graph.ops if op.outputs[0] in scores for weight in op.matrices}
+    ends = [op for op in graph.ops if isinstance(op, ops.Embed) or graph.logits in op.outputs]
+    vocabulary = {weight.name for op in ends for weight in op.matrices}
+    mapped = _mappable(graph) if map_experts else set()
+
+    def format_of(weight: Weight) -> str:
+        if weight.type not in block_columns:
+            raise ModelError(
+                f"The tensor {weight.name} has the type {weight.type}, but this release runs only the types "
+                "that hold ordinary weights. Use a standard quantization, such as Q4_K_M, Q6_K or Q8_0."
+            )
+        if quantize is None or weight.type not in FLOAT_TYPES or weight.name in routers or weight.name in mapped:
+            return weight.type
+        choices = ["Q8_0"] if weight.name in vocabulary else [quantize, "Q8_0"]
+        return next((choice for choice in choices if weight.shape[-1] % block_columns[choice] == 0), weight.type)
+
+    return [Packing(weight, format_of(weight), weight.name in mapped) for weight in graph.matrices]
+
+
+def footprint_of(graph: ops.Graph, packings: list[Packing], step_tokens: int) -> Footprint:
+    mappable = _mappable(graph)
+    # Only the rows that are drawn from reach the head.
+    widths = sum(assign_slots(graph).widths) - graph.logits.width
+    return Footprint(
+        weights=sum(packing.packed_bytes for packing in packings),
+        mappable=sum(packing.packed_bytes for packing in packings if packing.weight.name in mappable),
+        activations=4 * step_tokens * widths,
+        per_token=graph.state_bytes_per_token,
+        per_sequence=graph.state_bytes_per_sequence,
+    )
+
+
+def bytes_by_format(packings: list[Packing]) -> dict[str, int]:
+    """Largest first, and by the names that users know."""
+    sizes: Counter[str] = Counter()
+    for packing in packings:
+        name = packing.format
+        sizes[name.partition("_")[0] if name.startswith(("FP8", "INT4", "MXFP4")) else name] += packing.packed_bytes
+    return dict(sizes.most_common())
+
+
+def bytes_read_per_token(graph: ops.Graph, packings: list[Packing]) -> Counter[str]:
+    """The weights that decoding reads, which is what bounds its speed, by format."""
+    by_name = {packing.weight.name: packing for packing in packings}
+    sizes: Counter[str] = Counter()
+    for op in graph.ops:
+        for packing in () if isinstance(op, ops.Embed) else (by_name[weight.name] for weight in op.matrices):
+            used = op.routing.width // 2 if isinstance(op, ops.Experts) else packing.shape[0]
+            sizes[packing.format] += packing.packed_bytes * used // packing.shape[0]
+    return sizes
+
+
+def _mappable(graph: ops.Graph) -> set[str]:
+    return {weight.name for op in graph.ops if isinstance(op, ops.Experts) for weight in op.matrices if weight.in_file}

@@ -1,0 +1,41 @@
+"""Gives each value of a graph one of the plan's buffers."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from ktransformers.graph import ops
+from ktransformers.graph.ops import Graph, Value
+
+
+class Slots(NamedTuple):
+    of: dict[Value, int]
+    widths: list[int]
+    block_ends: set[ops.Op]
+
+
+def assign_slots(graph: Graph) -> Slots:
+    """Buffers are reused only after a block, so that a NaN in its result can be traced to the op where it began."""
+    last_reader = {value: index for index, op in enumerate(graph.ops) for value in op.inputs}
+    last_reader[graph.logits] = len(graph.ops)
+    slots = Slots({}, [], _block_ends(graph))
+    free: dict[int, list[int]] = defaultdict(list)  # by width, or every buffer would grow to the widest
+    held: list[Value] = []
+    for index, op in enumerate(graph.ops):
+        for value in op.outputs:
+            if free[value.width]:
+                slots.of[value] = free[value.width].pop()
+            else:
+                slots.of[value] = len(slots.widths)
+                slots.widths.append(value.width)
+        held += op.outputs
+        if op in slots.block_ends:
+            for value in [value for value in held if last_reader.get(value, 0) <= index]:
+                held.remove(value)
+                free[value.width].append(slots.of[value])
+    return slots
+
+
+def _block_ends(graph: Graph) -> set[ops.Op]:
+    """The ops that add to the residual stream, those whose rows are about to be dropped, and the last."""
+    selected = {op.x for op in graph.ops if isinstance(op, ops.SelectRows)}
+    return {op for op in graph.ops if getattr(op, "residual", None) or op.outputs[0] in selected} | {graph.ops[-1]}

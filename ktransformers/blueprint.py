@@ -1,0 +1,31 @@
+"""What would be loaded, from headers alone: the same for serving a model and for examining it."""
+
+from dataclasses import dataclass
+
+from doctor.facts.memory import Memory
+from ktransformers.backends.native.packing import Packing, footprint_of, plan_packing
+from ktransformers.backends.placement import Capacity, Footprint, fit_in_memory
+from ktransformers.engine.scheduler import MOST_RUNNING, STEP_TOKENS
+from ktransformers.graph.ops import Graph
+from ktransformers.settings import Settings
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    packings: list[Packing]
+    footprint: Footprint
+    capacity: Capacity
+
+    @classmethod
+    def of(cls, graph: Graph, trained_context: int, settings: Settings, memory: Memory) -> "Blueprint":
+        quantize = settings.quantize and settings.quantize.upper()
+        packings = plan_packing(graph, quantize)
+        footprint = footprint_of(graph, packings, STEP_TOKENS)
+        capacity = fit_in_memory(memory, footprint, trained_context, settings.context, MOST_RUNNING)
+        return cls(
+            plan_packing(graph, quantize, map_experts=True) if capacity.maps_experts else packings, footprint, capacity
+        )
+
+    @property
+    def mapped_bytes(self) -> int:
+        return sum(packing.packed_bytes for packing in self.packings if packing.mapped)

@@ -1,0 +1,93 @@
+"""Tensors that are part of another, or follow from it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktransformers.checkpoint.tensor import Stored, Tensor
+from ktransformers.graph.stored import FLOAT_TYPES, PANEL_ROWS, Rows
+
+
+@dataclass(frozen=True, eq=False)
+class _View(Tensor):
+    source: Tensor
+
+    @property
+    def parts(self) -> Sequence[Stored]:
+        return self.source.parts
+
+
+@dataclass(frozen=True, eq=False)
+class _Sliced(_View):
+    first: int
+    step: int
+    pitch: int  # if the source is one matrix, the rows from one head to the next
+
+    @property
+    def in_file(self) -> bool:
+        return self.source.in_file
+
+    def rows(self, expert: int, first: int, count: int, mapped: bool = False) -> Rows:
+        start = self.first + expert * self.pitch + first * self.step
+        codes, scales = self.source.rows(0 if self.pitch else expert, start, (count - 1) * self.step + 1, mapped)
+        if scales and self.step > 1:
+            tiles = (scales.first_row + self.step * np.arange(count)) // scales.tile_rows
+            values = scales.values[:: self.step] if scales.tile_rows == 1 else scales.values[tiles]
+            scales = scales._replace(values=values, tile_rows=1, first_row=0)
+        return Rows(codes[:: self.step], scales)
+
+
+def rows_of(source: Tensor, name: str, first: int, count: int, step: int = 1) -> Tensor:
+    """The same rows of each expert."""
+    shape = (*source.shape[:-2], count, source.shape[-1])
+    return _Sliced(name, _type_of_part(source, step == 1 and first % PANEL_ROWS == 0), shape, source, first, step, 0)
+
+
+def heads_of(source: Tensor, name: str, heads: int, first: int, count: int) -> Tensor:
+    """A matrix as a stack of heads, with some rows of each."""
+    pitch = source.shape[0] // heads
+    type = _type_of_part(source, first % PANEL_ROWS == 0 and pitch % PANEL_ROWS == 0)
+    return _Sliced(name, type, (heads, count, source.shape[1]), source, first, 1, pitch)
+
+
+def _type_of_part(source: Tensor, whole_panels: bool) -> str:
+    return "FP8_ROWS" if source.type == "FP8" and not whole_panels else source.type
+
+
+@dataclass(frozen=True, eq=False)
+class _Computed(_View):
+    compute: Callable[[int], NDArray[np.generic]]  # one expert, in the tensor's own type
+
+    @property
+    def in_file(self) -> bool:
+        return False
+
+    def rows(self, expert: int, first: int, count: int, mapped: bool = False) -> Rows:
+        return Rows(np.ascontiguousarray(np.atleast_2d(self.compute(expert))[first : first + count]).view(np.uint8))
+
+
+def transposed(source: Tensor) -> Tensor:
+    """Blocks run along rows, so a quantized matrix can only be turned as floats."""
+    experts, rows, columns = source.shape
+
+    def turn(expert: int) -> NDArray[np.generic]:
+        if source.type not in FLOAT_TYPES:
+            return source.row_floats(expert, 0, rows).astype(np.float16).T
+        return np.ascontiguousarray(source.rows(expert, 0, rows).codes).view("u4" if source.type == "F32" else "u2").T
+
+    return _Computed(
+        source.name, source.type if source.type in FLOAT_TYPES else "F16", (experts, columns, rows), source, turn
+    )
+
+
+def derived(
+    source: Tensor,
+    function: Callable[[NDArray[np.float32]], NDArray[np.floating]],
+    shape: tuple[int, ...] | None = None,
+) -> Tensor:
+    """A function of a small tensor."""
+    return _Computed(
+        source.name, "F32", shape or source.shape, source, lambda _: function(source.floats()).astype(np.float32)
+    )

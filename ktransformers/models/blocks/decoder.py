@@ -1,0 +1,80 @@
+"""The frame of every family: an embedding, layers and a head. Weights are taken at the shapes that the config gives."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.checkpoint.tensor import Tensor
+from ktransformers.checkpoint.views import derived
+from ktransformers.errors import ModelError
+from ktransformers.graph.builder import Builder
+from ktransformers.graph.ops import Graph, Projection, Value
+
+
+class Decoder:
+    def __init__(self, checkpoint: Checkpoint, epsilon: float = 1e-6, norms_are_offsets: bool = False) -> None:
+        """`epsilon` is the family's default. With `norms_are_offsets`, a norm multiplies by 1 + its weight."""
+        self.checkpoint, self.config, self.graph = checkpoint, checkpoint.config, Builder()
+        if (activation := self.config.text("hidden_act", "silu")) != "silu":
+            raise ModelError(f"{self.config.source} asks for the activation {activation}. Use a model with silu.")
+        self.depth, self.hidden = self.config.count("num_hidden_layers"), self.config.count("hidden_size")
+        self.epsilon = self.config.number("rms_norm_eps", epsilon)
+        self._norms_are_offsets = norms_are_offsets
+        self._table = checkpoint.take("token_embd.weight", self.config.count("vocab_size"), self.hidden)
+
+    def embed(self, scale: float = 1.0) -> Value:
+        return self.graph.embed(self._table, scale)
+
+    def layers(self) -> Iterator["Layer"]:
+        for number in range(self.depth):
+            self.graph.layer = number
+            yield Layer(self, self.graph, number)
+        self.graph.layer = None
+
+    def head(self, x: Value, scale: float = 1.0) -> Graph:
+        tied = self.config.flag("tie_word_embeddings") and "output.weight" not in self.checkpoint
+        output = Projection(self._table) if tied else self.projection("output", *self._table.shape)
+        return self.graph.finish(self.graph.linear("head", self.norm("output_norm", x), output, scale))
+
+    def norm(self, name: str, x: Value, width: int | None = None, epsilon: float | None = None) -> Value:
+        """`width` is that of a head, for a norm of each one."""
+        weight = self.checkpoint.take(f"{name}.weight", width or x.width)
+        if self._norms_are_offsets:
+            weight = derived(weight, lambda offsets: 1 + offsets)
+        return self.graph.rms_norm(x, weight, epsilon or self.epsilon, name.rpartition(".")[2])
+
+    def projection(self, name: str, *shape: int) -> Projection:
+        weight = self.checkpoint.take(f"{name}.weight", *shape)
+        return Projection(weight, self.checkpoint.take_if_present(f"{name}.bias", *shape[:-1]))
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Names within one layer."""
+
+    model: Decoder
+    graph: Builder
+    number: int
+
+    def find(self, name: str) -> Tensor | None:
+        return self.model.checkpoint.tensors.get(f"blk.{self.number}.{name}")
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        return self.model.checkpoint.take(f"blk.{self.number}.{name}", *shape)
+
+    def norm(self, name: str, x: Value, width: int | None = None, epsilon: float | None = None) -> Value:
+        return self.model.norm(f"blk.{self.number}.{name}", x, width, epsilon)
+
+    def projection(self, name: str, *shape: int) -> Projection:
+        return self.model.projection(f"blk.{self.number}.{name}", *shape)
+
+    def project(self, op: str, x: Value, **rows: int) -> tuple[Value, ...]:
+        """Multiplies x by each matrix that is named."""
+        return self.graph.linears(op, x, *(self.projection(name, count, x.width) for name, count in rows.items()))
+
+    def for_output(self, *values: Value) -> tuple[Value, ...]:
+        """For when a layer's tokens have met. After the last layer's, no token affects another."""
+        return tuple(map(self.graph.select_rows, values)) if self.number == self.model.depth - 1 else values
+
+    def add(self, op: str, name: str, x: Value, stream: Value, scale: float = 1.0) -> Value:
+        return self.graph.linear(op, x, self.projection(name, stream.width, x.width), scale, residual=stream)

@@ -1,0 +1,70 @@
+"""Rotary frequencies, with the scalings that stretch a model's context."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.checkpoint.config import Config
+from ktransformers.errors import ModelError
+from ktransformers.graph.ops import Rope
+
+
+def rope(checkpoint: Checkpoint, width: int, interleaved: bool) -> Rope:
+    config, amplitude = checkpoint.config, 1.0
+    if width % 2:
+        raise config.wrong("rotary_dim", "even")
+    frequencies = config.number("rope_theta", 10000.0) ** (-np.arange(0, width, 2) / width)
+
+    match config.text("rope_type", "default"):
+        case "default" | "none":
+            pass
+        case "linear":
+            frequencies /= config.number("factor", 1.0)
+        case "llama3":
+            # Waves that turn often within the original context stay, slow ones stretch, and those between blend.
+            turns = config.count("original_max_position_embeddings") * frequencies / (2 * np.pi)
+            bounds = config.number("low_freq_factor"), config.number("high_freq_factor")
+            frequencies *= np.interp(turns, bounds, (1 / config.number("factor"), 1))
+        case "yarn":
+            frequencies *= _yarn_stretch(config, width)
+            both = config.values.get("mscale") and config.values.get("mscale_all_dim")
+            usual = yarn_gain(config, "mscale") / yarn_gain(config, "mscale_all_dim") if both else _gain(config, 1)
+            amplitude = config.number("attention_factor", usual)
+        case other:
+            raise ModelError(
+                f"{config.source} asks for {other} rotary scaling, but this release has only linear, llama3 and yarn. "
+                "Use the version of the model without the longer context."
+            )
+    # A GGUF holds llama3 scaling as a tensor of divisors.
+    if divisors := checkpoint.take_if_present("rope_freqs.weight", width // 2):
+        with np.errstate(all="ignore"):
+            frequencies /= divisors.floats()
+    return Rope(tuple(frequencies.tolist()), interleaved, amplitude)
+
+
+def yarn_gain(config: Config, key: str) -> float:
+    """How much YaRN sharpens attention, at the strength that `key` gives."""
+    applies = config.values.get("rope_type") == "yarn" and config.values.get(key)
+    return _gain(config, config.number(key)) if applies else 1.0
+
+
+def _gain(config: Config, strength: float) -> float:
+    return 1 + 0.1 * strength * math.log(max(1, config.number("factor")))
+
+
+def _yarn_stretch(config: Config, width: int) -> NDArray[np.float64]:
+    """As llama3's, but blending by a wave's number, between those that turn beta_fast and beta_slow times."""
+    original = config.count("original_max_position_embeddings", config.count("max_position_embeddings"))
+    if (theta := config.number("rope_theta", 10000.0)) <= 1:
+        raise config.wrong("rope_theta", "above 1")
+    first, last = (
+        width / 2 * (math.log(original / (2 * math.pi)) - math.log(turns)) / math.log(theta)
+        for turns in (config.number("beta_fast", 32), config.number("beta_slow", 1))
+    )
+    if config.flag("truncate", True):
+        first, last = math.floor(first), math.ceil(last)
+    first, last = max(first, 0), min(last, width - 1)
+    blend = np.clip((np.arange(width // 2) - float(first)) / (float(last - first) or 0.001), 0, 1)
+    return np.asarray(1 - blend + blend / config.number("factor"))

@@ -1,0 +1,19 @@
+"""The text side of Qwen3.5. For text, its three axes of position are one, so the rotation is the usual one."""
+
+from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.graph.ops import Graph
+from ktransformers.models.blocks.attention import Attention
+from ktransformers.models.blocks.decoder import Decoder
+from ktransformers.models.blocks.feed_forward import qwen_experts
+from ktransformers.models.blocks.gated_delta import GatedDelta
+
+
+def build(checkpoint: Checkpoint) -> Graph:
+    model = Decoder(checkpoint, norms_are_offsets=not checkpoint.converted)
+    attention = Attention(model, turned_share=0.25, qk_norm="head", gated=True)
+    delta = GatedDelta(model, tiled=checkpoint.converted)  # conversion to GGUF reorders the value heads
+    experts = qwen_experts(model, normalize=True, shared=True)
+    x = model.embed()
+    for layer in model.layers():
+        x = experts(layer, delta(layer, x) if delta.is_in(layer) else attention(layer, x))
+    return model.head(x)
