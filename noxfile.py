@@ -121,6 +121,36 @@ def quality(session: nox.Session) -> None:
 
 
 @nox.session
+def peers(session: nox.Session) -> None:
+    """Each family's GGUF against llama.cpp. Given a folder of ggml-vocab-* files, the tokenizers too."""
+    install(session, "test", "reference")
+    session.install("llama-cpp-python>=0.3.38")
+    session.run("pytest", "tests/peers/test_llama_cpp.py", "--capture=no")
+    for folder in session.posargs:
+        session.run("pytest", "tests/peers/test_vocabularies.py", env={"KT_TEST_VOCABULARIES": folder})
+
+
+@nox.session
+def large(session: nox.Session) -> None:
+    """One layer of DeepSeek-V3's experts at full size. Needs 16 GB of RAM, and as much disk for temporary files."""
+    install(session, "test", "reference")
+    session.run("pytest", "tests/large", "--capture=no", "--timeout=3600", *session.posargs)
+
+
+@nox.session
+def fuzz(session: nox.Session) -> None:
+    """Fuzzes each header parser for five minutes. Arguments after `--` go to libFuzzer."""
+    install(session, "test", "reference")
+    session.install("atheris")
+    limits = ("-max_total_time=300", "-timeout=5", "-rss_limit_mb=1500", "-artifact_prefix=build/")
+    Path("build").mkdir(exist_ok=True)
+    for container in ("gguf", "safetensors"):
+        session.run(
+            "python", "tests/support/fuzz.py", container, *limits, *session.posargs, env={"PYTHONPATH": "tests"}
+        )
+
+
+@nox.session
 def benchmark(session: nox.Session) -> None:
     """Speed beside the peers. Arguments after `--` go to benchmarks/compare.py."""
     install(session, "test")

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from itertools import chain
 
-from doctor.examine import BUILD, DEEP, DEEP_MODEL, FOR_SERVING, MODEL, USUAL, examine, select
+from doctor.examine import BUILD, DEEP, DEEP_MODEL, FOR_A_MODEL, MODEL, USUAL, examine, select
 from doctor.facts.machine import Machine
 from doctor.report import print_report
 
@@ -40,7 +40,7 @@ def main(arguments: Sequence[str], program: str) -> int:
 
             return explain_file(options.explain, machine, options.json)
         # The other checks wait for torch, which serving does not use.
-        checks = select(FOR_SERVING) | MODEL if has_model else USUAL
+        checks = select(FOR_A_MODEL) | MODEL if has_model else USUAL
         deep = DEEP | DEEP_MODEL if has_model else DEEP
         findings = chain(
             examine(machine, checks | BUILD if options.build else checks),

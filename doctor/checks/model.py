@@ -22,7 +22,7 @@ def _failure(model: Model, stage: str) -> Finding:
 
 def check_files(model: Model) -> Finding:
     if model.error:
-        fix = step("Mend any other fault. If this one stays, report it with:", "kt doctor --json")
+        fix = step("Check the install. If that finds nothing, please report this as a bug:", "kt doctor")
         return Finding("fail", f"The model could not be examined: {model.error}.", fix)
     if model.files is None:
         return _failure(model, "files")

@@ -15,7 +15,8 @@ from ktransformers.errors import ModelError
 from ktransformers.graph.stored import FLOAT_TYPES
 
 _ROUTED = re.compile(r"blk\.\d+\.ffn_(gate|up|down)_exps\.weight")
-_SAME_SETTINGS = ("model_type", "num_hidden_layers", "hidden_size", "num_local_experts", "num_experts_per_tok")
+_SAME_SETTINGS = ("num_hidden_layers", "hidden_size", "num_local_experts", "num_experts_per_tok")
+_SAME_ARCHITECTURE = {"deepseek_v3": "deepseek_v2", "mixtral": "llama"}  # in GGUF
 _SAMPLED_LAYERS, _SAMPLED_ROWS = 4, 8
 # Relative distances. Two roundings of one tensor lie within these, and unrelated tensors are about 1.4 apart.
 _FLOAT_ROUNDING, _QUANTIZED_ROUNDING = 2**-8, 0.8
@@ -48,6 +49,9 @@ def _has_only_config(folder: Path) -> bool:
 
 
 def _check_settings(base: Checkpoint, other: Checkpoint) -> None:
+    families = [checkpoint.config.text("model_type") for checkpoint in (base, other)]
+    if len({_SAME_ARCHITECTURE.get(family, family) for family in families}) > 1:
+        raise _different(base, other, "one is a {:.40} model and the other a {:.40}".format(*families))
     for key in _SAME_SETTINGS:
         ours, theirs = base.config.values.get(key), other.config.values.get(key)
         if None not in (ours, theirs) and ours != theirs:
@@ -57,7 +61,9 @@ def _check_settings(base: Checkpoint, other: Checkpoint) -> None:
 def _check_weights(base: Checkpoint, other: Checkpoint) -> None:
     """Fine-tunes share every shape, as DeepSeek-V3 and R1 do. Their routers differ, and are never quantized."""
     shared = [name for name in base.tensors if name in other]
-    for name in filter(_ROUTED.fullmatch, shared):
+    for name in filter(_ROUTED.fullmatch, base.tensors):
+        if name not in other:
+            raise _different(base, other, f"the second has no {name}")
         if (ours := base.tensors[name].shape) != (theirs := other.tensors[name].shape):
             raise _different(base, other, f"{name} has the shape {list(ours)} in one and {list(theirs)} in the other")
     names = sorted(name for name in shared if name.endswith(".ffn_gate_inp.weight")) or sorted(

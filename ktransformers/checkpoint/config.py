@@ -60,7 +60,7 @@ class Config:
 
     def number(self, key: str, default: float | None = None) -> float:
         value = self._get(key, default)
-        if isinstance(value, bool) or not isinstance(value, int | float) or not 0 < value < 1e38:
+        if isinstance(value, bool) or not isinstance(value, int | float) or not 1e-38 < value < 1e38:
             raise self.wrong(key, "a positive number")
         return float(value)
 

@@ -51,7 +51,7 @@ def read_optional_json(path: Path) -> dict[str, Any]:
 
 def add_entries(entries: dict[str, Entry], more: dict[str, Entry]) -> None:
     """Adds the tensors of another shard."""
-    if not entries.keys().isdisjoint(more.keys()):
+    if not entries.keys().isdisjoint(more):
         name = min(entries.keys() & more.keys())
         raise ModelError(f"{name} is in both {entries[name].path} and {more[name].path}. Keep one model in a folder.")
     entries.update(more)

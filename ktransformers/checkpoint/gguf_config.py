@@ -97,7 +97,8 @@ def config_from_gguf(source: str, metadata: Mapping[str, Any]) -> Config:
         # Files that have attn_k_b give the sizes of the cache as those of a head, and the true ones apart.
         values["head_dim"] = own("attention.key_length_mla") or values.get("head_dim")
         values["v_head_dim"] = own("attention.value_length_mla") or values.get("v_head_dim")
-        values["qk_nope_head_dim"] = config.count("head_dim") - config.count("qk_rope_head_dim")
+        if values["head_dim"] and "qk_rope_head_dim" in values:
+            values["qk_nope_head_dim"] = config.count("head_dim") - config.count("qk_rope_head_dim")
         if isinstance(tenth := own("rope.scaling.yarn_log_multiplier"), float):
             values["mscale"] = values["mscale_all_dim"] = 10 * tenth
         if own("attention.temperature_scale"):

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -44,21 +45,27 @@ def read_safetensors(path: Path) -> dict[str, Entry]:
 def _entries(path: Path, header: dict[str, Any], start: int) -> tuple[dict[str, Entry], int]:
     """The tensors, and where the last one ends."""
     header.pop("__metadata__", None)
-    entries, spans = {}, []
+    entries, last, in_order = {}, 0, True
+    new_entry = tuple.__new__  # twice as fast as the constructor
     kinds: dict[tuple[Any, ...], tuple[str, tuple[int, ...], int]] = {}  # thousands of tensors share a few
     for name, entry in header.items():
         key, (begin, end) = (entry["dtype"], *entry["shape"]), entry["data_offsets"]
         dtype, shape, size = kinds.get(key) or kinds.setdefault(key, _kind(path, name, key[0], key[1:]))
         if type(begin) is not int or type(end) is not int or end - begin != size:
             raise ValueError(f"the size of {name} does not match its shape")
-        entries[name] = Entry(dtype, shape, path, start + begin, name)
-        spans.append((begin, end))
+        entries[name] = new_entry(Entry, (dtype, shape, path, start + begin, name))
+        in_order &= begin >= last
+        last = end
+    return entries, start + (last if in_order else _end_of(entry["data_offsets"] for entry in header.values()))
+
+
+def _end_of(spans: Iterable[list[int]]) -> int:
     last = 0
     for begin, end in sorted(spans):
         if begin < last:
             raise ValueError("two tensors overlap")
         last = end
-    return entries, start + last
+    return last
 
 
 def _kind(path: Path, name: str, dtype: str, shape: tuple[int, ...]) -> tuple[str, tuple[int, ...], int]:

@@ -16,7 +16,7 @@ from ktransformers.errors import ModelError
 from ktransformers.graph.stored import block_of
 
 # Parsing an index of 200,000 names as JSON would take as long as reading all the headers.
-_FILE_IN_INDEX = re.compile(r':\s*"([^"]+\.safetensors)"', re.IGNORECASE)
+_FILE_IN_INDEX = re.compile(r':\s*"([^"]+)"')
 _MERGED_EXPERTS = re.compile(r"blk\.\d+\.ffn_(gate|up|down)_exps\.weight")
 
 
@@ -26,7 +26,8 @@ def safetensors_files(folder: Path) -> list[Path]:
     present = layouts.safetensors_weights(path.name for path in folder.iterdir())
     if not present or not (folder / layouts.INDEX).exists():
         return [folder / name for name in present]
-    listed = {Path(name).name for name in set(_FILE_IN_INDEX.findall(read_text(folder / layouts.INDEX)))}
+    values = set(_FILE_IN_INDEX.findall(read_text(folder / layouts.INDEX)))
+    listed = {Path(value).name for value in values if value.lower().endswith(".safetensors")}
     # Some repositories keep the index of the model that they were converted from.
     return [folder / name for name in sorted(present if listed.isdisjoint(present) else listed)]
 

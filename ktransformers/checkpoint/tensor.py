@@ -88,8 +88,8 @@ class Stored(Tensor):
                 f"The model lacks the tensor {name} of expert {missing[0]}. Download all of its files again."
             )
         entries = [experts[number] for number in range(len(experts))]
-        kind = entries[0][:2]
-        if odd := next((entry for entry in entries if entry[:2] != kind), None):
+        type, shape = entries[0][:2]
+        if odd := next((entry for entry in entries if entry.shape != shape or entry.type != type), None):
             raise ModelError(
                 f"The experts of {name} differ: one is {entries[0].type} {list(entries[0].shape)}, and one in "
                 f"{odd.path} is {odd.type} {list(odd.shape)}. Keep the files of one model in a folder."

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from doctor.examine import BUILD, DEEP, USUAL, examine
+from doctor.examine import BUILD, DEEP, DEEP_MODEL, MODEL, USUAL, examine
 from doctor.facts.child import ProbeError, run_probe
 from doctor.facts.machine import Machine
 from doctor.redact import redacted
@@ -56,7 +56,9 @@ def test_a_terminal_gets_colour_unless_it_is_unwanted(no_colour, coloured):
     os.close(terminal)
 
 
-@pytest.mark.parametrize("arguments", [["--bulid"], ["--explain"], ["--explain", "-", "--deep"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "arguments", [["--bulid"], ["--explain"], ["--explain", "-", "--deep"], ["--experts", "x"]], ids=" ".join
+)
 def test_wrong_usage_exits_with_2(stage, arguments):
     assert stage.run("doctor", *arguments).returncode == 2
 
@@ -144,7 +146,10 @@ def test_redaction(monkeypatch, text, expected):
 def test_the_manual_lists_each_check_and_each_cause():
     from doctor.explain.causes import CAUSES
 
-    for page, ids in (("doctor.md", USUAL | BUILD | DEEP), ("logs.md", [cause.id for cause in CAUSES])):
+    for page, ids in (
+        ("doctor.md", USUAL | BUILD | DEEP | MODEL | DEEP_MODEL),
+        ("logs.md", [cause.id for cause in CAUSES]),
+    ):
         listed = re.findall(r"^\| `(\w+\.\w+)` \|", (SOURCE_TREE / "docs" / page).read_text(), re.MULTILINE)
         assert sorted(listed) == sorted(ids)
 

@@ -1,17 +1,19 @@
 """Model files as people have them: the good ones load alike, and the bad ones are refused with their cause."""
 
-import json
 import shutil
 
 import gguf
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
-from ktransformers import LLM, KTransformersError
+from ktransformers import LLM
 from ktransformers.checkpoint.gguf_file import read_gguf
 from ktransformers.checkpoint.safetensors_file import read_safetensors
+from ktransformers.checkpoint.tensor import Stored
 from support.convert import write_gguf
+from support.tiny import edit_config, save_tiny
+from support.weights import refusal
 
 MESSAGES = [{"role": "user", "content": "the quick dog"}]
 
@@ -26,28 +28,19 @@ def answer(model):
         return llm.chat(MESSAGES, max_tokens=8, ignore_eos=True).token_ids
 
 
-def refusal(model):
-    with pytest.raises(KTransformersError) as error:
-        LLM(model)
-    return str(error.value)
-
-
-def edit_config(folder, **changes):
-    path = folder / "config.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
-
-
 def test_the_gguf_parser_agrees_with_the_gguf_package(tiny_gguf):
     metadata, tensors = read_gguf(tiny_gguf)
     reader = gguf.GGUFReader(tiny_gguf)
     assert metadata == {key: field.contents() for key, field in reader.fields.items() if not key.startswith("GGUF.")}
-    for ours, theirs in zip(tensors, reader.tensors, strict=True):
+    for ours, theirs in zip(map(Stored.of, tensors.values()), reader.tensors, strict=True):
         assert ours.name == theirs.name
         np.testing.assert_array_equal(ours.floats(), theirs.data)
 
 
 def test_the_safetensors_parser_agrees_with_the_safetensors_package(tiny_folder):
-    ours = {tensor.name: tensor.floats() for tensor in read_safetensors(tiny_folder / "model.safetensors")}
+    ours = {
+        name: Stored.of(entry).floats() for name, entry in read_safetensors(tiny_folder / "model.safetensors").items()
+    }
     np.testing.assert_equal(ours, load_file(tiny_folder / "model.safetensors"))
 
 
@@ -101,7 +94,8 @@ def test_a_folder_with_no_model_or_several(tmp_path):
         (lambda data: data[:-100], "cut short"),
         (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
         (lambda data: b"\n<!DOCTYPE html><html>", "web page"),
-        (lambda data: b"tjgg" + b"\xff" * 99, "is not a"),
+        (lambda data: b"tjgg" + b"\xff" * 99, "old GGML format"),
+        (lambda data: b"PK" + b"\xff" * 99, "is not a"),
     ],
 )
 def test_a_file_that_is_not_the_weights(folder, tiny_gguf, container, spoil, cause):
@@ -122,7 +116,7 @@ def test_a_file_that_is_not_the_weights(folder, tiny_gguf, container, spoil, cau
         ({"num_experts_per_tok": 7}, "at most the 6 experts"),
         ({"rms_norm_eps": "small"}, "must be a positive number"),
         ({"hidden_act": "gelu"}, "activation gelu"),
-        ({"rope_parameters": {"rope_type": "yarn"}}, "yarn rotary scaling"),
+        ({"rope_parameters": {"rope_type": "longrope"}}, "longrope rotary scaling"),
         ({"tie_word_embeddings": False}, "lacks the tensor output.weight"),
     ],
 )
@@ -131,39 +125,40 @@ def test_a_config_that_does_not_fit(folder, changes, cause):
     assert cause in refusal(folder)
 
 
-def test_an_unsupported_tensor_type_is_named(folder, tmp_path):
-    path = write_gguf(folder, tmp_path / "model.gguf", gguf.GGMLQuantizationType.Q4_1)
-    assert "token_embd.weight has the type Q4_1" in refusal(path)
-
-
 def test_an_unknown_way_of_splitting_text_is_not_guessed(folder, tmp_path):
     path = write_gguf(folder, tmp_path / "model.gguf", edit=lambda writer: writer.add_tokenizer_pre("new-split"))
     assert "'new-split'" in refusal(path)
 
 
 @pytest.mark.parametrize("container", ["gguf", "safetensors"])
-def test_a_damaged_header_loads_or_is_refused_but_never_crashes(folder, tiny_gguf, container, random):
-    path = folder / f"model.{container}"
-    clean = (tiny_gguf if container == "gguf" else path).read_bytes()
-    tensors = read_gguf(tiny_gguf)[1] if container == "gguf" else read_safetensors(path)
-    header, refused = min(tensor.extents[0].offset for tensor in tensors), 0
-    for _ in range(300):
-        damaged = bytearray(clean)
-        damaged[random.integers(header)] = random.choice([0, 1, 0x39, 0x7F, 0xFF])
-        path.write_bytes(damaged)
-        try:
-            LLM(path, threads=1).close()
-        except KTransformersError:
-            refused += 1
-    assert refused > 100
+def test_shards_that_were_joined_with_cat(container, tmp_path):
+    folder = save_tiny(tmp_path / "model", save_options={"max_shard_size": "200KB"})
+    write_gguf(folder, folder / "split.gguf", split_max_tensors=9)
+    (tmp_path / f"model.{container}").write_bytes(
+        b"".join(path.read_bytes() for path in sorted(folder.glob(f"*.{container}")))
+    )
+    shutil.copy(folder / "config.json", tmp_path)
+    assert "several shards that were joined" in refusal(tmp_path / f"model.{container}")
 
 
-def test_a_nan_in_the_weights_fails_only_the_requests_that_meet_it(folder):
-    weights = load_file(folder / "model.safetensors")
-    weights["lm_head.weight"] = weights["model.embed_tokens.weight"].copy()
-    weights["model.embed_tokens.weight"][99, 0] = np.nan
-    save_file(weights, folder / "model.safetensors")
-    with LLM(folder) as llm:
-        with pytest.raises(KTransformersError, match="NaN"):
-            llm.generate([5, 99, 6])
-        assert len(llm.generate([5, 6], max_tokens=1).token_ids) == 1
+def test_a_shard_under_another_name(folder, tmp_path):
+    write_gguf(folder, tmp_path / "split.gguf", split_max_tensors=9)
+    (tmp_path / "split-00001-of-00003.gguf").rename(tmp_path / "mine.gguf")
+    assert "is shard 1 of 3, so its name must end in -00001-of-00003.gguf" in refusal(tmp_path / "mine.gguf")
+
+
+def test_a_missing_safetensors_shard(tmp_path):
+    shard = sorted(save_tiny(tmp_path, save_options={"max_shard_size": "200KB"}).glob("*.safetensors"))[1]
+    shard.unlink()
+    assert f"{shard.name} is missing" in refusal(tmp_path)
+
+
+def test_a_folder_of_links_as_in_the_hub_cache(folder, tmp_path):
+    snapshot = tmp_path / "snapshot"
+    snapshot.mkdir()
+    expected = answer(folder)
+    for number, path in enumerate(list(folder.iterdir())):
+        path.rename(tmp_path / f"blob{number}")
+        (snapshot / path.name.replace("model.safe", "model-1-of-1.SAFE")).symlink_to(f"../blob{number}")
+    (snapshot / "._model.safetensors").write_bytes(b"from macOS")
+    assert answer(snapshot) == expected

@@ -6,7 +6,7 @@ from doctor.facts.cpu import Cpu, Node, Workers, place_threads
 from doctor.facts.memory import Memory
 from ktransformers import KTransformersError
 from ktransformers.backends.native.packing import plan_packing
-from ktransformers.backends.placement import fit_in_memory
+from ktransformers.backends.placement import Footprint, fit_in_memory
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.models import build_graph
 from support.tiny import save_tiny
@@ -14,14 +14,26 @@ from support.tiny import save_tiny
 GB = 10**9
 
 
-def fit(available, context=None):
-    return fit_in_memory(Memory(64 * GB, available, None, None), 2 * GB, 50_000, 131_072, context)
+def fit(available, context=None, mappable=0, per_sequence=0):
+    needs = Footprint(2 * GB, mappable, 0, 50_000, per_sequence)
+    return fit_in_memory(Memory(64 * GB, available, None, None), needs, 131_072, context, 64)
 
 
 def test_the_context_is_the_models_own_if_that_fits():
     assert fit(32 * GB).context == 131_072
-    assert fit(3 * GB) == (14_400, 14_400)
-    assert fit(3 * GB, context=4096) == (4096, 14_400)
+    assert fit(3 * GB) == (14_400, 14_400, 64, False)
+    assert fit(3 * GB, context=4096) == (4096, 14_400, 64, False)
+
+
+def test_experts_are_mapped_only_if_they_must_be():
+    assert not fit(3 * GB, mappable=GB).maps_experts
+    assert fit(2 * GB, mappable=GB) == (14_400, 14_400, 64, True)
+
+
+def test_recurrent_state_bounds_the_sequences_but_not_a_context_that_was_asked_for():
+    assert fit(32 * GB, per_sequence=GB // 10).sequences == 64
+    assert fit(3 * GB, per_sequence=GB // 10) == (10_600, 10_600, 2, False)
+    assert fit(3 * GB, 12_000, per_sequence=GB // 10) == (12_000, 12_600, 1, False)
 
 
 @pytest.mark.parametrize(

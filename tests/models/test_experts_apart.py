@@ -1,0 +1,138 @@
+"""Routed experts from another file, merged checkpoints, and experts that stay on disk."""
+
+import shutil
+from types import SimpleNamespace
+
+import gguf
+import numpy as np
+import pytest
+import torch
+import transformers
+
+from ktransformers.backends.native.packing import footprint_of, plan_packing
+from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.engine.scheduler import STEP_TOKENS
+from ktransformers.models import build_graph
+from support.commands import kt
+from support.convert import Type, write_gguf
+from support.graphs import prefill_then_decode
+from support.quantized import LINEAR, fp8, quantize_folder, write_merged
+from support.tiny import edit_config, errors_by_token, reference_logits, save_tiny
+from support.weights import edited_weights, logits_of, refusal, staged_memory
+
+TOKENS = list(range(2, 90))
+SHAPE = {"hidden_size": 288, "num_hidden_layers": 3}
+
+
+@pytest.fixture(scope="module")
+def r1(tmp_path_factory):
+    """DeepSeek-V3's shape with FP8 linears and Q8_0 experts, where some gates lie far below the range of exp()."""
+    root = tmp_path_factory.mktemp("r1")
+    values = save_tiny(root / "values", "deepseek_v3", **SHAPE)
+    with edited_weights(values) as weights:
+        for name in weights:
+            if ".experts." in name and "gate_proj" in name:
+                weights[name][:4] *= 200
+            if ".experts." in name and "up_proj" in name:
+                weights[name][:4] /= 200
+    published = quantize_folder(values, root / "fp8", fp8, {"quant_method": "fp8"}, LINEAR)
+    experts = write_gguf(values, root / "experts-Q8_0.gguf", Type.Q8_0)
+    merged = write_merged(values, published, root / "merged")
+    with edited_weights(values) as weights:
+        for name in (name for name in weights if ".experts." in name):
+            weights[name] = torch.from_numpy(
+                gguf.quants.dequantize(gguf.quants.quantize(weights[name].numpy(), Type.Q8_0), Type.Q8_0)
+            )
+    bare = shutil.copytree(published, root / "bare", ignore=shutil.ignore_patterns("*.safetensors"))
+    return SimpleNamespace(values=values, published=published, experts=experts, merged=merged, bare=bare)
+
+
+def test_the_gates_of_that_model_do_lie_far_below_minus_89(r1):
+    model, lowest = transformers.AutoModelForCausalLM.from_pretrained(r1.values), []
+
+    def note(experts, arguments):
+        x, chosen, _ = arguments
+        lowest.append(torch.einsum("tkrc,tc->tkr", experts.gate_up_proj[chosen, :4], x).min().item())
+
+    for layer in model.model.layers[1:]:
+        layer.mlp.experts.register_forward_pre_hook(note)
+    model(torch.tensor([TOKENS]))
+    assert max(lowest) < -500
+
+
+def test_fp8_linears_and_q8_0_experts_give_finite_and_right_logits(r1, kernels, tmp_path, monkeypatch):
+    monkeypatch.setenv("KT_ISA", kernels)
+    logits = prefill_then_decode(r1.published, TOKENS, 8, experts=str(r1.experts))
+    assert np.isfinite(logits).all()
+    # The experts meet int8 activations twice, and each rounding is under 1% of a vector's length.
+    assert np.median(errors_by_token(logits, reference_logits(r1.values, TOKENS))) < 0.02
+    complete = shutil.copytree(r1.merged, shutil.copytree(r1.bare, tmp_path / "complete"), dirs_exist_ok=True)
+    for model, experts in ((complete, None), (r1.bare, r1.merged), (r1.published, r1.merged), (r1.published, complete)):
+        np.testing.assert_array_equal(logits_of(model, TOKENS, experts=experts), logits)
+
+
+def test_a_folder_with_only_the_config_takes_every_weight_from_the_gguf(r1):
+    np.testing.assert_array_equal(logits_of(r1.bare, experts=r1.experts), logits_of(r1.experts))
+
+
+def test_a_merged_checkpoint_needs_its_own_config(r1, tmp_path):
+    assert "this one as --experts" in refusal(r1.merged)
+    other = shutil.copytree(r1.bare, tmp_path / "other")
+    edit_config(other, moe_intermediate_size=32)
+    assert "Use the config of the model that was merged" in refusal(other, experts=r1.merged)
+
+
+def test_merged_float32_experts_have_no_type(r1, tmp_path):
+    merged = write_merged(r1.values, r1.values, tmp_path / "merged", Type.F32)
+    np.testing.assert_array_equal(logits_of(r1.bare, experts=merged), logits_of(r1.values))
+
+
+def only_experts(tensors):
+    return {name: tensor for name, tensor in tensors.items() if "_exps" in name}
+
+
+def test_a_gguf_may_hold_nothing_but_the_experts(r1, tmp_path):
+    experts = write_gguf(r1.values, tmp_path / "experts.gguf", Type.Q8_0, change=only_experts)
+    np.testing.assert_array_equal(logits_of(r1.published, experts=experts), logits_of(r1.published, experts=r1.experts))
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "change", "cause"),
+    [
+        ("qwen3_moe", {}, dict, "one is a deepseek_v3 model and the other a qwen3_moe"),
+        ("deepseek_v3", {}, dict, "num_hidden_layers is 3 in one and 2 in the other"),
+        ("deepseek_v3", {**SHAPE, "moe_intermediate_size": 32}, dict, "_exps.weight has the shape"),
+        ("deepseek_v3", {**SHAPE, "first_k_dense_replace": 2}, dict, "the second has no blk.1."),
+        ("deepseek_v3", {**SHAPE, "q_lora_rank": 64}, only_experts, "_exps.weight differ"),
+        (
+            "deepseek_v3",
+            SHAPE,
+            lambda tensors: {name: tensor * 1.01 for name, tensor in tensors.items()},
+            "two fine-tunes",
+        ),
+    ],
+)
+def test_the_experts_of_another_model_are_refused(r1, family, options, change, cause, tmp_path):
+    other = write_gguf(
+        save_tiny(tmp_path / "other", family, **options), tmp_path / "other.gguf", Type.Q8_0, change=change
+    )
+    message = refusal(r1.published, experts=other)
+    assert "are not the same model" in message
+    assert cause in message
+
+
+@pytest.mark.parametrize("which", ["published", "experts"])
+def test_a_model_larger_than_memory_maps_its_experts_and_says_so(r1, which, tmp_path, monkeypatch):
+    model = getattr(r1, which)
+    expected, graph = logits_of(model), build_graph(Checkpoint.open(model))
+    needs = footprint_of(graph, plan_packing(graph), STEP_TOKENS)
+    monkeypatch.setenv("KT_TEST_ROOT", str(staged_memory(tmp_path, needs.least(False) - needs.mappable // 2)))
+    np.testing.assert_array_equal(logits_of(model), expected)
+    log = kt("bench", model, "--prompt", 1, "--generate", 0).stderr
+    assert "warning: The model needs" in log
+    assert "of experts mapped from disk" in log
+
+
+def test_the_commands_take_experts(r1):
+    assert "Q8_0" in kt("bench", r1.published, "--experts", r1.experts, "--prompt", 1, "--generate", 0).stderr
+    assert "Q8_0" in kt("doctor", r1.published, "--experts", r1.experts).stdout
