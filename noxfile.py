@@ -101,8 +101,8 @@ def sanitizers(session: nox.Session) -> None:
 
 @nox.session
 def models(session: nox.Session) -> None:
-    """Writes Granite as GGUF files into build/models. Needs llama.cpp's llama-quantize."""
-    quantize = llama_cpp_tool(session, "llama-quantize")
+    """Writes Granite as GGUF files into build/models. Needs llama.cpp's llama-quantize and llama-imatrix."""
+    quantize, imatrix = llama_cpp_tool(session, "llama-quantize"), llama_cpp_tool(session, "llama-imatrix")
     session.install("gguf", "safetensors", *nox.project.dependency_groups(PROJECT, "reference"))
     MODELS.mkdir(parents=True, exist_ok=True)
     session.run("python", "tests/support/convert.py", MODELS / "granite-bf16.gguf")
@@ -110,6 +110,7 @@ def models(session: nox.Session) -> None:
         session.run(
             quantize, MODELS / "granite-bf16.gguf", MODELS / f"granite-{kind}.gguf", kind, external=True, silent=True
         )
+    session.run("python", "tests/support/mixed.py", MODELS, imatrix, quantize, silent=True)
 
 
 @nox.session
@@ -132,7 +133,7 @@ def peers(session: nox.Session) -> None:
 
 @nox.session
 def large(session: nox.Session) -> None:
-    """One layer of DeepSeek-V3's experts at full size. Needs 16 GB of RAM, and as much disk for temporary files."""
+    """One layer of DeepSeek-V3's experts at full size. Needs 16 GB of RAM, and 7 GB for temporary files."""
     install(session, "test", "reference")
     session.run("pytest", "tests/large", "--capture=no", "--timeout=3600", *session.posargs)
 
@@ -155,6 +156,13 @@ def benchmark(session: nox.Session) -> None:
     """Speed beside the peers. Arguments after `--` go to benchmarks/compare.py."""
     install(session, "test")
     session.run("python", "benchmarks/compare.py", *session.posargs)
+
+
+@nox.session
+def formats(session: nox.Session) -> None:
+    """Each GGML type's speed beside ik_llama.cpp. Arguments after `--` go to benchmarks/formats.py."""
+    install(session, "test")
+    session.run("python", "benchmarks/formats.py", *session.posargs)
 
 
 @nox.session

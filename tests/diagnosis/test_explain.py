@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,7 @@ from doctor.explain.causes import CAUSES
 from doctor.explain.diagnose import diagnose, match_causes
 from doctor.explain.text import read_plain
 from doctor.facts.machine import Machine
+from ktransformers.checkpoint import files
 from support.commands import kt, serving
 from support.logs import HEALTHY, WORDINGS
 
@@ -181,3 +183,20 @@ def test_what_is_no_log_is_refused_by_name(stage, tiny_gguf):
     for path, words in ((tiny_gguf, "is not text"), (stage.folder, "Is a directory"), (broken, "Cannot read")):
         result = stage.run("doctor", "--explain", path)
         assert (result.returncode, words in result.stderr, str(path) in result.stderr) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (files.joined(Path("m.gguf")), "model.joined_shards"),
+        (files.not_a("a GGUF file", Path("m.bin"), b"tjgg"), "model.old_ggml"),
+        (
+            "config.json says that the weights are quantized by awq, which this release does not run.",
+            "model.tensor_type",
+        ),
+        ("a and b.gguf are not the same model: hidden_size is 1 in one and 2 in the other.", "model.wrong_config"),
+    ],
+)
+def test_our_refusals_of_models(stage, error, cause):
+    result = stage.run("doctor", "--explain", "-", "--json", input=f"error: {error}\n")
+    assert json.loads(result.stdout)["diagnoses"][0]["id"] == cause

@@ -28,12 +28,13 @@ def expected(prompt, count):
 
 
 class HashingRunner:
-    """Its next token is a hash of what it finds in the sequence's pages, so any mix-up of pages shows."""
+    """Its next token is a hash of what it finds in the sequence's pages, so any mix-up of pages or states shows."""
 
     page_tokens = 4
 
-    def __init__(self, page_count):
-        self.page_count, self.state_count = page_count, 64
+    def __init__(self, page_count, state_count):
+        self.page_count, self.state_count = page_count, state_count
+        self.states = [[] for _ in range(state_count)]  # the tokens that each has seen
         self.cache = np.full((page_count, self.page_tokens), -1)
         self.steps = []  # for each step, the tokens of each of its sequences
         self.entered, self.released = threading.Event(), threading.Event()
@@ -50,6 +51,9 @@ class HashingRunner:
             for row in range(step.offsets[s], step.offsets[s + 1]):
                 position = step.positions[row]
                 self.cache[pages[position // 4], position % 4] = step.tokens[row]
+                seen = self.states[step.states[s]]
+                seen[:] = [*(seen if position else []), step.tokens[row]]
+                assert seen == self.cache[pages].ravel()[: position + 1].tolist()
                 if row in step.output_rows:
                     results.append(following(self.cache[pages].ravel()[: position + 1].tolist()))
         paired = list(zip(results, step.draws, strict=True))
@@ -77,8 +81,8 @@ class Client:
 def start():
     started = []
 
-    def start(pages=1000, held=False):
-        runner = HashingRunner(pages)
+    def start(pages=1000, held=False, states=1000):
+        runner = HashingRunner(pages, states)
         if not held:
             runner.released.set()
         started.append((Engine(runner), runner))
@@ -116,9 +120,9 @@ def test_a_new_request_joins_a_running_one_in_small_chunks(start):
     assert [1, 1] in runner.steps
 
 
-@pytest.mark.parametrize("pages", [1000, 16])
-def test_answers_do_not_depend_on_the_crowd_even_when_pages_run_out(start, pages, random):
-    engine, runner = start(pages, held=True)
+@pytest.mark.parametrize(("pages", "states"), [(1000, 1000), (1000, 3), (16, 5)])
+def test_answers_do_not_depend_on_the_crowd_even_when_pages_run_out(start, pages, states, random):
+    engine, runner = start(pages, held=True, states=states)
     asks = [
         (random.integers(0, 1000, random.integers(1, 30)).tolist(), int(random.integers(0, 35))) for _ in range(100)
     ]
@@ -129,7 +133,7 @@ def test_answers_do_not_depend_on_the_crowd_even_when_pages_run_out(start, pages
         assert client.read() == (expected(prompt, count) if count else scores, "length")
     computed, needed = sum(map(sum, runner.steps)), sum(len(prompt) + max(0, count - 1) for prompt, count in asks)
     assert (computed > needed) == (pages == 16), "only a shortage of pages makes tokens be recomputed"
-    assert 1 < max(map(len, runner.steps)) <= MOST_RUNNING
+    assert 1 < max(map(len, runner.steps)) <= min(states, MOST_RUNNING)
     assert Client(engine, range(4 * min(pages, 200)), 1).read()[1] == "length", "every page came back"
 
 

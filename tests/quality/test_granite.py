@@ -11,12 +11,14 @@ import openai
 import pytest
 from transformers import AutoTokenizer
 
-from ktransformers import LLM
+from ktransformers import LLM, _core
+from ktransformers.checkpoint.gguf_file import read_gguf
+from ktransformers.graph.stored import FLOAT_TYPES, SCALED_TYPES
 from support.commands import serving
 from support.convert import GRANITE, download
 from support.tiny import log_softmax, mean_kl, reference_logits
 
-CHUNK, CHUNKS = 512, 16
+CHUNK = 512
 # Python's own manual: English that every machine has.
 TEXT = "\n".join(topics[name] for name in ("exceptions", "execmodel", "objects", "import", "function", "types"))
 
@@ -52,21 +54,27 @@ def test_quantizing_on_load_is_about_as_good_as_llama_cpps_files(reference):
     assert kl_of(reference, GRANITE, quantize="q4_k") < 1.5 * kl_of(reference, gguf("Q4_K_M"))
 
 
-def test_q4_k_m_has_the_perplexity_that_llama_cpp_gives_it(tmp_path):
+def test_the_mixed_file_has_every_quantized_ggml_type():
+    types = {entry.type for entry in read_gguf(gguf("mixed"))[1].values()}
+    assert types >= {name for name in _core.formats() if name not in (*FLOAT_TYPES, *SCALED_TYPES)}
+
+
+@pytest.mark.parametrize(("kind", "chunks"), [("Q4_K_M", 16), ("mixed", 4)])
+def test_a_file_has_the_perplexity_that_llama_cpp_gives_it(kind, chunks, tmp_path):
     (tmp_path / "text").write_text(TEXT)
-    command = [os.environ["KT_TEST_PERPLEXITY"], "-m", gguf("Q4_K_M"), "-f", tmp_path / "text", "--no-escape"]
+    command = [os.environ["KT_TEST_PERPLEXITY"], "-m", gguf(kind), "-f", tmp_path / "text", "--no-escape"]
     result = subprocess.run(
-        [*command, "-c", f"{CHUNK}", "--chunks", f"{CHUNKS}"], capture_output=True, text=True, check=True
+        [*command, "-c", f"{CHUNK}", "--chunks", f"{chunks}"], capture_output=True, text=True, check=True
     )
     theirs = float(re.search(r"Final estimate: PPL = ([\d.]+)", result.stdout + result.stderr)[1])
     scores = []
-    with LLM(gguf("Q4_K_M")) as llm:
+    with LLM(gguf(kind)) as llm:
         # As llama-perplexity does: each chunk alone, scoring its second half.
-        for chunk in np.reshape(llm.tokenize(TEXT)[: CHUNK * CHUNKS], (CHUNKS, CHUNK)):
+        for chunk in np.reshape(llm.tokenize(TEXT)[: CHUNK * chunks], (chunks, CHUNK)):
             predictions = log_softmax(llm.logits(chunk)[CHUNK // 2 : -1])
             scores += np.take_along_axis(predictions, chunk[CHUNK // 2 + 1 :, None], 1).ravel().tolist()
     ours = np.exp(-np.mean(scores))
-    print(f"\nperplexity of Q4_K_M: {ours:.4f}, and {theirs:.4f} in llama.cpp ({ours / theirs - 1:+.2%})")
+    print(f"\nperplexity of {kind}: {ours:.4f}, and {theirs:.4f} in llama.cpp ({ours / theirs - 1:+.2%})")
     assert abs(ours / theirs - 1) < 0.015
 
 

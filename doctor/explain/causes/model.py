@@ -117,7 +117,12 @@ CAUSES = (
     ),
     Cause(
         "model.joined_shards",
-        ("invalid split file{:, name, idx}", "missing key * in gguf split"),
+        (
+            "invalid split file{:, name, idx}",
+            "missing key * in gguf split",
+            "is several shards that were joined",
+            "so its name must end in -#-of-#.gguf",
+        ),
         "The file says that it is one shard of a split GGUF, but is not named like one. The shards were joined with "
         "cat, or renamed.",
         steps(
@@ -169,6 +174,7 @@ CAUSES = (
             f"{_BAD_MAGIC}{{tjgg*,lmgg*,fmgg*,ggjt,*67676a74,*67676d6c,*67676d66}}",
             "ggufv1 is no longer supported",
             "is gguf version 1,",
+            "is in the old ggml format",
         ),
         "The file is in an old GGML format, from before today's GGUF.",
         "Download a current GGUF conversion of the model.",
@@ -203,6 +209,7 @@ CAUSES = (
             Sign("keyerror: #", given=("ggml_{quant_sizes,names}[",)),
             "unsupported gguf quantization type",
             "has the {type *,unknown type #}…{release runs only,weights must be,fork of llama}",
+            "which this release does not run",
         ),
         _tensor_type,
         "Update the engine, or download a plain quantization, such as Q4_K_M or Q8_0, and no dynamic or IQ mix.",
@@ -212,6 +219,7 @@ CAUSES = (
         (
             "is not within the file bounds",
             "{is cut short: it has,ends inside the tensor}",
+            "download {in,of} *…is unfinished",
             "unexpectedly reached end of file",
             "deserializing header: {incomplete metadata,invalid header length,header too small,invalid json in header}",
             "deserializing header: {metadataincompletebuffer,invalidheader{length,deserialization},headertoosmall}",
@@ -265,7 +273,7 @@ CAUSES = (
             "transformers implementation is not compatible with",
             "model is not supported by your version",
             "unsupported model architecture",
-            "release does not run",
+            "release does not run that family",
         ),
         "The model's architecture is newer than the engine, or unknown to it. The file is fine.",
         "Update the engine, or use one that lists this family. Downloading again will not help.",
@@ -279,6 +287,7 @@ CAUSES = (
             "attempted to load weight…into parameter",
             "trying to set a tensor of shape",
             "but its config calls for",
+            "are not the same model:",
             "assert loaded_weight.shape[output_dim] == self.org_vocab_size",
         ),
         "The config and the weights probably belong to different models, so a tensor has another shape than "
