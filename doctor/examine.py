@@ -62,7 +62,6 @@ MODEL: Checks = {
     "model.tokenizer": lambda m: model.check_tokenizer(m.model),
     "model.template": lambda m: model.check_template(m.model),
     "model.stop": lambda m: model.check_stop(m.model),
-    "model.cache": lambda m: model.check_cache(m.model),
     "model.memory": lambda m: model.check_memory(m.model, m.memory),
     "model.speed": lambda m: model.check_speed(m.model),
 }

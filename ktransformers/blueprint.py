@@ -1,5 +1,6 @@
 """What would be loaded, from headers alone: the same for serving a model and for examining it."""
 
+import sys
 from dataclasses import dataclass
 
 from doctor.facts.memory import Memory
@@ -22,9 +23,10 @@ class Blueprint:
         packings = plan_packing(graph, quantize)
         footprint = footprint_of(graph, packings, STEP_TOKENS)
         capacity = fit_in_memory(memory, footprint, trained_context, settings.context, MOST_RUNNING)
-        return cls(
-            plan_packing(graph, quantize, map_experts=True) if capacity.maps_experts else packings, footprint, capacity
-        )
+        if capacity.mapped_bytes:
+            # Mapping a matrix frees less than its stored size if it was to be quantized, so then all are mapped.
+            packings = plan_packing(graph, quantize, sys.maxsize if quantize else capacity.mapped_bytes)
+        return cls(packings, footprint, capacity)
 
     @property
     def mapped_bytes(self) -> int:

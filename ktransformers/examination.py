@@ -48,8 +48,9 @@ def probe(model: str, experts: str | None, reads_weights: bool) -> dict[str, Any
         parts = (part for tensor in checkpoint.tensors.values() for part in tensor.parts)
         paths = {id(entry.path): entry.path for part in parts for entry in part.entries}.values()  # hashing is slow
         facts |= {"files": len(paths), "file_bytes": sum(path.stat().st_size for path in paths)}
+        facts["experts_source"] = checkpoint.experts_source
         with stage("family"):
-            facts["family"] = family_of(checkpoint)
+            facts["family"] = family_of(checkpoint.config)
             with stage("config"):
                 graph, context = build_graph(checkpoint), checkpoint.config.context
                 facts |= _shape(checkpoint, graph)
@@ -83,7 +84,7 @@ def _shape(checkpoint: Checkpoint, graph: ops.Graph) -> dict[str, Any]:
 
 
 def _needs(blueprint: Blueprint, trained_context: int) -> tuple[int, int, int, int]:
-    return blueprint.footprint.least(False), blueprint.mapped_bytes, blueprint.capacity.context, trained_context
+    return blueprint.footprint.loaded, blueprint.mapped_bytes, blueprint.capacity.context, trained_context
 
 
 def _gauge(memory: Memory) -> Gauge:

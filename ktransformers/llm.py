@@ -27,7 +27,7 @@ from ktransformers.checkpoint.combine import open_model
 from ktransformers.checkpoint.locate import short_name
 from ktransformers.engine.loop import Engine
 from ktransformers.graph.sampling import Sampling
-from ktransformers.models import build_graph
+from ktransformers.models import build_graph, family_of
 from ktransformers.service import Generation, Options, Service
 from ktransformers.settings import Settings
 from ktransformers.summary import Summary
@@ -63,7 +63,7 @@ def load(
     if threads > (useful := min(sum(len(node.cpus) for node in cpu.nodes), max(1, cpu.quota or threads))):
         _log.warning("%d threads on %g processors will be slow. Leave the number of threads unset.", threads, useful)
 
-    checkpoint = open_model(model, settings.experts)
+    checkpoint = open_model(model, settings.experts, check_config=family_of)
     graph = build_graph(checkpoint)
     tokenizer = Tokenizer.of(checkpoint)
     if tokenizer.size > graph.logits.width:
@@ -75,10 +75,9 @@ def load(
         _log.warning("%s has no float weights to quantize, so it runs as it is.", model)
     if blueprint.mapped_bytes:
         _log.warning(
-            "The model needs %s, but %s of memory is available. Its experts stay mapped from disk, which is several "
-            "times slower. A smaller quantization, or more memory, would let them load.",
-            format_bytes(blueprint.footprint.least(maps_experts=False)),
-            format_bytes(memory.available),
+            "The model needs %s and its KV cache, but %s of memory is available. So %s of experts stay mapped from "
+            "disk, where they are several times slower. A smaller quantization, or more memory, would let them load.",
+            *map(format_bytes, (blueprint.footprint.loaded, memory.available, blueprint.mapped_bytes)),
         )
 
     page_tokens = NativeRunner.page_tokens
@@ -92,6 +91,7 @@ def load(
         family=checkpoint.config.text("model_type"),
         bytes_by_format=bytes_by_format(packings),
         mapped_bytes=blueprint.mapped_bytes,
+        experts_source=checkpoint.experts_source,
         kernels=kernels.name,
         kernels_reason=kernels.reason,
         threads=threads,
@@ -105,6 +105,8 @@ def load(
             if settings.context
             else "the model's own"
             if context == trained_context
+            else "the usual beside mapped experts"
+            if blueprint.mapped_bytes
             else "all that fits in memory"
         ),
         cache_bytes_per_token=graph.state_bytes_per_token,

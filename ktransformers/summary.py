@@ -11,6 +11,7 @@ class Summary:
     family: str
     bytes_by_format: dict[str, int]
     mapped_bytes: int
+    experts_source: str | None
     kernels: str
     kernels_reason: str
     threads: int
@@ -40,6 +41,8 @@ class Summary:
             "context": f"{plural(self.context, 'token')} ({self.context_reason}), "
             f"at {self.cache_bytes_per_token / 1000:,.0f} kB a token in use",
         }
+        if self.experts_source:
+            rows["experts"] = self.experts_source
         if self.template_fault:
             rows["chat"] = f"{self.template_fault.rstrip('.')}. Only plain prompts will work."
         if self.nodes > 1:

@@ -24,15 +24,35 @@ Value value_at(const std::byte* bytes, size_t index) {
 template <class F>
 concept TakesScales = requires(typename F::Stored stored, typename F::Block block) { F::pack(stored, 1.0f, block, 0); };
 
+// The scales of one panel's rows.
+class PanelScales {
+ public:
+  PanelScales(const StoredRows& stored, int first) : scales_(stored.scales) {
+    for (int row = 0; scales_.data && row < rows_from(stored, first); row++) rows_[row] = scales_.of_row(first + row);
+  }
+
+  void move_to(int column) { index_ = column / scales_.tile_columns; }
+  float operator[](int row) const { return scales_.read(rows_[row], index_); }
+
+ private:
+  const Scales& scales_;
+  const std::byte* rows_[kPanelRows] = {};
+  int index_ = 0;
+};
+
 template <class F>
 void pack_quantized(const StoredRows& stored, int first, int columns, std::byte* panel) {
+  const int rows = rows_from(stored, first);
+  const size_t stride = stored.stride;
+  const std::byte* data = stored.data + first * stride;
   auto* to = reinterpret_cast<typename F::Block*>(panel);
+  PanelScales scales(stored, first);
   for (int block = 0; block < columns / F::Block::kColumns; block++) {
-    for (int row = 0, rows = rows_from(stored, first); row < rows; row++) {
-      const auto& from =
-          reinterpret_cast<const typename F::Stored*>(stored.data + (first + row) * stored.stride)[block];
+    if constexpr (TakesScales<F>) scales.move_to(block * F::Block::kColumns);
+    for (int row = 0; row < rows; row++) {
+      const auto& from = reinterpret_cast<const typename F::Stored*>(data + row * stride)[block];
       if constexpr (TakesScales<F>) {
-        F::pack(from, stored.scales.at(first + row, block * F::Block::kColumns), to[block], row);
+        F::pack(from, scales[row], to[block], row);
       } else {
         F::pack(from, to[block], row);
       }
@@ -46,21 +66,35 @@ void quantize(const float* weights, size_t count, std::byte* stored) {
   for (size_t i = 0; i < count; i += F::Block::kColumns) F::quantize(weights + i, *blocks++);
 }
 
+// Interleaves the rows' bytes, in four rounds that each pair row i with row i + 8. Each round vectorises.
+template <int Columns>
+void transpose(uint8_t (&tile)[kPanelRows * Columns], uint8_t* __restrict out) {
+  constexpr int kHalf = kPanelRows * Columns / 2;
+  const auto zip = [](const uint8_t* __restrict from, uint8_t* __restrict to) {
+    for (int i = 0; i < kHalf; i++) to[2 * i] = from[i], to[2 * i + 1] = from[kHalf + i];
+  };
+  uint8_t other[2 * kHalf];
+  zip(tile, other), zip(other, tile), zip(tile, other), zip(other, out);
+}
+
 template <class Block>
 void pack_fp8(const StoredRows& stored, int first, int columns, std::byte* panel) {
   const int rows = rows_from(stored, first);
   auto* to = reinterpret_cast<Block*>(panel);
+  PanelScales scales(stored, first);
   for (int column = 0; column < columns; column += Block::kColumns, to++) {
-    const int count = std::min(Block::kColumns, columns - column);
+    uint8_t tile[kPanelRows * Block::kColumns] = {};
+    scales.move_to(column);
     for (int row = 0; row < rows; row++) {
       const auto* from = reinterpret_cast<const uint8_t*>(stored.data + (first + row) * stored.stride) + column;
-      uint8_t largest = 0;
-      for (int i = 0; i < count; i++) largest = std::max<uint8_t>(largest, from[i] & 0x7f);
-      for (int i = 0; i < count; i++) to->values[i][row] = {from[i]};
-      if (row < Block::kScales) to->d[row] = stored.scales.at(first + row, column) * E4M3::kHalfScale;
+      uint8_t *codes = tile + row * Block::kColumns, largest = 0;
+      std::copy_n(from, std::min(Block::kColumns, columns - column), codes);
+      for (int i = 0; i < Block::kColumns; i++) largest = std::max<uint8_t>(largest, codes[i] & 0x7f);
+      if (row < Block::kScales) to->d[row] = scales[row] * E4M3::kHalfScale;
       // The kernel would read a NaN as 480.
       if (largest == 0x7f) to->d[row % Block::kScales] = NAN;
     }
+    transpose<Block::kColumns>(tile, reinterpret_cast<uint8_t*>(to->values));
   }
 }
 

@@ -20,9 +20,7 @@ struct Scales {
   int tile_rows = 1, tile_columns = 1;
   int first_row = 0;  // how far into its tile the first row of codes lies
 
-  float at(int row, int column) const {
-    return read(data + (first_row + row) / tile_rows * stride, column / tile_columns);
-  }
+  const std::byte* of_row(int row) const { return data + (first_row + row) / tile_rows * stride; }
 };
 
 // Rows of a matrix as a file has them.

@@ -47,7 +47,7 @@ struct MXFP4_PAIRS {
 
   static void pack(const Stored& stored, float scale, Block& block, int row) {
     block.d[row] = {static_cast<uint8_t>(std::bit_cast<uint32_t>(scale) >> 23)};
-    block.nibbles.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.nibbles, step); });
+    set_paired_nibbles(block.nibbles, row, stored.nibbles);
   }
 };
 

@@ -23,8 +23,7 @@ struct Int4 {
       block.d[row] = scale;
     }
     for (int slice = 0; slice < Block::kSlices; slice++) {
-      block.codes[slice].fill_row(row,
-                                  [&](int step) KT_INLINED { return paired_nibbles(stored.nibbles[slice], step); });
+      set_paired_nibbles(block.codes[slice], row, stored.nibbles[slice]);
     }
   }
 };

@@ -135,6 +135,16 @@ KT_INLINE uint32_t paired_nibbles(const uint8_t* bytes, int step) {
   return spread<4>(bytes[2 * step] | bytes[2 * step + 1] << 8);
 }
 
+// 32 nibbles in the order of their columns. Two swaps of bits put each word's eight where Codes<4> has them.
+KT_INLINE void set_paired_nibbles(Codes<4>& codes, int row, const uint8_t* bytes) {
+  KT_UNROLL(I, 4, {
+    uint32_t word = word_at(bytes + 4 * I), moved = (word ^ word >> 8) & 0x0000ff00;
+    word ^= moved | moved << 8;
+    moved = (word ^ word >> 4) & 0x00f000f0;
+    codes.lines[I].row[row] = word ^ (moved | moved << 4);
+  });
+}
+
 static_assert(std::endian::native == std::endian::little, "model files and the packed layout are little-endian");
 
 }  // namespace kt

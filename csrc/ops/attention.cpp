@@ -110,7 +110,7 @@ class Attention : public Op {
       Half* page = head_page(context, block, position / kPageTokens);
       rotary_->apply(token, keys[token] + block.head * head_width_, head_width_, 1, turned);
       context.kernels.to_halves(turned, head_width_, key);
-      for (int i = 0; i < head_width_; i++) page[i * kPageTokens + lane] = key[i];
+      for (int i = 0; i < head_width_; i++) page[i * kPageTokens + lane] = nan_if_infinite(key[i]);
       for (int column = 0; column < head_width_; column += kValueStrip) {
         context.kernels.to_halves(values[token] + block.head * head_width_ + column,
                                   std::min(kValueStrip, head_width_ - column),

@@ -9,7 +9,8 @@ namespace {
 
 constexpr float kLengthEpsilon = 1e-6f;
 
-float softplus(float x) { return std::max(x, 0.0f) + std::log1p(std::exp(-std::abs(x))); }
+// x - x makes a NaN of an infinity, which would otherwise become a plausible decay.
+float softplus(float x) { return std::max(x, 0.0f) + std::log1p(std::exp(-std::abs(x))) + (x - x); }
 
 class GatedDelta : public Op {
  public:

@@ -64,8 +64,10 @@ class LatentAttention : public Op {
     int partials = 0;
     for (int token = tokens - 1; token >= 0; token--) {  // the costliest first
       const int segments = step.positions[token] / kSegmentTokens + 1;
+      // The waiting results of a prompt's tokens could take gigabytes. Those of one token are a hundredth of its cache.
+      const bool decodes = step.offsets[sequences_[token] + 1] - step.offsets[sequences_[token]] == 1;
       for (int head = 0; head < heads_; head += kLatentHeads) {
-        if (too_few && segments > 1) {
+        if (too_few && decodes && segments > 1) {
           joins_.push_back({token, head, 0, segments, partials});
           for (int segment = 0; segment < segments; segment++) tasks_.push_back({token, head, segment, 1, partials++});
         } else {
@@ -87,9 +89,11 @@ class LatentAttention : public Op {
     float* key = context.scratch<float>(worker, 0, key_width_);
     join_parts(token, context.input(latents_)[token], context.input(rope_keys_)[token], 1, key);
     const int position = context.step.positions[token];
+    Half* halves = context.scratch<Half>(worker, 1, key_width_);
+    context.kernels.to_halves(key, key_width_, halves);
     Half* strips = page_of(context, token, position) + position % kPageTokens * kValueStrip;
     for (int column = 0; column < key_width_; column += kValueStrip) {
-      context.kernels.to_halves(key + column, kValueStrip, strips + column * kPageTokens);
+      std::transform(halves + column, halves + column + kValueStrip, strips + column * kPageTokens, nan_if_infinite);
     }
   }
 

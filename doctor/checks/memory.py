@@ -29,6 +29,11 @@ def more_memory(memory: Memory) -> str:
     return "Raise the container's or the service's memory limit." if memory.limit else "Close other programs."
 
 
+def ways_to_fit(memory: Memory, needed: int) -> str:
+    smaller = "a smaller quantization: --quantize q4_k converts float weights."
+    return f"{more_memory(memory)} Or use {smaller}" if needed < memory.total else f"Use {smaller}"
+
+
 def check_huge_pages(memory: Memory, host: Host) -> Finding:
     if memory.huge_pages is None:
         return Finding("skip", "This system has no transparent huge pages.")

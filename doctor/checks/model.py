@@ -1,6 +1,6 @@
 import re
 
-from doctor.checks.memory import more_memory
+from doctor.checks.memory import ways_to_fit
 from doctor.cures import step
 from doctor.facts.memory import Memory
 from doctor.facts.model import Model, Scan
@@ -11,6 +11,7 @@ _LAST_SENTENCE = re.compile(r"(.*[.)]) ((?!Or )[A-Z].*)", re.DOTALL)
 # The matrix products' share of a decode step; see docs/doctor.md.
 _PRODUCTS_SHARE = 0.8
 _MOST_NAMED = 5
+_USEFUL_CONTEXT = 4096
 
 
 def _failure(model: Model, stage: str) -> Finding:
@@ -26,8 +27,10 @@ def check_files(model: Model) -> Finding:
         return Finding("fail", f"The model could not be examined: {model.error}.", fix)
     if model.files is None:
         return _failure(model, "files")
+    source = f", with {model.experts_source}" if model.experts_source else ""
     return Finding(
-        "ok", f"{format_bytes(model.file_bytes)} in {plural(model.files, 'file')}, each as long as its header says."
+        "ok",
+        f"{format_bytes(model.file_bytes)} in {plural(model.files, 'file')}, each as long as its header says{source}.",
     )
 
 
@@ -95,29 +98,22 @@ def check_stop(model: Model) -> Finding:
     return Finding("ok", f"Answers stop at {plural(model.stops, 'token')}.")
 
 
-def check_cache(model: Model) -> Finding:
-    if model.layers is None:
-        return _NOT_REACHED
-    return Finding(
-        "ok",
-        f"{model.cache_bytes_per_token / 1000:,.1f} kB a token, in float16. The products of keys and queries are "
-        "summed in float32, so they cannot overflow as fp16 does.",
-    )
-
-
 def check_memory(model: Model, memory: Memory) -> Finding:
     if model.needs is None:
         return _failure(model, "memory")
     needed, mapped, context, trained = model.needs
     summary = f"It needs {format_bytes(needed)}, and {format_bytes(memory.available)} is available"
-    if mapped:
-        return Finding(
-            "warn",
-            f"{summary}. So {format_bytes(mapped)} of experts will be mapped from disk, which is several times slower.",
-            f"Use a smaller quantization. {more_memory(memory)}",
-        )
     whole = "the whole context of" if context == trained else f"a context of {context:,}, of the model's"
-    return Finding("ok", f"{summary}. The rest holds {whole} {trained:,} tokens.")
+    cache = (
+        f"The KV cache holds {whole} {trained:,} tokens, at {model.cache_bytes_per_token / 1000:,.1f} kB each. "
+        "Attention's scores are float32, so they cannot overflow as fp16 does."
+    )
+    if mapped:
+        slower = f"So {format_bytes(mapped)} of experts will be mapped from disk, where they are several times slower."
+        return Finding("warn", f"{summary}. {slower} {cache}", ways_to_fit(memory, needed))
+    if context < min(trained, _USEFUL_CONTEXT):
+        return Finding("warn", f"{summary}, which leaves little. {cache}", ways_to_fit(memory, needed))
+    return Finding("ok", f"{summary}. {cache}")
 
 
 def check_speed(model: Model) -> Finding:
@@ -142,7 +138,7 @@ def check_weights(scan: Scan | None) -> Finding:
     if not scan.damage:
         return Finding("ok", f"No NaN, infinity or hole in the scales and floats of {format_bytes(scan.size)}.")
     named = [
-        f"{tensor} has {'a megabyte of zeros' if is_hole else 'a NaN, an infinity or an absurd size'}, at {place}."
+        f"{tensor} has {'a long run of zeros' if is_hole else 'a NaN, an infinity or an absurd size'}, at {place}."
         for tensor, _, place, is_hole in scan.damage[:_MOST_NAMED]
     ]
     if more := len(scan.damage) - len(named):

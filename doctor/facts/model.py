@@ -30,6 +30,7 @@ class Model:
     error: str | None = None  # why nothing could be examined
     files: int | None = None
     file_bytes: int = 0
+    experts_source: str | None = None
     family: str | None = None
     layers: int | None = None
     vocabulary: int = 0

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from doctor.checks.memory import more_memory
+from doctor.checks.memory import ways_to_fit
 from doctor.facts.memory import Memory
 from doctor.finding import format_bytes
 from ktransformers.errors import MachineError, RequestError
@@ -11,6 +11,10 @@ _WORKING_BYTES = 200_000_000  # the interpreter and the tokenizer
 _CACHE_SHARE = 0.9  # of what the weights leave; the rest is for other programs
 _STATE_SHARE = 0.25  # of the cache, at most, for the recurrent state of more than one sequence
 _SMALLEST_CONTEXT = 256
+_USEFUL_CONTEXT = 4096  # with room for less, it is better to leave some experts on disk
+_CONTEXT_WHEN_MAPPED = 32768
+# Mapping only what is missing would leave no page cache, and each use of an expert would wait for the disk.
+_MAPPED_PER_MISSING = 2
 
 
 class Footprint(NamedTuple):
@@ -22,16 +26,17 @@ class Footprint(NamedTuple):
     per_token: int
     per_sequence: int
 
-    def least(self, maps_experts: bool) -> int:
-        fixed = self.weights - self.mappable * maps_experts + self.activations + _WORKING_BYTES
-        return fixed + self.per_sequence
+    @property
+    def loaded(self) -> int:
+        """With every weight in memory, for one sequence and before any KV cache."""
+        return self.weights + self.activations + _WORKING_BYTES + self.per_sequence
 
 
 class Capacity(NamedTuple):
     context: int  # tokens in one sequence
     cache_tokens: int  # in all sequences together
     sequences: int
-    maps_experts: bool
+    mapped_bytes: int  # at least these, of the experts, must stay in their files
 
 
 def fit_in_memory(
@@ -42,25 +47,25 @@ def fit_in_memory(
             f"A context of {context:,} tokens is more than the model's {trained_context:,}. Ask for that or less.",
             "context",
         )
-    per_token = max(1, needs.per_token)
-    smallest = min(_SMALLEST_CONTEXT, context or trained_context) * per_token
-    for maps_experts in (False, True):
-        room = int((memory.available - needs.least(maps_experts)) * _CACHE_SHARE)
-        if room >= smallest:
-            break
-    else:
-        even = ", even with its experts left on disk" if needs.mappable else ""
+    per_token, mapped = max(1, needs.per_token), 0
+    room = int((memory.available - needs.loaded) * _CACHE_SHARE)
+    if needs.mappable and room < (context or min(trained_context, _USEFUL_CONTEXT)) * per_token:
+        # The KV cache gets no more than it needs, since the rest caches the experts' files.
+        wanted = (context or min(trained_context, _CONTEXT_WHEN_MAPPED)) * per_token
+        mapped = min(needs.mappable, _MAPPED_PER_MISSING * (wanted - room))
+        room = min(wanted, int((memory.available - needs.loaded + mapped) * _CACHE_SHARE))
+    if room < (smallest := min(_SMALLEST_CONTEXT, context or trained_context) * per_token):
+        needed, even = needs.loaded - mapped + smallest, ", even with its experts left on disk" if mapped else ""
         raise MachineError(
-            f"The model needs {format_bytes(needs.least(True) + smallest)} of memory{even}, but "
-            f"{format_bytes(memory.available)} is available. "
-            f"{more_memory(memory)} Or use a smaller quantization: --quantize q4_k converts float weights."
+            f"The model needs {format_bytes(needed)} of memory{even}, but {format_bytes(memory.available)} is "
+            f"available. {ways_to_fit(memory, needed)}"
         )
     if context is not None and context > room // per_token:
         raise MachineError(
             f"A context of {context:,} tokens needs {format_bytes(context * per_token)} of KV cache, "
             f"but the memory beside the weights holds {room // per_token:,} tokens. Ask for that or less."
         )
-    spare = int(min(room * _STATE_SHARE, room - (context or 0) * per_token, room - smallest))
+    spare = 0 if mapped else int(min(room * _STATE_SHARE, room - (context or 0) * per_token, room - smallest))
     more = min(most_sequences - 1, spare // needs.per_sequence) if needs.per_sequence else most_sequences - 1
     cache_tokens = (room - more * needs.per_sequence) // per_token
-    return Capacity(context or min(trained_context, cache_tokens), cache_tokens, 1 + more, maps_experts)
+    return Capacity(context or min(trained_context, cache_tokens), cache_tokens, 1 + more, mapped)

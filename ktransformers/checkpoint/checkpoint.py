@@ -27,6 +27,7 @@ class Checkpoint:
     config: Config
     tensors: dict[str, Tensor]
     converted: bool  # by llama.cpp, which reorders and offsets some weights
+    experts_source: str | None = None  # what came from --experts
     _taken: set[str] = field(default_factory=set, init=False)
 
     @classmethod
@@ -41,13 +42,17 @@ class Checkpoint:
             tensors = with_scales(without_unused(read_safetensors_model(path, config), config), config)
             return cls(path, None, config, _by_name(tensors, config), converted=False)
 
+    @property
+    def _files(self) -> str:
+        return f"{self.path} (with {self.experts_source})" if self.experts_source else str(self.path)
+
     def __contains__(self, name: str) -> bool:
         return name in self.tensors
 
     def take(self, name: str, *shape: int) -> Tensor:
         tensor = self.tensors.get(name)
         if tensor is None:
-            raise ModelError(f"{self.path} lacks the tensor {name}, which its config calls for. {_SAME_MODEL}")
+            raise ModelError(f"{self._files} lacks the tensor {name}, which its config calls for. {_SAME_MODEL}")
         self._taken.add(name)
         if tensor.shape == shape:
             return tensor
@@ -56,7 +61,7 @@ class Checkpoint:
         if same_sizes and tensor.shape[-1:] == shape[-1:] and isinstance(tensor, Stored):
             return replace(tensor, shape=shape)
         raise ModelError(
-            f"{name} in {self.path} has the shape {list(tensor.shape)}, "
+            f"{name} in {tensor.parts[0].entries[0].path} has the shape {list(tensor.shape)}, "
             f"but its config calls for {list(shape)}. {_SAME_MODEL}"
         )
 
@@ -67,8 +72,9 @@ class Checkpoint:
         """A tensor that nothing uses means a variant of the family, which would run and give wrong answers."""
         if left := sorted(self.tensors.keys() - self._taken):
             raise ModelError(
-                f"{self.path} has {len(left)} tensors that its config does not call for, such as {left[0]:.200}. "
-                f"It may be an unsupported variant. {_SAME_MODEL}"
+                f"{self._files} has tensors that its config does not call for, such as {left[0]:.200}. It is a variant "
+                "that this release does not know, or the config is another model's. Upgrade ktransformers, or "
+                "check that the config and the weights belong together."
             )
 
 

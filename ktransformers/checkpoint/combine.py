@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from ktransformers.checkpoint.checkpoint import Checkpoint, config_in
+from ktransformers.checkpoint.config import Config
 from ktransformers.checkpoint.locate import locate
 from ktransformers.checkpoint.safetensors_model import safetensors_files
+from ktransformers.checkpoint.scaled import quantization_of
 from ktransformers.checkpoint.tensor import Tensor
 from ktransformers.errors import ModelError
 from ktransformers.graph.stored import FLOAT_TYPES
@@ -22,26 +25,35 @@ _SAMPLED_LAYERS, _SAMPLED_ROWS = 4, 8
 _FLOAT_ROUNDING, _QUANTIZED_ROUNDING = 2**-8, 0.8
 
 
-def open_model(model: str, experts: str | None = None, download: bool = True) -> Checkpoint:
+def open_model(
+    model: str, experts: str | None = None, download: bool = True, check_config: Callable[[Config], object] = bool
+) -> Checkpoint:
+    """`check_config` may refuse a hub id before its weights are downloaded."""
+
+    def before_weights(folder: Path) -> None:
+        check_config(config := config_in(folder))
+        quantization_of(config)
+
     if experts is None:
-        return Checkpoint.open(locate(model, download))
-    other_path = locate(experts, download)
-    # A merged checkpoint has every weight, and so has a GGUF beside a local folder with none.
+        return Checkpoint.open(locate(model, download, before_weights=before_weights))
+    other_path, local = locate(experts, download), Path(model).expanduser()
+    # A merged checkpoint has every weight, so a hub id need bring none.
     is_merged = other_path.is_dir() and not (other_path / "config.json").exists()
-    path = locate(model, download, weights=not (is_merged or _has_only_config(Path(model).expanduser())))
-    if path.is_dir() and (is_merged or not safetensors_files(path)):
-        base = Checkpoint(path, None, config_in(path), {}, converted=False)
-    else:
-        base = Checkpoint.open(path)
+    weights = not (_has_only_config(local) if os.path.exists(local) else is_merged)  # noqa: PTH110
+    path = locate(model, download, weights, before_weights)
+    base = Checkpoint.open(path) if weights else Checkpoint(path, None, config_in(path), {}, converted=False)
     other = Checkpoint.open(other_path, base.config)
     _check_settings(base, other)
-    if not base.tensors:
-        return replace(other, path=base.path, metadata=None)
+    if not weights:  # config.json has settings that many GGUF files lack
+        return replace(
+            base, tensors=other.tensors, converted=other.converted, experts_source=f"every weight from {other.path}"
+        )
     routed = {name: tensor for name, tensor in other.tensors.items() if _ROUTED.fullmatch(name)}
     if not routed:
         raise ModelError(f"{other.path} has no routed experts. Leave out --experts, or give a GGUF of the same model.")
     _check_weights(base, other)
-    return replace(base, tensors={name: t for name, t in base.tensors.items() if not _ROUTED.fullmatch(name)} | routed)
+    rest = {name: tensor for name, tensor in base.tensors.items() if not _ROUTED.fullmatch(name)}
+    return replace(base, tensors=rest | routed, experts_source=f"the routed experts from {other.path}")
 
 
 def _has_only_config(folder: Path) -> bool:

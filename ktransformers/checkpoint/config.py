@@ -10,8 +10,15 @@ _FAMILY_ALIASES = {"kimi_k2": "deepseek_v3", "qwen3_5_moe_text": "qwen3_5_moe"}
 _KEY_ALIASES = {
     "num_experts": "num_local_experts",
     "n_routed_experts": "num_local_experts",
-    "num_mtp_layers": "num_nextn_predict_layers",
 }
+# What transformers assumes where a config is silent, if no tensor would show a wrong guess.
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    "deepseek_v3": {"routed_scaling_factor": 2.5, "n_group": 8, "topk_group": 4},
+    "gpt_oss": {"rope_theta": 150000.0, "sliding_window": 128},
+    "minimax_m2": {"rope_theta": 5e6},
+    "mixtral": {"rope_theta": 1e6},
+}
+_GPT_OSS_ROPE = {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096, "truncate": False}
 _LARGEST_COUNT = 2**31 - 1
 
 
@@ -28,14 +35,19 @@ class Config:
             k: v for k, v in document.items() if v is not None or not text
         }
         if isinstance(family := values.get("model_type"), str):
-            values["model_type"] = _FAMILY_ALIASES.get(family, family)
+            values["model_type"] = family = _FAMILY_ALIASES.get(family, family)
+            values = _DEFAULTS.get(family, {}) | values
+        if family == "gpt_oss" and not (values.get("rope_parameters") or values.get("rope_scaling")):
+            values |= _GPT_OSS_ROPE
         spelling = {ours: theirs for theirs, ours in _KEY_ALIASES.items() if theirs in values}
         values |= {ours: values[theirs] for ours, theirs in spelling.items()}
-        # The rotary settings have had two homes. Here they stand beside the other keys.
-        for key in ("rope_scaling", "rope_parameters"):
+        # The rotary settings have had two homes. Here they stand beside the other keys, and the older wins.
+        for key in ("rope_parameters", "rope_scaling"):
             rope = values.get(key) or {}
-            if not isinstance(rope, dict):
-                raise ModelError(f"{key} in {source} must be an object, not {rope!r}. Correct it.")
+            if not isinstance(rope, dict) or any(isinstance(value, dict) for value in rope.values()):
+                raise ModelError(
+                    f"{key} in {source} must be one set of settings for all layers, not {rope!r:.80}. Correct it."
+                )
             values |= {"rope_type" if name == "type" else name: value for name, value in rope.items()}
         return cls(source, values, spelling)
 

@@ -39,6 +39,7 @@ _KEYS = {
     "rope_type": "rope.scaling.type",
     "factor": "rope.scaling.factor",
     "original_max_position_embeddings": "rope.scaling.original_context_length",
+    "gguf_attention_factor": "rope.scaling.attn_factor",
     "beta_fast": "rope.scaling.yarn_beta_fast",
     "beta_slow": "rope.scaling.yarn_beta_slow",
     "truncate": "rope.scaling.yarn_truncate",
@@ -62,6 +63,12 @@ _ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
     "qwen3moe": ("qwen3_moe", {"norm_topk_prob": True}),
     "qwen3next": ("qwen3_next", {"norm_topk_prob": True}),
     "qwen35moe": ("qwen3_5_moe", {}),
+}
+# What the first conversions left out, for the published models of these layers, width and experts.
+_PUBLISHED: dict[tuple[int, int, int], dict[str, Any]] = {
+    (60, 5120, 160): {"n_group": 8, "topk_group": 3},  # DeepSeek-V2
+    (61, 7168, 256): {"n_group": 8, "topk_group": 4},  # DeepSeek-V3 and R1
+    (61, 7168, 384): {"beta_fast": 1.0},  # Kimi-K2
 }
 
 
@@ -90,7 +97,11 @@ def config_from_gguf(source: str, metadata: Mapping[str, Any]) -> Config:
 
     if family == "llama" and values.get("num_local_experts"):
         values["model_type"] = "mixtral"
+    if family == "qwen2_moe" and "moe_intermediate_size" not in values:
+        values["moe_intermediate_size"] = config.count("intermediate_size") // config.count("num_experts_per_tok")
     if family == "deepseek_v2":
+        sizes = tuple(values.get(key) for key in ("num_hidden_layers", "hidden_size", "num_local_experts"))
+        values |= next((left_out | values for shape, left_out in _PUBLISHED.items() if shape == sizes), {})
         gating = own("expert_gating_func") or gguf.ExpertGatingFuncType.SOFTMAX
         families = {gguf.ExpertGatingFuncType.SOFTMAX: "deepseek_v2", gguf.ExpertGatingFuncType.SIGMOID: "deepseek_v3"}
         values["model_type"] = next((name for number, name in families.items() if number == gating), "newer deepseek2")

@@ -4,7 +4,7 @@ import errno
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -28,7 +28,7 @@ _TIMEOUT = 10  # seconds, before the cached copy is used
 _ELSEWHERE = "Free some space, or set HF_HUB_CACHE to a folder on a larger disk."
 
 
-def obtain(wanted: Wanted, download: bool) -> Path:
+def obtain(wanted: Wanted, download: bool, before_weights: Callable[[Path], object]) -> Path:
     """The model's folder or first GGUF file, inside a snapshot of one commit."""
     entry = CacheEntry.of(Path(constants.HF_HUB_CACHE).expanduser(), wanted.repository)
     if not download:
@@ -43,6 +43,23 @@ def obtain(wanted: Wanted, download: bool) -> Path:
             return _cached(wanted, entry, "", "")
         raise _explained(wanted.repository, entry, error) from error
 
+    try:
+        return _fetched(wanted, entry, commit, files, before_weights)
+    except ModelError as error:
+        with suppress(ModelError):
+            older = _cached(wanted, entry, "", "")
+            print(f"Using the cached copy of {wanted}, since the hub's cannot be had: {error}", file=sys.stderr)
+            return older
+        raise
+
+
+def _fetched(
+    wanted: Wanted,
+    entry: CacheEntry,
+    commit: str,
+    files: dict[str, RepoSibling],
+    before_weights: Callable[[Path], object],
+) -> Path:
     choice = wanted.among(list(files))
     if absent := [name for name in choice.files if name not in files]:
         raise ModelError(f"{wanted} lacks {absent[0]} on the hub. Wait for its upload, or choose another quantization.")
@@ -53,7 +70,10 @@ def obtain(wanted: Wanted, download: bool) -> Path:
         _plan(wanted, entry, [file for file in remote.values() if file])
         entry.remember_names(commit, list(files))
         # One file at a time, on this thread, so that Ctrl-C stops it.
+        first_weights = next((name for name in remote if name.lower().endswith(".safetensors")), None)
         for name, file in remote.items():
+            if name == first_weights and (snapshot / "config.json").is_file():
+                before_weights(snapshot)
             if file:
                 _download(entry, file, snapshot / name)
             else:

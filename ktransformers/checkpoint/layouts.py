@@ -61,14 +61,14 @@ def _top(names: Iterable[str]) -> list[str]:
 
 
 def _is_companion(name: str) -> bool:
-    """An mmproj file is a model's vision part, and an imatrix holds the statistics that it was quantized with."""
+    """An mmproj file is a model's vision part, an mtp file its draft layer, and an imatrix its statistics."""
     file = PurePosixPath(name).name.lower()
     if "imatrix" in file:
         # Models that were made with one say so too, as in name-IQ4_XS-imatrix.gguf.
         quantization = quantization_of(file)
         if not quantization or file.startswith("imatrix") or _NEEDS_NO_IMATRIX.fullmatch(quantization):
             return True
-    return "mmproj" in name.lower()
+    return "mmproj" in name.lower() or file.startswith("mtp-")
 
 
 def _stem(name: str) -> str:

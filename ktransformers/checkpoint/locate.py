@@ -1,6 +1,7 @@
 """From what a user typed to a file or folder on this machine."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,11 +16,14 @@ __all__ = ["locate", "shards_of", "short_name"]
 _HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<quantization>[\w./+-]+))?", re.ASCII)
 
 
-def locate(model: str, download: bool = True, weights: bool = True) -> Path:
+def locate(
+    model: str, download: bool = True, weights: bool = True, before_weights: Callable[[Path], object] = bool
+) -> Path:
     """A GGUF file, or a folder of safetensors files.
 
     Without `download`, a hub id must be in the cache, and the network is not used. Without `weights`, a folder with
-    config.json is enough, and only the config and the tokenizer of a hub id are fetched.
+    config.json is enough, and only the config and the tokenizer of a hub id are fetched. `before_weights` sees the
+    folder of a safetensors model between the download of its small files and that of its weights.
     """
     try:
         if model and (found := _on_this_machine(Path(model).expanduser(), weights)):
@@ -32,7 +36,7 @@ def locate(model: str, download: bool = True, weights: bool = True) -> Path:
 
     from ktransformers.checkpoint.hub import obtain  # slow to import
 
-    return obtain(Wanted(hub_id["repository"], hub_id["quantization"], weights), download)
+    return obtain(Wanted(hub_id["repository"], hub_id["quantization"], weights), download, before_weights)
 
 
 def short_name(path: Path) -> str:

@@ -62,6 +62,7 @@ _TENSORS = {
     "mlp.experts.down_proj_bias": "ffn_down_exps.bias",
 }
 _LAYER = re.compile(r"(?:model\.(?:language_model\.)?layers|blk)\.(\d{1,6})\.(.+)")
+_OF_A_PREDICTOR = re.compile(r"eh_proj|enorm|hnorm|shared_head")
 # The vision tower, Qwen's predictor of further tokens, and a table that follows from the config.
 _NOT_RUN = re.compile(r"(model\.)?(visual|mtp)\..*|.*\.inv_freq")
 
@@ -72,9 +73,7 @@ def without_unused(tensors: Mapping[str, _T], config: Config) -> dict[str, _T]:
     count = config.values.get("num_hidden_layers")
     if not isinstance(count, int):
         return dict(tensors)
-    marked = {layer for layer, rest in places.values() if layer >= count and "eh_proj" in rest}
-    declared = config.values.get("num_nextn_predict_layers")
-    predictors = marked or range(count, count + (declared if isinstance(declared, int) else 0))
+    predictors = {layer for layer, rest in places.values() if layer >= count and _OF_A_PREDICTOR.search(rest)}
     return {
         name: tensor
         for name, tensor in tensors.items()

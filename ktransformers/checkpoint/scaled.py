@@ -45,7 +45,7 @@ class Scaled(Tensor):
 
 def with_scales(stored: Mapping[str, Stored], config: Config) -> dict[str, Tensor]:
     """Joins each tensor of codes with its scales."""
-    quantization = _quantization(config)
+    quantization = quantization_of(config)
     tensors: dict[str, Tensor] = {name: t for name, t in stored.items() if name.rpartition(".")[2] not in _UNUSED}
 
     def scales_of(codes: Stored, *names: str) -> Stored:
@@ -80,7 +80,7 @@ def with_scales(stored: Mapping[str, Stored], config: Config) -> dict[str, Tenso
     return tensors
 
 
-def _quantization(config: Config) -> dict[str, Any]:
+def quantization_of(config: Config) -> dict[str, Any]:
     """The settings for weights, from either level of quantization_config."""
     given = config.values.get("quantization_config") or {}
     if not isinstance(given, dict):

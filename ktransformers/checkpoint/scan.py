@@ -1,5 +1,6 @@
 """Reads every weight, to find damage that no header shows."""
 
+import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -11,7 +12,8 @@ from ktransformers.checkpoint.tensor import Stored, Tensor
 from ktransformers.graph.stored import block_of, factor_offsets, stored_bytes
 
 _CHUNK_BYTES = 16 << 20
-_HOLE_BYTES = 1 << 20  # a downloader that makes the file first leaves zeros where it has not been
+_HOLE_BYTES = 1 << 16  # a downloader that makes the file first leaves zeros where it has not been
+_VOCABULARY = re.compile(r"^token_embd\.|^output\.|embed_tokens|lm_head")
 _READERS = 8
 # No trained weight or scale comes near 2^16, where float16 ends, and a flipped bit in an exponent usually passes it.
 # Each type has its element, and the bits of that size.
@@ -47,7 +49,7 @@ def _damage_in(tensor: Stored) -> Iterator[Damage]:
     experts, rows, columns = tensor.stack_shape
     step = max(1, _CHUNK_BYTES // max(1, stored_bytes(tensor.type, columns)))
     # The rows that pad a vocabulary are often zero.
-    may_be_zero = tensor.name.startswith(("token_embd.", "output."))
+    first_padding = 0.95 * rows if _VOCABULARY.search(tensor.entries[0].name) else rows
     for expert in range(experts if columns else 0):
         entry = tensor.entry_of(expert)
         within = f"expert {expert}, " if experts > len(tensor.entries) else ""
@@ -56,8 +58,8 @@ def _damage_in(tensor: Stored) -> Iterator[Damage]:
             if (bad := np.flatnonzero(_impossible(tensor.type, codes))).size:
                 yield Damage(entry.name, str(entry.path), f"{within}row {first + bad[0]:,}", is_hole=False)
             runs = codes.ravel()[: codes.size // _HOLE_BYTES * _HOLE_BYTES].view("u8").reshape(-1, _HOLE_BYTES // 8)
-            if not may_be_zero and (zero := np.flatnonzero(runs.max(axis=1, initial=0) == 0)).size:
-                row = first + zero[0] * _HOLE_BYTES // codes.shape[1]
+            zero_rows = first + np.flatnonzero(runs.max(axis=1, initial=0) == 0) * _HOLE_BYTES // codes.shape[1]
+            for row in zero_rows[zero_rows < first_padding][:1]:
                 yield Damage(entry.name, str(entry.path), f"{within}row {row:,}", is_hole=True)
 
 

@@ -44,7 +44,10 @@ def no_model(where: str, names: list[str]) -> ModelError:
             f"{where} holds no GGUF or safetensors weights itself, but these subfolders do: {', '.join(folders)}. "
             "Give the path of the one that you want."
         )
-    return known_cause(where, names) or ModelError(f"{where} holds no GGUF or safetensors weights. {WHAT_A_MODEL_IS}")
+    cure = (
+        "Download them, or give the files that have them as --experts." if "config.json" in names else WHAT_A_MODEL_IS
+    )
+    return known_cause(where, names) or ModelError(f"{where} holds no GGUF or safetensors weights. {cure}")
 
 
 def check_links(paths: Iterable[Path]) -> None:

@@ -1,6 +1,7 @@
 """One file for each family. A family reads like its forward pass, and runs once, at load."""
 
 from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.checkpoint.config import Config
 from ktransformers.errors import ModelError
 from ktransformers.graph.ops import Graph
 from ktransformers.models import (
@@ -38,17 +39,18 @@ FAMILIES = {
 }
 
 
-def family_of(checkpoint: Checkpoint) -> str:
-    family = checkpoint.config.text("model_type")
+def family_of(config: Config) -> str:
+    family = config.text("model_type")
     if family not in FAMILIES:
         raise ModelError(
-            f"{checkpoint.path} is a {family:.80} model. The files are fine, but this release does not run "
-            f"that family. Upgrade ktransformers, or use one of these: {', '.join(FAMILIES)}."
+            f"{config.source.removesuffix('config.json')} is a {family:.80} model. The files are fine, but this "
+            "release does not run that family. "
+            f"Upgrade ktransformers, or use one of these: {', '.join(FAMILIES)}."
         )
     return family
 
 
 def build_graph(checkpoint: Checkpoint) -> Graph:
-    graph = FAMILIES[family_of(checkpoint)](checkpoint)
+    graph = FAMILIES[family_of(checkpoint.config)](checkpoint)
     checkpoint.check_all_taken()
     return graph

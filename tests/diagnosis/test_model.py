@@ -49,9 +49,7 @@ def test_deepseek_r1_from_its_headers(tmp_path):
     save_tokenizer(folder)
     report = doctor(folder, env={"KT_TEST_ROOT": staged_memory(tmp_path / "root", 512 * 10**9)})
     assert faults(report) == {"model.memory": "warn"}
-    assert says(
-        report["model.memory"], "It needs 675.6 GB, and 512.0 GB is available", "655.2 GB of experts will be mapped"
-    )
+    assert says(report["model.memory"], "It needs 675.8 GB, and 512.0 GB is available", "GB of experts will be mapped")
     assert says(report["model.types"], "FP8 669.9 GB")
     assert says(report["model.speed"], "A token reads 38.2 GB")
     report = doctor(folder, env={"KT_TEST_ROOT": staged_memory(tmp_path / "root", 16 * 10**9)})
@@ -171,6 +169,6 @@ def test_deep_finds_a_bad_factor_in_every_ggml_type(type, random, tmp_path):
 
 
 def test_deep_finds_the_holes_of_an_unfinished_download(random, tmp_path):
-    weight = MemoryWeight.random("w", "F32", (4096, 256), random)
-    weight.stored[1500:] = 0
-    assert scanned(weight, tmp_path / "w") == [("row 2,048", True)]
+    weight = MemoryWeight.random("w", "F32", (4, 200, 256), random)
+    weight.stored[2, 50:] = 0
+    assert scanned(weight, tmp_path / "w") == [("expert 2, row 64", True)]

@@ -16,6 +16,9 @@ from support.weights import edited_weights
         ("llama", "layers.1.mlp.up_proj.weight", np.nan, "layer 1, in the op mlp_gate_up"),
         ("llama", "layers.0.post_attention_layernorm.weight", np.inf, "layer 0, in the op ffn_norm"),
         ("llama", "layers.1.self_attn.v_proj.weight", 1e9, "layer 1, in the op attention\\."),  # past float16
+        ("gpt_oss", "layers.1.self_attn.sinks", np.inf, "layer 1, in the op attention\\."),
+        ("qwen3_next", "layers.0.linear_attn.dt_bias", -np.inf, "layer 0, in the op gated_delta"),
+        ("qwen3_next", "layers.0.linear_attn.A_log", np.inf, "layer 0, in the op gated_delta"),
         ("llama", "lm_head.weight", np.nan, "the op head"),
         ("deepseek_v3", "layers.1.mlp.gate.e_score_correction_bias", np.nan, "layer 1, in the op route\\."),
         ("deepseek_v3", "layers.0.self_attn.kv_b_proj.weight", np.nan, "layer 0, in the op attention_absorb"),

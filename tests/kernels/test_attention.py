@@ -168,3 +168,12 @@ def test_latent_attention(kernels, tokens, heads, rank, turned, random):
     whole = compute(body, inputs, kernels)
     assert_within(whole, expected, bound)
     np.testing.assert_array_equal(in_pieces(runner_for(body, inputs, kernels, threads=5), tokens), whole)
+
+
+def test_a_key_past_float16_does_not_vanish(kernels):
+    ones, keys = np.ones((2, 2), np.float32), np.array([[1, 1], [-1e5, 1]], np.float32)
+    assert np.isnan(compute(attention(2, 1, make_rope(0)), [ones, keys, ones], kernels)[1]).all()
+    latent = compute(
+        lambda graph, *x: graph.latent_attention(*x, 1, Rope((0.0,), True)), [ones, ones, ones, keys], kernels
+    )
+    assert np.isnan(latent[1]).all()

@@ -92,7 +92,7 @@ def test_gates_down_to_minus_a_thousand(kernels, format, random):
 def test_mapped_experts_give_the_bits_of_packed_ones(format, random):
     hidden, width = (256, 256) if _core.formats()[format] > 1 else (131, 141)
     weights, inputs = make_weights(random, [format] * 3, hidden, width), make_inputs(random, 9, hidden)
-    mapped = compute(fused(weights), inputs, "portable", mapped=True)
+    mapped = compute(fused(weights), inputs, "portable", mapped=2**40)
     np.testing.assert_array_equal(mapped, compute(fused(weights), inputs, "portable"))
 
 

@@ -63,3 +63,11 @@ def test_each_sequence_has_its_own_state_and_starts_it_afresh(kernels, random):
     np.testing.assert_array_equal(runner.run(step).logits, alone)
     with pytest.raises(ValueError, match="state is out of range"):
         runner.run(Step.of([Piece([0], 0, [0], [], state=4)]))
+
+
+@pytest.mark.parametrize("which", range(5))
+@pytest.mark.parametrize("damage", [np.inf, -np.inf])
+def test_no_infinity_is_hidden(kernels, which, damage, random):
+    inputs, _, body = make(random, 3)
+    inputs[which][2, 0] = damage
+    assert np.isfinite(compute(body, inputs, kernels)).all(axis=1).tolist() == [True, True, False]

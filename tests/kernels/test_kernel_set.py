@@ -50,16 +50,23 @@ def test_a_set_that_cannot_run_is_refused(name, monkeypatch):
         kernel_set.choose_kernels(collect_cpu())
 
 
-def test_the_self_test_notices_one_wrong_token(monkeypatch):
+@pytest.mark.parametrize(
+    ("spoils", "named"),
+    [
+        (lambda graph: graph.matrices[1].type == "Q5_K", "Q5_K"),
+        (lambda graph: any(op.name == "gated_delta" for op in graph.ops), "F32"),
+    ],
+)
+def test_the_self_test_notices_one_wrong_token(spoils, named, monkeypatch):
     outputs = selftest._outputs
 
     def spoilt(graph, kernels):
         result = outputs(graph, "portable")
-        result[17] *= 1.05 if kernels == "suspect" and graph.matrices[1].type == "Q5_K" else 1
+        result[17] *= 1.05 if kernels == "suspect" and spoils(graph) else 1
         return result
 
     monkeypatch.setattr(selftest, "_outputs", spoilt)
-    assert selftest.probe("suspect") == "Q5_K"
+    assert selftest.probe("suspect") == named
 
 
 @pytest.mark.parametrize("outcome", ["Q4_K", ProbeError("crashed with Illegal instruction")])
@@ -71,5 +78,5 @@ def test_a_failed_self_test_falls_back_and_says_so(outcome, monkeypatch, caplog)
 
     monkeypatch.setattr(_core, "kernel_needs", lambda: {"portable": [], "avx2": [], "avx512": []})
     monkeypatch.setattr(deep, "run_probe", probe)
-    assert kernel_set.choose_kernels(cpu_with("avx512_bf16")) == ("avx2", "avx512 failed its self-test")
+    assert kernel_set.choose_kernels(cpu_with("avx512f")) == ("avx2", "avx512 failed its self-test")
     assert str(outcome) in caplog.text

@@ -75,6 +75,22 @@ def test_a_folder_with_only_the_config_takes_every_weight_from_the_gguf(r1):
     np.testing.assert_array_equal(logits_of(r1.bare, experts=r1.experts), logits_of(r1.experts))
 
 
+def test_that_config_gives_what_an_older_gguf_left_out(r1, tmp_path):
+    def forget_groups(writer):
+        writer.kv_data[0] = {key: value for key, value in writer.kv_data[0].items() if "expert_group" not in key}
+
+    whole, older = (
+        write_gguf(r1.values, tmp_path / f"{n}.gguf", edit=edit) for n, edit in enumerate((id, forget_groups))
+    )
+    assert np.median(errors_by_token(logits_of(older), logits_of(whole))) > 0.01
+    assert np.median(errors_by_token(logits_of(r1.bare, experts=older), logits_of(whole))) < 1e-4
+
+
+def test_a_merged_checkpoint_of_another_model_is_refused(r1, tmp_path):
+    other = save_tiny(tmp_path / "other", "deepseek_v3", **SHAPE, q_lora_rank=64)
+    assert "are not the same model" in refusal(other, experts=r1.merged)
+
+
 def test_a_merged_checkpoint_needs_its_own_config(r1, tmp_path):
     assert "this one as --experts" in refusal(r1.merged)
     other = shutil.copytree(r1.bare, tmp_path / "other")
@@ -126,7 +142,7 @@ def test_a_model_larger_than_memory_maps_its_experts_and_says_so(r1, which, tmp_
     model = getattr(r1, which)
     expected, graph = logits_of(model), build_graph(Checkpoint.open(model))
     needs = footprint_of(graph, plan_packing(graph), STEP_TOKENS)
-    monkeypatch.setenv("KT_TEST_ROOT", str(staged_memory(tmp_path, needs.least(False) - needs.mappable // 2)))
+    monkeypatch.setenv("KT_TEST_ROOT", str(staged_memory(tmp_path, needs.loaded - needs.mappable // 4)))
     np.testing.assert_array_equal(logits_of(model), expected)
     log = kt("bench", model, "--prompt", 1, "--generate", 0).stderr
     assert "warning: The model needs" in log
@@ -135,4 +151,4 @@ def test_a_model_larger_than_memory_maps_its_experts_and_says_so(r1, which, tmp_
 
 def test_the_commands_take_experts(r1):
     assert "Q8_0" in kt("bench", r1.published, "--experts", r1.experts, "--prompt", 1, "--generate", 0).stderr
-    assert "Q8_0" in kt("doctor", r1.published, "--experts", r1.experts).stdout
+    assert f"experts from {r1.experts}" in kt("doctor", r1.published, "--experts", r1.experts, "--json").stdout

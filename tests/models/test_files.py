@@ -56,6 +56,7 @@ def test_every_way_to_name_a_model(folder, tiny_gguf, tmp_path):
     linked.mkdir()
     (linked / "Model.GGUF").symlink_to(tiny_gguf)
     (linked / "mmproj-f16.gguf").touch()
+    (linked / "mtp-Model.gguf").touch()
     expected = answer(folder)
     for model in (f"{folder}/", folder / "model.safetensors", folder / "config.json", linked, linked / "Model.GGUF"):
         assert answer(model) == expected
@@ -117,6 +118,7 @@ def test_a_file_that_is_not_the_weights(folder, tiny_gguf, container, spoil, cau
         ({"rms_norm_eps": "small"}, "must be a positive number"),
         ({"hidden_act": "gelu"}, "activation gelu"),
         ({"rope_parameters": {"rope_type": "longrope"}}, "longrope rotary scaling"),
+        ({"rope_parameters": {"full_attention": {"rope_theta": 5}}}, "one set of settings for all layers"),
         ({"tie_word_embeddings": False}, "lacks the tensor output.weight"),
     ],
 )

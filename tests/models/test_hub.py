@@ -352,3 +352,23 @@ def test_refusals_by_the_hub(hub):
     assert "secret" not in message
     hub.gated = True
     assert "org/big is gated" in refusal(MODEL)
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ({"model_type": "mamba"}, "is a mamba model"),
+        ({"model_type": "llama", "quantization_config": {"quant_method": "awq"}}, "by awq"),
+    ],
+)
+def test_a_config_that_cannot_run_is_refused_before_the_weights_come(hub, config, cause):
+    hub.push("org/odd", {"config.json": json.dumps(config).encode(), "model.safetensors": bytes(SIZE)})
+    assert cause in kt("bench", "org/odd").stderr
+    assert not list(hub.cache.rglob("model.safetensors"))
+
+
+def test_the_cached_copy_serves_when_the_hub_no_longer_has_it(hub, capsys):
+    cached = locate(MODEL)
+    hub.push("org/big", {"big-Q8_0.gguf": b"1"})
+    assert locate(MODEL) == cached
+    assert "Using the cached copy" in capsys.readouterr().err

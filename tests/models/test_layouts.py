@@ -1,5 +1,6 @@
 """The same model, laid out as various converters and publishers have it, gives the same logits."""
 
+import json
 import shutil
 
 import numpy as np
@@ -7,10 +8,11 @@ import pytest
 import torch
 
 from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.checkpoint.gguf_config import config_from_gguf
 from ktransformers.models import build_graph
 from support.convert import write_gguf
 from support.hollow import DEEPSEEK_V3, deepseek_v3_tensors, write_hollow
-from support.tiny import edit_config, save_tiny
+from support.tiny import edit_config, errors_by_token, reference_logits, save_tiny
 from support.weights import edited_weights, logits_of, refusal
 
 
@@ -93,3 +95,53 @@ def test_the_published_deepseek_v3_fits_and_has_a_compressed_cache(tmp_path):
     assert len(tensors) == 91_991  # as its index has
     graph = build_graph(Checkpoint.open(write_hollow(tmp_path, DEEPSEEK_V3, tensors, 163)))
     assert graph.state_bytes_per_token == 61 * (512 + 64) * 2
+
+
+def test_a_config_with_one_layer_too_few_drops_no_real_layer(tmp_path):
+    edit_config(save_tiny(tmp_path, "deepseek_v3"), num_hidden_layers=1, num_nextn_predict_layers=1)
+    assert "does not call for, such as blk.1." in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("family", "dropped", "added"),
+    [
+        (
+            "qwen3",
+            [],
+            {
+                "rope_scaling": {
+                    "rope_type": "yarn",
+                    "factor": 2.0,
+                    "original_max_position_embeddings": 64,
+                    "rope_theta": 1000.0,
+                }
+            },
+        ),
+        *((family, ["rope_parameters"], {}) for family in ("mixtral", "minimax_m2", "gpt_oss")),
+        ("deepseek_v3", ["routed_scaling_factor", "n_group", "topk_group"], {}),
+    ],
+)
+def test_a_config_means_what_it_does_in_transformers(family, dropped, added, tmp_path):
+    path = save_tiny(tmp_path, family) / "config.json"
+    path.write_text(
+        json.dumps({key: value for key, value in json.loads(path.read_text()).items() if key not in dropped} | added)
+    )
+    assert np.median(errors_by_token(logits_of(tmp_path), reference_logits(tmp_path, range(2, 60)))) < 2e-3
+
+
+@pytest.mark.parametrize(
+    ("architecture", "keys", "expected"),
+    [
+        ("deepseek2", {"expert_count": 256}, {"n_group": 8, "topk_group": 4}),
+        ("deepseek2", {"expert_count": 256, "expert_group_count": 1}, {"n_group": 1}),
+        ("deepseek2", {"expert_count": 384}, {"beta_fast": 1.0}),
+        ("qwen2moe", {"feed_forward_length": 5632, "expert_used_count": 4}, {"moe_intermediate_size": 1408}),
+    ],
+)
+def test_what_the_first_conversions_left_out(architecture, keys, expected):
+    keys = {
+        f"{architecture}.{key}": value for key, value in (keys | {"block_count": 61, "embedding_length": 7168}).items()
+    }
+    assert (
+        config_from_gguf("old.gguf", keys | {"general.architecture": architecture}).values.items() >= expected.items()
+    )

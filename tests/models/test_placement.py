@@ -21,19 +21,28 @@ def fit(available, context=None, mappable=0, per_sequence=0):
 
 def test_the_context_is_the_models_own_if_that_fits():
     assert fit(32 * GB).context == 131_072
-    assert fit(3 * GB) == (14_400, 14_400, 64, False)
-    assert fit(3 * GB, context=4096) == (4096, 14_400, 64, False)
+    assert fit(3 * GB) == (14_400, 14_400, 64, 0)
+    assert fit(3 * GB, context=4096) == (4096, 14_400, 64, 0)
 
 
-def test_experts_are_mapped_only_if_they_must_be():
-    assert not fit(3 * GB, mappable=GB).maps_experts
-    assert fit(2 * GB, mappable=GB) == (14_400, 14_400, 64, True)
+def test_only_as_many_experts_are_mapped_as_leave_a_page_cache_for_them():
+    assert fit(3 * GB, mappable=GB).mapped_bytes == 0
+    assert fit(2_200_000_000, 4000, mappable=GB) == (4000, 4000, 64, 400_000_000)
+    assert fit(2 * GB, mappable=GB) == (14_400, 14_400, 64, GB)
+
+
+@pytest.mark.parametrize("context", [None, 30_000])
+def test_more_memory_never_refuses_what_less_allows(context):
+    contexts = [
+        fit(available, context, mappable=19 * GB // 10).context for available in range(2 * GB, 5 * GB, GB // 100)
+    ]
+    assert min(contexts) >= (context or 4096)
 
 
 def test_recurrent_state_bounds_the_sequences_but_not_a_context_that_was_asked_for():
     assert fit(32 * GB, per_sequence=GB // 10).sequences == 64
-    assert fit(3 * GB, per_sequence=GB // 10) == (10_600, 10_600, 2, False)
-    assert fit(3 * GB, 12_000, per_sequence=GB // 10) == (12_000, 12_600, 1, False)
+    assert fit(3 * GB, per_sequence=GB // 10) == (10_600, 10_600, 2, 0)
+    assert fit(3 * GB, 12_000, per_sequence=GB // 10) == (12_000, 12_600, 1, 0)
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,9 @@ def _add(
 
 
 def _floats(weight: Weight | None) -> core.Floats:
-    return core.Floats(np.ascontiguousarray(weight.floats() if weight else [], np.float32))
+    values = np.ascontiguousarray(weight.floats() if weight else [], np.float32)
+    # An infinite sink or rate would vanish in an exponential, where a NaN shows.
+    return core.Floats(np.where(np.isinf(values), np.float32(np.nan), values))
 
 
 def _routing(rule: ops.Routing) -> core.Routing:

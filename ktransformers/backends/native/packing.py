@@ -1,5 +1,6 @@
 """Decides each matrix's format in memory, and what all of them will take."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -32,7 +33,7 @@ class Packing:
         return core.packed_bytes(self.format, *self.shape)
 
 
-def plan_packing(graph: ops.Graph, quantize: str | None = None, map_experts: bool = False) -> list[Packing]:
+def plan_packing(graph: ops.Graph, quantize: str | None = None, mapped_bytes: int = 0) -> list[Packing]:
     """`quantize` is a format for the float matrices. Those that are already quantized, or mapped, stay as they are."""
     block_columns = core.formats()
     # A router's rounding would change which experts run, and the vocabulary's shows directly in the logits.
@@ -40,7 +41,7 @@ def plan_packing(graph: ops.Graph, quantize: str | None = None, map_experts: boo
     routers = {weight.name for op in graph.ops if op.outputs[0] in scores for weight in op.matrices}
     ends = [op for op in graph.ops if isinstance(op, ops.Embed) or graph.logits in op.outputs]
     vocabulary = {weight.name for op in ends for weight in op.matrices}
-    mapped = _mappable(graph) if map_experts else set()
+    mapped = _last_experts(graph, mapped_bytes)
 
     def format_of(weight: Weight) -> str:
         if weight.type not in block_columns:
@@ -57,11 +58,17 @@ def plan_packing(graph: ops.Graph, quantize: str | None = None, map_experts: boo
 
 
 def footprint_of(graph: ops.Graph, packings: list[Packing], step_tokens: int) -> Footprint:
-    mappable = _mappable(graph)
+    mappable = {weight.name for weight in _mappable(graph)}
+    routed = [op for op in graph.ops if isinstance(op, ops.Experts)]
+    biases = (projection.bias for op in routed for projection in (op.gate, op.up, op.down))
     # Only the rows that are drawn from reach the head.
     widths = sum(assign_slots(graph).widths) - graph.logits.width
+    # A product copies its input, and the experts' hidden rows are in no slot.
+    widths += max(value.width for op in graph.ops if op.matrices for value in (*op.inputs, ops.Value(0)))
+    widths += max((op.routing.width * op.gate.weight.shape[1] for op in routed), default=0)
     return Footprint(
-        weights=sum(packing.packed_bytes for packing in packings),
+        weights=sum(packing.packed_bytes for packing in packings)
+        + sum(4 * math.prod(bias.shape) for bias in biases if bias),
         mappable=sum(packing.packed_bytes for packing in packings if packing.weight.name in mappable),
         activations=4 * step_tokens * widths,
         per_token=graph.state_bytes_per_token,
@@ -89,5 +96,15 @@ def bytes_read_per_token(graph: ops.Graph, packings: list[Packing]) -> Counter[s
     return sizes
 
 
-def _mappable(graph: ops.Graph) -> set[str]:
-    return {weight.name for op in graph.ops if isinstance(op, ops.Experts) for weight in op.matrices if weight.in_file}
+def _last_experts(graph: ops.Graph, size: int) -> set[str]:
+    """The fewest that free `size` bytes."""
+    chosen = set()
+    for weight in reversed(_mappable(graph) if size > 0 else []):
+        if size > 0 and weight.type in core.formats():
+            chosen.add(weight.name)
+            size -= Packing(weight, weight.type).packed_bytes
+    return chosen
+
+
+def _mappable(graph: ops.Graph) -> list[Weight]:
+    return [weight for op in graph.ops if isinstance(op, ops.Experts) for weight in op.matrices if weight.in_file]

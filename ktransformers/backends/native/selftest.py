@@ -1,4 +1,7 @@
-"""Compares a kernel set with float64, on a small model of random weights in every format."""
+"""Compares a kernel set with float64, on a small model of random weights in every format.
+
+The ops that no format affects are compared with the portable kernels.
+"""
 
 from typing import cast
 
@@ -11,7 +14,7 @@ from ktransformers.backends.native.packing import plan_packing
 from ktransformers.backends.native.runner import NativeRunner
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.graph.ops import Graph, Projection, Rope
+from ktransformers.graph.ops import Clamp, DeltaRule, Graph, Projection, Rope, Routing
 from ktransformers.graph.step import Piece, Step
 
 _WIDTH, _ROWS, _HEAD_WIDTH = 768, 48, 48
@@ -26,11 +29,31 @@ def probe(kernels: str) -> str | None:
     """The name of a format whose results differ, or None."""
     for format in core.formats():
         graph = _graph(format)
-        actual, expected = _outputs(graph, kernels), _reference(graph)
-        error = np.linalg.norm(actual - expected, axis=1)
-        if not (error <= _TOLERANCE * np.linalg.norm(expected, axis=1)).all():
+        if not _close(_outputs(graph, kernels), _reference(graph)):
             return format
-    return None
+    graph = _other_ops()
+    return None if _close(_outputs(graph, kernels), _outputs(graph, "portable")) else "F32"
+
+
+def _close(actual: NDArray[np.float32], expected: NDArray[np.floating]) -> bool:
+    return bool((np.linalg.norm(actual - expected, axis=1) <= _TOLERANCE * np.linalg.norm(expected, axis=1)).all())
+
+
+def _other_ops() -> Graph:
+    random, graph, rope = np.random.default_rng(0), Builder(), Rope(_FREQUENCIES, interleaved=True)
+
+    def weight(name: str, *shape: int) -> MemoryWeight:
+        return MemoryWeight.of(name, random.normal(size=shape) * shape[-1] ** -0.5)
+
+    x, small, turned = (graph.embed(weight(f"table{width}", _ROWS, width), width**0.5) for width in (_ROWS, 2, 4))
+    gate, up, down = (Projection(weight(name, 2, _ROWS, _ROWS)) for name in ("gate", "up", "down"))
+    x = graph.experts(x, graph.route(small, Routing(2, sigmoid=True)), gate, up, down, clamp=Clamp(1.7, 1))
+    rule = DeltaRule(1, False, weight("taps", 3 * _ROWS, 4), MemoryWeight.of("rates", -np.ones(2)), weight("bias", 2))
+    x = graph.rms_norm(
+        graph.gated_delta(x, x, x, small, small, rule), MemoryWeight.of("norm", np.ones(_ROWS)), _EPSILON
+    )
+    x = graph.latent_attention(x, turned, x, turned, 0.1, rope)
+    return graph.finish(graph.attention(x, x, x, _HEAD_WIDTH, 0.1, rope, window=40))
 
 
 def _graph(format: str) -> Graph:

@@ -68,6 +68,8 @@ class Experts:
 def deepseek_experts(model: Decoder, sigmoid: bool, group_votes: int) -> Experts:
     """With shared experts, groups and a scale, under the names that DeepSeek gave them."""
     config = model.config
+    if config.text("scoring_func", usual := "sigmoid" if sigmoid else "softmax") != usual:
+        raise config.wrong("scoring_func", f"{usual} in this family")
     return Experts(
         model,
         sigmoid,

@@ -22,6 +22,8 @@ def rope(checkpoint: Checkpoint, width: int, interleaved: bool) -> Rope:
             pass
         case "linear":
             frequencies /= config.number("factor", 1.0)
+        case "llama3" if "rope_freqs.weight" in checkpoint:
+            pass
         case "llama3":
             # Waves that turn often within the original context stay, slow ones stretch, and those between blend.
             turns = config.count("original_max_position_embeddings") * frequencies / (2 * np.pi)
@@ -41,7 +43,7 @@ def rope(checkpoint: Checkpoint, width: int, interleaved: bool) -> Rope:
     if divisors := checkpoint.take_if_present("rope_freqs.weight", width // 2):
         with np.errstate(all="ignore"):
             frequencies /= divisors.floats()
-    return Rope(tuple(frequencies.tolist()), interleaved, amplitude)
+    return Rope(tuple(frequencies.tolist()), interleaved, amplitude * config.number("gguf_attention_factor", 1.0))
 
 
 def yarn_gain(config: Config, key: str) -> float:
