@@ -41,10 +41,11 @@ def write_models(root):
 def main(container, *options):
     import atheris
 
-    with atheris.instrument_imports(include=["ktransformers"]):
-        import ktransformers.examination  # noqa: F401
-        from ktransformers import KTransformersError
+    import ktransformers.examination  # noqa: F401
+    from ktransformers import KTransformersError
 
+    # Before torch is imported. Instrumenting on import would miss an editable install, and leave the fuzzer blind.
+    atheris.instrument_all()
     root = Path(tempfile.mkdtemp(prefix="kt-fuzz-"))
     path = write_models(root)[container]
     size, length = path.stat().st_size, header_length(path)
