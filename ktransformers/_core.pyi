@@ -3,7 +3,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from ktransformers.graph.stored import Rows
+from ktransformers.stored import Rows
 
 COMPILER: str
 PAGE_TOKENS: int

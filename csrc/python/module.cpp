@@ -61,7 +61,7 @@ void bind_machine(nb::module_& m) {
           ReleaseGil());
 }
 
-// The Rows and Scales of ktransformers/graph/stored.py.
+// The Rows and Scales of ktransformers/stored.py.
 using Bytes = nb::ndarray<const uint8_t, nb::ndim<2>, nb::device::cpu>;
 using PythonScales = std::tuple<Bytes, std::string, int, int, int>;
 using PythonRows = std::tuple<Bytes, std::optional<PythonScales>>;

@@ -15,7 +15,7 @@ from ktransformers.checkpoint.safetensors_model import safetensors_files
 from ktransformers.checkpoint.scaled import quantization_of
 from ktransformers.checkpoint.tensor import Tensor
 from ktransformers.errors import ModelError
-from ktransformers.graph.stored import FLOAT_TYPES
+from ktransformers.stored import FLOAT_TYPES
 
 _ROUTED = re.compile(r"blk\.\d+\.ffn_(gate|up|down)_exps\.weight")
 _SAME_SETTINGS = ("num_hidden_layers", "hidden_size", "num_local_experts", "num_experts_per_tok")

@@ -12,7 +12,7 @@ from gguf import GGUFValueType
 from ktransformers.checkpoint.files import LONGEST_HEADER, damaged, joined, not_a, opened, truncated
 from ktransformers.checkpoint.tensor import Entry
 from ktransformers.errors import ModelError
-from ktransformers.graph.stored import stored_bytes
+from ktransformers.stored import stored_bytes
 
 _SCALAR_CODES: dict[int, str] = {
     GGUFValueType.UINT8: "B",

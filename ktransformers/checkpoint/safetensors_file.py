@@ -10,7 +10,7 @@ from typing import Any
 from ktransformers.checkpoint.files import LONGEST_HEADER, damaged, joined, not_a, opened, truncated
 from ktransformers.checkpoint.tensor import Entry
 from ktransformers.errors import ModelError
-from ktransformers.graph.stored import block_of
+from ktransformers.stored import block_of
 
 _TYPES = {
     **{type: type for type in ("F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2", "C64", "BOOL")},

@@ -13,7 +13,7 @@ from ktransformers.checkpoint.files import add_entries, read_text
 from ktransformers.checkpoint.safetensors_file import read_safetensors
 from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN, Entry, Stored
 from ktransformers.errors import ModelError
-from ktransformers.graph.stored import block_of
+from ktransformers.stored import block_of
 
 # Parsing an index of 200,000 names as JSON would take as long as reading all the headers.
 _FILE_IN_INDEX = re.compile(r':\s*"([^"]+)"')

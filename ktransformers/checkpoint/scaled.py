@@ -8,7 +8,7 @@ from typing import Any
 from ktransformers.checkpoint.config import Config
 from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN, Stored, Tensor
 from ktransformers.errors import ModelError
-from ktransformers.graph.stored import FLOAT_TYPES, PANEL_ROWS, Rows, Scales
+from ktransformers.stored import FLOAT_TYPES, PANEL_ROWS, Rows, Scales
 
 _METHODS = ("fp8", "fbgemm_fp8", "mxfp4", "compressed-tensors")
 _USE_ANOTHER = "Use an FP8, MXFP4 or symmetric int4 version of the model, the unquantized one, or a GGUF file."

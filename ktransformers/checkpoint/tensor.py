@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktransformers.errors import ModelError
-from ktransformers.graph.stored import Rows, dequantize, stored_bytes
+from ktransformers.stored import Rows, dequantize, stored_bytes
 
 DOWNLOAD_AGAIN = "Download the file again."
 

@@ -6,7 +6,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from ktransformers.graph.stored import (
+from ktransformers.stored import (
     FLOAT_TYPES,
     PANEL_ROWS,
     SCALED_TYPES,

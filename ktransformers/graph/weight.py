@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from ktransformers.graph.stored import Rows
+from ktransformers.stored import Rows
 
 
 class Weight(Protocol):

@@ -15,7 +15,7 @@ from doctor.facts.model import collect_model, scan_model
 from ktransformers.checkpoint.scan import scan
 from ktransformers.checkpoint.tensor import Entry, Stored
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.graph.stored import factor_offsets
+from ktransformers.stored import factor_offsets
 from support.commands import kt
 from support.convert import Type, write_gguf
 from support.hollow import DEEPSEEK_V3, deepseek_v3_tensors, write_hollow

@@ -7,7 +7,7 @@ import pytest
 from ktransformers import _core
 from ktransformers.graph.memory_weight import MemoryWeight
 from ktransformers.graph.ops import Projection
-from ktransformers.graph.stored import SCALED_TYPES, factor_offsets
+from ktransformers.stored import SCALED_TYPES, factor_offsets
 from support.graphs import EPSILON, assert_within, compute, rows_of, runner_for
 
 FORMATS = _core.formats()

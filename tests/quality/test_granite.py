@@ -13,7 +13,7 @@ from transformers import AutoTokenizer
 
 from ktransformers import LLM, _core
 from ktransformers.checkpoint.gguf_file import read_gguf
-from ktransformers.graph.stored import FLOAT_TYPES, SCALED_TYPES
+from ktransformers.stored import FLOAT_TYPES, SCALED_TYPES
 from support.commands import serving
 from support.convert import GRANITE, download
 from support.tiny import log_softmax, mean_kl, reference_logits

@@ -9,8 +9,8 @@ from ktransformers.backends.native.slots import assign_slots
 from ktransformers.backends.placement import Footprint
 from ktransformers.errors import ModelError
 from ktransformers.graph import ops
-from ktransformers.graph.stored import FLOAT_TYPES, stored_bytes
 from ktransformers.graph.weight import Weight
+from ktransformers.stored import FLOAT_TYPES, stored_bytes
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 from doctor.facts.cpu import Workers
 from ktransformers.backends.native.extension import core
 from ktransformers.graph.step import Piece, Step
-from ktransformers.graph.stored import PANEL_ROWS
+from ktransformers.stored import PANEL_ROWS
 
 _COLUMNS = 4096
 _RUNS = 3

@@ -8,7 +8,7 @@ import numpy as np
 
 from ktransformers.backends.native.extension import core
 from ktransformers.backends.native.packing import Packing
-from ktransformers.graph.stored import PANEL_ROWS, Rows, stored_bytes
+from ktransformers.stored import PANEL_ROWS, Rows, stored_bytes
 
 _CHUNK_BYTES = 4 << 20  # read and packed while it is still in cache
 # A chunk spans a huge page or two. Only by committing far ahead can all threads share the work of zeroing them.
