@@ -84,6 +84,7 @@ def sanitizers(session: nox.Session) -> None:
         defines=(
             "KT_CUDA=OFF",
             "CMAKE_CXX_FLAGS=-fsanitize=address,undefined -fno-sanitize-recover=all",
+            "CMAKE_CXX_FLAGS_RELEASE=-O1",  # the instrumented kernels are slow to optimise
         ),
     )
     compiler = os.environ.get("CXX", "c++")

@@ -30,7 +30,7 @@ def more_memory(memory: Memory) -> str:
 
 
 def ways_to_fit(memory: Memory, needed: int) -> str:
-    smaller = "a smaller quantization: --quantize q4_k converts float weights."
+    smaller = "a smaller quantization (for float weights, --quantize q4_k)."
     return f"{more_memory(memory)} Or use {smaller}" if needed < memory.total else f"Use {smaller}"
 
 

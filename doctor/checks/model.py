@@ -9,7 +9,7 @@ from doctor.finding import Finding, format_bytes, plural
 _NOT_REACHED = Finding("skip", "A fault above is in the way.")
 _LAST_SENTENCE = re.compile(r"(.*[.)]) ((?!Or )[A-Z].*)", re.DOTALL)
 # The matrix products' share of a decode step; see docs/doctor.md.
-_PRODUCTS_SHARE = 0.8
+_PRODUCTS_SHARE = 0.9
 _MOST_NAMED = 5
 _USEFUL_CONTEXT = 4096
 
