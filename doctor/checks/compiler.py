@@ -17,7 +17,7 @@ from doctor.finding import Finding, format_bytes, plural
 from doctor.versions import dotted
 
 _OLDEST_CMAKE = (3, 26)
-CXX_JOB_BYTES = 600_000_000  # our largest file, with some room
+CXX_JOB_BYTES = 1_400_000_000  # our largest file, with some room
 NVCC_JOB_BYTES = 4_000_000_000  # kernels of other projects take 3 to 5 GB
 
 
