@@ -30,7 +30,7 @@ def check_files(model: Model) -> Finding:
     source = f", with {model.experts_source}" if model.experts_source else ""
     return Finding(
         "ok",
-        f"{format_bytes(model.file_bytes)} in {plural(model.files, 'file')}, each as long as its header says{source}.",
+        f"{format_bytes(model.file_bytes)} of tensors in {plural(model.files, 'file')}, each as long as its header says{source}.",
     )
 
 

@@ -32,10 +32,8 @@ class _Sliced(_View):
     def rows(self, expert: int, first: int, count: int, mapped: bool = False) -> Rows:
         start = self.first + expert * self.pitch + first * self.step
         codes, scales = self.source.rows(0 if self.pitch else expert, start, (count - 1) * self.step + 1, mapped)
-        if scales and self.step > 1:
-            tiles = (scales.first_row + self.step * np.arange(count)) // scales.tile_rows
-            values = scales.values[:: self.step] if scales.tile_rows == 1 else scales.values[tiles]
-            scales = scales._replace(values=values, tile_rows=1, first_row=0)
+        if scales and self.step > 1:  # only gpt-oss alternates rows, and each of its rows has its own scales
+            scales = scales._replace(values=scales.values[:: self.step])
         return Rows(codes[:: self.step], scales)
 
 

@@ -92,6 +92,17 @@ def test_the_mxfp4_of_gpt_oss(tmp_path):
     assert np.median(errors_by_token(logits_of(quantized), reference_logits(values, TOKENS))) < 0.02
 
 
+def test_the_mxfp4_of_compressed_tensors(tmp_path):
+    def mxfp4(weight):
+        blocks = torch.randint(256, (1, len(weight), weight.shape[1] // 32, 16), dtype=torch.uint8)
+        scales = torch.randint(120, 123, blocks.shape[:-1], dtype=torch.uint8)
+        values = convert_moe_packed_tensors(blocks, scales, dtype=torch.float32)[0].T.contiguous()
+        return {"weight_packed": blocks[0].flatten(1), "weight_scale": scales[0]}, values
+
+    values = save_tiny(tmp_path / "values", "qwen3_moe")
+    same_values(quantize_folder(values, tmp_path / "mxfp4", mxfp4, compressed(type="float", num_bits=4)), values)
+
+
 @pytest.fixture(scope="module")
 def fp8_llama(tmp_path_factory):
     root = tmp_path_factory.mktemp("fp8")
