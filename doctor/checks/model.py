@@ -28,10 +28,8 @@ def check_files(model: Model) -> Finding:
     if model.files is None:
         return _failure(model, "files")
     source = f", with {model.experts_source}" if model.experts_source else ""
-    return Finding(
-        "ok",
-        f"{format_bytes(model.file_bytes)} of tensors in {plural(model.files, 'file')}, each as long as its header says{source}.",
-    )
+    size = f"{format_bytes(model.file_bytes)} of tensors in {plural(model.files, 'file')}"
+    return Finding("ok", f"{size}, each as long as its header says{source}.")
 
 
 def check_family(model: Model) -> Finding:
