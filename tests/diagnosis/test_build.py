@@ -104,7 +104,7 @@ def test_a_source_build_says_why_it_is_for_the_cpu_only_or_stops_if_cuda_is_requ
 
 
 def test_fewer_compilers_run_in_little_memory(stage):
-    stage.files(TWO_SOCKETS | {"proc/meminfo": "MemTotal: 2000000 kB\nMemAvailable: 1300000 kB"})
+    stage.files(TWO_SOCKETS | {"proc/meminfo": "MemTotal: 4000000 kB\nMemAvailable: 3000000 kB"})
     stage.env["CUDACXX"] = nvcc(stage, "cuda", "12.8", 14)
     decided = json.loads(plan(stage).stdout)
     assert (decided["jobs"], decided["nvcc_jobs"]) == (2, 1)
