@@ -4,6 +4,7 @@ from doctor.facts.host import Host
 from doctor.facts.memory import Memory
 from doctor.finding import Finding, format_bytes
 
+USEFUL_CONTEXT = 4096  # with room for fewer tokens, it is better to leave some experts on disk
 _SMALLEST_USEFUL = 1e9
 _DOCKERS_SHARED = 64 << 20
 MORE_SHARED = step("Start the container with more (Kubernetes: an emptyDir in Memory):", "docker run --shm-size 8g ...")

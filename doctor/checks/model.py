@@ -1,6 +1,6 @@
 import re
 
-from doctor.checks.memory import ways_to_fit
+from doctor.checks.memory import USEFUL_CONTEXT, ways_to_fit
 from doctor.cures import step
 from doctor.facts.memory import Memory
 from doctor.facts.model import Model, Scan
@@ -11,7 +11,6 @@ _LAST_SENTENCE = re.compile(r"(.*[.)]) ((?!Or )[A-Z].*)", re.DOTALL)
 # The matrix products' share of a decode step; see docs/doctor.md.
 _PRODUCTS_SHARE = 0.9
 _MOST_NAMED = 5
-_USEFUL_CONTEXT = 4096
 
 
 def _failure(model: Model, stage: str) -> Finding:
@@ -109,7 +108,7 @@ def check_memory(model: Model, memory: Memory) -> Finding:
     if mapped:
         slower = f"So {format_bytes(mapped)} of experts will be mapped from disk, where they are several times slower."
         return Finding("warn", f"{summary}. {slower} {cache}", ways_to_fit(memory, needed))
-    if context < min(trained, _USEFUL_CONTEXT):
+    if context < min(trained, USEFUL_CONTEXT):
         return Finding("warn", f"{summary}, which leaves little. {cache}", ways_to_fit(memory, needed))
     return Finding("ok", f"{summary}. {cache}")
 

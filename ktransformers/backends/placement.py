@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from doctor.checks.memory import ways_to_fit
+from doctor.checks.memory import USEFUL_CONTEXT, ways_to_fit
 from doctor.facts.memory import Memory
 from doctor.finding import format_bytes
 from ktransformers.errors import MachineError, RequestError
@@ -11,7 +11,6 @@ _WORKING_BYTES = 200_000_000  # the interpreter and the tokenizer
 _CACHE_SHARE = 0.9  # of what the weights leave; the rest is for other programs
 _STATE_SHARE = 0.25  # of the cache, at most, for the recurrent state of more than one sequence
 _SMALLEST_CONTEXT = 256
-_USEFUL_CONTEXT = 4096  # with room for less, it is better to leave some experts on disk
 _CONTEXT_WHEN_MAPPED = 32768
 # Mapping only what is missing would leave no page cache, and each use of an expert would wait for the disk.
 _MAPPED_PER_MISSING = 2
@@ -49,7 +48,7 @@ def fit_in_memory(
         )
     per_token, mapped = max(1, needs.per_token), 0
     room = int((memory.available - needs.loaded) * _CACHE_SHARE)
-    if needs.mappable and room < (context or min(trained_context, _USEFUL_CONTEXT)) * per_token:
+    if needs.mappable and room < (context or min(trained_context, USEFUL_CONTEXT)) * per_token:
         # The KV cache gets no more than it needs, since the rest caches the experts' files.
         wanted = (context or min(trained_context, _CONTEXT_WHEN_MAPPED)) * per_token
         mapped = min(needs.mappable, _MAPPED_PER_MISSING * (wanted - room))

@@ -1,7 +1,6 @@
 """Opens what a user named: a model, and perhaps another file for its routed experts."""
 
 import os
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -11,13 +10,13 @@ import numpy as np
 from ktransformers.checkpoint.checkpoint import Checkpoint, config_in
 from ktransformers.checkpoint.config import Config
 from ktransformers.checkpoint.locate import locate
+from ktransformers.checkpoint.names import ROUTED_EXPERTS
 from ktransformers.checkpoint.safetensors_model import safetensors_files
 from ktransformers.checkpoint.scaled import quantization_of
 from ktransformers.checkpoint.tensor import Tensor
 from ktransformers.errors import ModelError
 from ktransformers.stored import FLOAT_TYPES
 
-_ROUTED = re.compile(r"blk\.\d+\.ffn_(gate|up|down)_exps\.weight")
 _SAME_SETTINGS = ("num_hidden_layers", "hidden_size", "num_local_experts", "num_experts_per_tok")
 _SAME_ARCHITECTURE = {"deepseek_v3": "deepseek_v2", "mixtral": "llama"}  # in GGUF
 _SAMPLED_LAYERS, _SAMPLED_ROWS = 4, 8
@@ -48,11 +47,11 @@ def open_model(
         return replace(
             base, tensors=other.tensors, converted=other.converted, experts_source=f"every weight from {other.path}"
         )
-    routed = {name: tensor for name, tensor in other.tensors.items() if _ROUTED.fullmatch(name)}
+    routed = {name: tensor for name, tensor in other.tensors.items() if ROUTED_EXPERTS.fullmatch(name)}
     if not routed:
         raise ModelError(f"{other.path} has no routed experts. Leave out --experts, or give a GGUF of the same model.")
     _check_weights(base, other)
-    rest = {name: tensor for name, tensor in base.tensors.items() if not _ROUTED.fullmatch(name)}
+    rest = {name: tensor for name, tensor in base.tensors.items() if not ROUTED_EXPERTS.fullmatch(name)}
     return replace(base, tensors=rest | routed, experts_source=f"the routed experts from {other.path}")
 
 
@@ -73,13 +72,13 @@ def _check_settings(base: Checkpoint, other: Checkpoint) -> None:
 def _check_weights(base: Checkpoint, other: Checkpoint) -> None:
     """Fine-tunes share every shape, as DeepSeek-V3 and R1 do. Their routers differ, and are never quantized."""
     shared = [name for name in base.tensors if name in other]
-    for name in filter(_ROUTED.fullmatch, base.tensors):
+    for name in filter(ROUTED_EXPERTS.fullmatch, base.tensors):
         if name not in other:
             raise _different(base, other, f"the second has no {name}")
         if (ours := base.tensors[name].shape) != (theirs := other.tensors[name].shape):
             raise _different(base, other, f"{name} has the shape {list(ours)} in one and {list(theirs)} in the other")
     names = sorted(name for name in shared if name.endswith(".ffn_gate_inp.weight")) or sorted(
-        filter(_ROUTED.fullmatch, shared)
+        filter(ROUTED_EXPERTS.fullmatch, shared)
     )
     for name in names[:: max(1, len(names) // _SAMPLED_LAYERS)]:
         if not _alike(base.tensors[name], other.tensors[name]):

@@ -11,6 +11,8 @@ from ktransformers.checkpoint.config import Config
 from ktransformers.checkpoint.tensor import Tensor
 from ktransformers.checkpoint.views import derived, rows_of, transposed
 
+ROUTED_EXPERTS = re.compile(r"blk\.\d+\.ffn_(gate|up|down)_exps\.weight")
+
 _T = TypeVar("_T")
 _GLOBAL = {"model.embed_tokens": "token_embd", "model.norm": "output_norm", "lm_head": "output"}
 # Modules of a layer, whose tensors end in .weight or .bias.

@@ -10,6 +10,7 @@ import gguf
 from ktransformers.checkpoint import layouts
 from ktransformers.checkpoint.config import Config
 from ktransformers.checkpoint.files import add_entries, read_text
+from ktransformers.checkpoint.names import ROUTED_EXPERTS
 from ktransformers.checkpoint.safetensors_file import read_safetensors
 from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN, Entry, Stored
 from ktransformers.errors import ModelError
@@ -17,7 +18,6 @@ from ktransformers.stored import block_of
 
 # Parsing an index of 200,000 names as JSON would take as long as reading all the headers.
 _FILE_IN_INDEX = re.compile(r':\s*"([^"]+)"')
-_MERGED_EXPERTS = re.compile(r"blk\.\d+\.ffn_(gate|up|down)_exps\.weight")
 
 
 def safetensors_files(folder: Path) -> list[Path]:
@@ -47,7 +47,7 @@ def read_safetensors_model(folder: Path, config: Config) -> dict[str, Stored]:
     for (layer, part), experts in stacks.items():
         tensors[f"{layer}.experts.{part}"] = Stored.stack(f"{layer}.experts.{part}", experts)
     for name, tensor in list(tensors.items()):
-        if _MERGED_EXPERTS.fullmatch(name) and tensor.type == "U8":
+        if ROUTED_EXPERTS.fullmatch(name) and tensor.type == "U8":
             tensors[name] = _merged_experts(tensor, tensors.pop(name.replace(".weight", ".ggml_type"), None), config)
     return tensors
 

@@ -99,7 +99,7 @@ def bytes_read_per_token(graph: ops.Graph, packings: list[Packing]) -> Counter[s
 def _last_experts(graph: ops.Graph, size: int) -> set[str]:
     """The fewest that free `size` bytes."""
     chosen = set()
-    for weight in reversed(_mappable(graph) if size > 0 else []):
+    for weight in reversed(_mappable(graph)):
         if size > 0 and weight.type in core.formats():
             chosen.add(weight.name)
             size -= Packing(weight, weight.type).packed_bytes
