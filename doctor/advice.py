@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from doctor import cures, matrix
-from doctor.cuda_releases import LOWEST_DRIVER, TorchBuild, has_code, torch_build_for
+from doctor.cuda_releases import LOWEST_DRIVER, TorchBuild, driver_runs, has_code, torch_build_for
 from doctor.cures import step, steps
-from doctor.facts.gpu import Answer, Driver, Gpu
+from doctor.facts.gpu import Answer, Driver
 from doctor.facts.host import Host
 from doctor.facts.torch import Torch
 from doctor.matrix import VARIANTS, Variant, code_names
@@ -30,9 +30,15 @@ class Choice(NamedTuple):
 
 def runs_on(driver: Driver, cuda: Version | None, code: tuple[str, ...]) -> bool:
     """Whether a build has machine code for every GPU, and a runtime that the driver starts."""
-    return bool(cuda and driver.cuda and cuda[0] <= driver.cuda[0]) and all(
-        has_code(gpu.capability, code, ptx=False) for gpu in driver.gpus
-    )
+    return driver_runs(cuda, driver.cuda) and all(has_code(gpu.capability, code, ptx=False) for gpu in driver.gpus)
+
+
+def served_by(driver: Driver, cuda: Version | None, code: tuple[str, ...]) -> tuple[int, ...]:
+    """The ordinals of the GPUs that a build works on, by machine code or by PTX that the driver can compile."""
+    if not (cuda and driver.cuda and driver_runs(cuda, driver.cuda)):
+        return ()
+    kinds = {False, cuda <= driver.cuda}
+    return tuple(n for n, gpu in enumerate(driver.gpus) if any(has_code(gpu.capability, code, ptx) for ptx in kinds))
 
 
 def choose_wheel(host: Host, driver: Driver, torch: Torch | None) -> Choice:
@@ -51,7 +57,7 @@ def choose_wheel(host: Host, driver: Driver, torch: Torch | None) -> Choice:
     if torch and re.search(r"\+(rocm|xpu)", torch.version):
         return Choice(cpu, f"torch {torch.version} is for another kind of GPU, and is left alone")
 
-    served = tuple(gpu for gpu in driver.gpus if torch and _works(torch, gpu, driver.cuda))
+    served = tuple(driver.gpus[n] for n in served_by(driver, torch.cuda, torch.architectures)) if torch else ()
     aimed_at = Driver(Answer(cuda=driver.cuda, gpus=served or driver.gpus))
     fitting = {name: v for name, v in with_cuda.items() if runs_on(aimed_at, v.cuda, code_names(v.architectures))}
     if not fitting:
@@ -85,7 +91,7 @@ def advise(host: Host, driver: Driver, torch: Torch | None) -> tuple[Choice, str
         host = replace(host, installer="none")  # uv would not see that torch, and would install another over it
     choice = choose_wheel(host, driver, torch)
     if choice.variant is None:
-        return choice, steps(venv, cures.build_ours(host))
+        return choice, steps(venv, _build_from_source(host, driver, torch))
 
     version = f"{host.release}+{choice.variant.local_version(choice.torch)}"
     command, what = cures.install_from_index(host, version), "Install the wheel:"
@@ -94,6 +100,42 @@ def advise(host: Host, driver: Driver, torch: Torch | None) -> tuple[Choice, str
         command = f"{cures.torch_command(host, torch, build)} && {command}"
         what = f"Install torch's CUDA {dotted(build.cuda)} build and the wheel{cures.release_change(torch, build)}:"
     return choice, steps(_build_first(choice.variant, version, host), venv, step(what, command))
+
+
+def cuda_cure(host: Host, driver: Driver, torch: Torch | None) -> str:
+    """The steps to a build that uses the GPUs, which the wheel that suits this machine may not be."""
+    choice, cure = advise(host, driver, torch)
+    if choice.variant is None or choice.variant.cuda:
+        return cure
+    if torch and torch.error:
+        return step(
+            "The right build depends on torch, which does not import. This gives the cure of each:", "kt doctor"
+        )
+    if not _can_have_torch(driver, torch):
+        return cures.install_torch(host, torch, driver)  # which says so
+    oldest = min(variant.cuda for variant in VARIANTS.values() if variant.cuda)
+    if not driver_runs(oldest, driver.cuda):
+        return steps(cures.upgrade_driver(host, oldest[0]), step("Then this names the build to install:", "kt doctor"))
+    return _build_from_source(host, driver, torch)
+
+
+def _has_torch(driver: Driver, torch: Torch | None) -> bool:
+    return bool(torch and served_by(driver, torch.cuda, torch.architectures))
+
+
+def _can_have_torch(driver: Driver, torch: Torch | None) -> bool:
+    return _has_torch(driver, torch) or bool(torch_build_for((gpu.capability for gpu in driver.gpus), None, ""))
+
+
+def _build_from_source(host: Host, driver: Driver, torch: Torch | None) -> str:
+    if not driver.gpus or not _can_have_torch(driver, torch):
+        return cures.build_ours(host)
+    return steps(
+        # Unlike a CUDA wheel, a source build does not bring torch along.
+        None if _has_torch(driver, torch) else cures.install_torch(host, torch, driver),
+        step("Have the build stop, with the cure, if it cannot compile CUDA code:", "export KT_CUDA=ON"),
+        cures.build_ours(host),
+    )
 
 
 def _build_first(variant: Variant, version: str, host: Host) -> str | None:
@@ -105,13 +147,6 @@ def _build_first(variant: Variant, version: str, host: Host) -> str | None:
         f"No index is published, so build the wheel first{'' if matrix.CLONE else ', in a clone of this project'}:",
         f"{where}python3 bootstrap.py nox -s wheels -- {variant.name} {host.machine} {python}",
     )
-
-
-def _works(torch: Torch, gpu: Gpu, driver_cuda: Version | None) -> bool:
-    if not torch.cuda or not driver_cuda or torch.cuda[0] > driver_cuda[0]:
-        return False
-    compiles_ptx = torch.cuda <= driver_cuda
-    return any(has_code(gpu.capability, torch.architectures, ptx) for ptx in {False, compiles_ptx})
 
 
 def _why_none_fits(variants: list[Variant], driver: Driver) -> str:

@@ -58,6 +58,11 @@ def has_code(gpu: Version, architectures: Iterable[str], ptx: bool) -> bool:
     return False
 
 
+def driver_runs(cuda: Version | None, driver_cuda: Version | None) -> bool:
+    """Whether a driver starts a build's runtime. A newer minor version does no harm."""
+    return bool(cuda and driver_cuda and cuda[0] <= driver_cuda[0])
+
+
 def dtype_for(gpu: Version) -> str:
     return "bfloat16" if gpu >= BF16_FROM else "float16"
 

@@ -8,6 +8,7 @@ from doctor.checks import compiler, cpu, deep, driver, gpu, libraries, memory, m
 from doctor.cures import step
 from doctor.facts.machine import Machine
 from doctor.finding import Finding
+from doctor.gpu_choice import choose_gpus
 
 Checks = dict[str, Callable[[Machine], Finding]]
 
@@ -38,7 +39,7 @@ USUAL: Checks = {
     "gpu.runtime": lambda m: gpu.check_runtime(m.driver, m.torch, m.provenance, m.add_on_traces, m.host),
     "gpu.architecture": lambda m: gpu.check_architecture(m.driver, m.torch, m.provenance, m.host),
     "gpu.dtype": lambda m: gpu.check_dtype(m.driver),
-    "gpu.use": lambda m: gpu.check_use(m.driver),
+    "gpu.use": lambda m: gpu.check_use(m.driver, *choose_gpus(m)),
     "build.compiler": lambda m: compiler.check_compiler_for_serving(m.compiler),
 }
 BUILD: Checks = {

@@ -49,10 +49,16 @@ class Page:
         for id, finding in findings:
             self.paragraph(f"{finding.status:<4} {id:<17}  ", finding.summary, finding.status)
             if finding.fix:
-                twin = next((other for other, earlier in printed.items() if earlier.fix == finding.fix), None)
-                self.fix(f"As for {twin}." if twin else finding.fix)
+                self.fix(_without_repeats(finding.fix, printed))
             printed[id] = finding
         return list(printed.values())
+
+
+def _without_repeats(fix: str, printed: dict[str, Finding]) -> str:
+    """Refers to the longest earlier fix that this one starts with."""
+    starts = {id: other.fix for id, other in printed.items() if other.fix and f"{fix}\n".startswith(f"{other.fix}\n")}
+    twin = max(starts, key=lambda id: len(starts[id]), default=None)
+    return f"As for {twin}.{fix.removeprefix(starts[twin])}" if twin else fix
 
 
 def print_json(stream: TextIO, **parts: object) -> None:

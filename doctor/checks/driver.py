@@ -119,6 +119,7 @@ def check_visible(driver: Driver, host: Host) -> Finding:
     if value is None:
         return Finding("ok", "CUDA_VISIBLE_DEVICES is not set, so no GPU is hidden.")
     stated, shown = f"CUDA_VISIBLE_DEVICES is {value!r}" if value else "CUDA_VISIBLE_DEVICES is empty", []
+    finds_none = bool(driver.api and driver.api.code in (_NO_DEVICE, _BAD_DEVICE))
     # CUDA reads the list up to the first entry that names no GPU.
     for entry in (entries := [entry.strip() for entry in value.split(",")]):
         if entry.isdecimal() and int(entry) in shown:
@@ -126,7 +127,7 @@ def check_visible(driver: Driver, host: Host) -> Finding:
             return Finding("warn", summary, step("Show them all:", "unset CUDA_VISIBLE_DEVICES"), "gpu.hidden")
         if entry.isdecimal() and (int(entry) < len(every) or not every):
             shown.append(int(entry))
-        elif entry.startswith("MIG-"):
+        elif entry.startswith("MIG-") and not finds_none:
             return Finding(
                 "warn",
                 f"{stated}. CUDA takes MIG names, but programs that read the list as numbers fail.",
@@ -139,7 +140,7 @@ def check_visible(driver: Driver, host: Host) -> Finding:
         else:
             break
     show_all = step("Show them all:", "unset CUDA_VISIBLE_DEVICES")
-    if not shown or (driver.api and driver.api.code in (_NO_DEVICE, _BAD_DEVICE)):
+    if not shown or finds_none:
         return Finding("warn", f"{stated}, which hides every GPU, so programs run on the CPU.", show_all, "gpu.hidden")
     if len(shown) < len(list(filter(None, entries))):
         return Finding(

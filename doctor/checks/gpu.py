@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from doctor import cures
-from doctor.advice import advise
+from doctor.advice import cuda_cure
 from doctor.checks.driver import NO_GPU
 from doctor.checks.libraries import cudart_major, rebuild_for_torch
 from doctor.cuda_releases import BF16_FROM, FP8_FROM, dtype_for, has_code
@@ -14,7 +14,7 @@ from doctor.facts.host import Host
 from doctor.facts.loader import Trace
 from doctor.facts.provenance import Provenance
 from doctor.facts.torch import Torch
-from doctor.finding import Finding
+from doctor.finding import Finding, format_bytes
 from doctor.versions import Version, dotted
 
 
@@ -27,7 +27,7 @@ def check_runtime(
     theirs = torch.cuda[0] if torch and torch.cuda else None
     limit = f"but driver {driver.version} runs CUDA {dotted(driver.cuda)} at most, so it cannot use the GPU."
     if ours and ours > driver.cuda[0]:
-        fix = steps(advise(host, driver, torch)[1], "Or keep this build:", cures.upgrade_driver(host, ours))
+        fix = steps(cuda_cure(host, driver, torch), "Or keep this build:", cures.upgrade_driver(host, ours))
         return Finding("fail", f"The extension was built for CUDA {ours}, {limit}", fix, "gpu.old_driver")
     if torch and theirs and theirs > driver.cuda[0]:
         fix, upgrade = cures.install_torch(host, torch, driver), cures.upgrade_driver(host, theirs)
@@ -57,16 +57,23 @@ def check_architecture(driver: Driver, torch: Torch | None, record: Provenance, 
         return NO_GPU
     findings = []
     if record.cuda:
-        cure = advise(host, driver, torch)[1]
-        findings.append(_check_code("The extension", record.cuda, record.architectures, driver, cure))
+        findings.append(check_our_code(driver, torch, record, host))
     if torch and not torch.error:
-        cure = cures.install_torch(host, torch, driver)
-        findings.append(_check_code(f"torch {torch.version}", torch.cuda, torch.architectures, driver, cure))
+        findings.append(check_torch_code(driver, torch, host))
     if not findings:
         return Finding("skip", f"There is no CUDA extension or working torch to compare with {listed(driver.gpus)}.")
     # Of two that are equally bad, the first: the right wheel brings the right torch.
     worst = max(findings, key=lambda finding: ("ok", "warn", "fail").index(finding.status))
     return replace(worst, summary=" ".join(finding.summary for finding in findings))
+
+
+def check_our_code(driver: Driver, torch: Torch | None, record: Provenance, host: Host) -> Finding:
+    return _check_code("The extension", record.cuda, record.architectures, driver, cuda_cure(host, driver, torch))
+
+
+def check_torch_code(driver: Driver, torch: Torch, host: Host) -> Finding:
+    cure = cures.install_torch(host, torch, driver)
+    return _check_code(f"torch {torch.version}", torch.cuda, torch.architectures, driver, cure)
 
 
 def _check_code(whose: str, cuda: Version | None, code: tuple[str, ...], driver: Driver, cure: str) -> Finding:
@@ -108,16 +115,24 @@ def check_dtype(driver: Driver) -> Finding:
     return Finding("ok", " ".join(dict.fromkeys(map(described, driver.gpus)))) if driver.gpus else NO_GPU
 
 
-def check_use(driver: Driver) -> Finding:
-    if not driver.has_hardware:
+def check_use(driver: Driver, usable: tuple[int, ...], obstacle: Finding | None) -> Finding:
+    """Words what `choose_gpus` decided."""
+    if obstacle is None:
+        return Finding("ok", f"Models will use {numbered(driver, usable)}.")
+    if obstacle.status == "skip":
         return NO_GPU
-    names = ", ".join(dict.fromkeys(gpu.name for gpu in driver.gpus)) or "The NVIDIA GPU"
-    return Finding(
-        "warn",
-        f"{names} will go unused: this release of ktransformers computes on the CPU only.",
-        step("To serve without this warning:", "kt serve MODEL --device cpu"),
-        "gpu.unused",
-    )
+    names = ", ".join(dict.fromkeys(gpu.name for n, gpu in enumerate(driver.gpus) if n not in usable))
+    # Where some GPUs work, the cure says how to hide the others, which is the better way to silence this.
+    silence = None if usable else step("Or compute on the CPU, without this warning:", "kt serve MODEL --device cpu")
+    summary = f"{names or 'The NVIDIA GPU'} will go unused. {obstacle.summary}"
+    return Finding("warn", summary, steps(obstacle.fix, silence), "gpu.unused")
+
+
+def numbered(driver: Driver, ordinals: Iterable[int]) -> str:
+    def described(gpu: Gpu) -> str:
+        return f"{gpu.name}, {format_bytes(gpu.memory)}" if gpu.memory else gpu.name
+
+    return ", ".join(f"GPU {n} ({described(driver.gpus[n])})" for n in ordinals)
 
 
 def listed(gpus: Iterable[Gpu]) -> str:

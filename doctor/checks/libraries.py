@@ -34,17 +34,17 @@ def check_extension(extension: Extension, trace: Trace, host: Host) -> Finding:
 
 def check_torch(torch: Torch | None, trace: Trace, driver: Driver, host: Host) -> Finding:
     if torch is None:
-        return Finding("skip", "torch is not installed. Serving needs none.")
+        return Finding("skip", "torch is not installed. Serving on the CPU needs none.")
     if not torch.error:
         return Finding("ok", f"torch {torch.version} imports. It is a {build_of(torch)} build.")
     reinstall = cures.install_torch(host, torch, driver)
     if torch.hangs:
         return Finding(
             "warn",
-            f"Importing torch gave {torch.error}: it hangs, or its disk is very slow. Serving needs no torch.",
+            f"Importing torch gave {torch.error}: it hangs, or its disk is very slow. Only a GPU needs it.",
             steps(step("See where it stops:", cures.python(host, "-X", "importtime", "-c", "import torch")), reinstall),
         )
-    summary = f"torch in {torch.folder} does not import: {torch.error}. Serving needs no torch."
+    summary = f"torch in {torch.folder} does not import: {torch.error}. Only a GPU needs it."
     if host.variables.get("LD_LIBRARY_PATH") and re.search(r"\.so\b", torch.error):
         reinstall = steps(
             step("A library on the search path may hide torch's own:", "unset LD_LIBRARY_PATH"), "If not:", reinstall

@@ -12,21 +12,16 @@ from doctor.finding import Finding
 from doctor.matrix import pairing_of
 from doctor.versions import dotted, parse_version
 
+NO_CUDA_CODE = "This build has no CUDA code, so it cannot reach the GPU."
+
 
 def check_provenance(record: Provenance, core: Extension, cuda: CudaExtension | None, host: Host) -> Finding:
     if not host.installed:
         return NOT_INSTALLED
-    fault = None
-    if not record.version:
-        fault = "The install has no readable provenance.json"
-    elif not core.error and core.compiler != record.compiler:
-        fault = f"The build records {record.compiler}, but the extension was compiled by {core.compiler}"
-    elif cuda and cuda.error:
-        fault = f"The CUDA extension does not load ({cuda.error})"
-    elif cuda and record.cuda and cuda.runtime != record.cuda:
-        fault = f"The build records CUDA {dotted(record.cuda)}, but the extension holds CUDA {dotted(cuda.runtime)}"
-    if fault:
-        return Finding("fail", f"{fault}: it is damaged, or mixes two builds.", cures.reinstall_ours(host))
+    if record.version and not core.error and core.compiler != record.compiler:
+        return _damaged(f"The build records {record.compiler}, but the extension was compiled by {core.compiler}", host)
+    if damage := damage_of(record, cuda, host):
+        return damage
 
     is_wheel = "+" in record.version
     parts = [
@@ -38,6 +33,22 @@ def check_provenance(record: Provenance, core: Extension, cuda: CudaExtension | 
     ]
     cpu_only = f" It is for the CPU only: {record.why_no_cuda}" if record.why_no_cuda and not is_wheel else ""
     return Finding("ok", f"{', '.join(part for part in parts if part)}.{cpu_only}")
+
+
+def damage_of(record: Provenance, cuda: CudaExtension | None, host: Host) -> Finding | None:
+    """Of the record, or of the CUDA extension."""
+    if not record.version:
+        return _damaged("The install has no readable provenance.json", host)
+    if cuda and cuda.error:
+        return _damaged(f"The CUDA extension does not load ({cuda.error})", host)
+    if cuda and record.cuda and cuda.runtime != record.cuda:
+        fault = f"The build records CUDA {dotted(record.cuda)}, but the extension holds CUDA {dotted(cuda.runtime)}"
+        return _damaged(fault, host)
+    return None
+
+
+def _damaged(fault: str, host: Host) -> Finding:
+    return Finding("fail", f"{fault}: it is damaged, or mixes two builds.", cures.reinstall_ours(host))
 
 
 def check_variant(record: Provenance, driver: Driver, torch: Torch | None, host: Host) -> Finding:
@@ -52,7 +63,7 @@ def check_variant(record: Provenance, driver: Driver, torch: Torch | None, host:
         return Finding("ok", f"This build suits a machine with no GPU.{why}")
     if not record.cuda:
         if choice.variant and choice.variant.cuda:
-            return Finding("warn", f"This build has no CUDA code, so it cannot reach the GPU. {takes}", cure)
+            return Finding("warn", f"{NO_CUDA_CODE} {takes}", cure)
         return Finding("ok", takes)
     if not runs_on(driver, record.cuda, record.architectures):
         return Finding("warn", f"This build does not suit the GPU or its driver. {takes}", cure)

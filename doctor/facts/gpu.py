@@ -2,11 +2,11 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from doctor.facts.child import ProbeError, at_once, run_probe
-from doctor.facts.loader import Library, copies_of, resolve
+from doctor.facts.loader import Library, can_trace, copies_of, resolve, resolve_all
 from doctor.facts.system import ROOT, read
 from doctor.versions import Version, cuda_version
 
@@ -19,6 +19,8 @@ class Gpu:
     name: str
     capability: Version
     uuid: str = ""
+    memory: int = 0  # in bytes, or 0 if the driver does not say
+    free: int | None = None  # when the driver was asked, and before any context of ours took its share
 
 
 @dataclass(frozen=True)
@@ -64,16 +66,27 @@ class Driver:
 
 
 def collect_driver(root: Path = ROOT) -> Driver:
-    nvml, api = at_once(_ask, ("nvml", "libcuda"))
     module = re.search(r"NVRM version:.*?(\d{3}\.[\d.]+)", read(root / "proc/driver/nvidia/version"))
     cards = sum(
         read(device / "vendor") == _NVIDIA_VENDOR and read(device / "class").startswith(_DISPLAY_CLASS)
         for device in root.glob("sys/bus/pci/devices/*")
     )
-    libcuda = resolve("libcuda.so.1")
+    libcuda, management = resolve_all("libcuda.so.1", "libnvidia-ml.so.1")
+    nvml = api = None
+    # Every load comes here, and starting the two probes is most of its cost.
+    if module or cards or libcuda.path or management.path or not can_trace():
+        nvml, api = at_once(_ask, ("nvml", "libcuda"))
+    if nvml and api:
+        api = _with_free_memory(api, nvml)
     others = tuple(file for file in map(os.path.realpath, copies_of(libcuda.name, root)) if file != libcuda.file)
     unversioned = not libcuda.path or bool(resolve("libcuda.so").path)
     return Driver(nvml, api, module[1] if module else None, cards, libcuda, others, unversioned)
+
+
+def _with_free_memory(api: Answer, nvml: Answer) -> Answer:
+    """libcuda tells that only to a context. NVML lists the GPUs in another order, and lists no MIG instance."""
+    free = {gpu.uuid: gpu.free for gpu in nvml.gpus if gpu.uuid}
+    return replace(api, gpus=tuple(replace(gpu, free=free.get(gpu.uuid)) for gpu in api.gpus))
 
 
 def _ask(library: str) -> Answer | None:
@@ -84,5 +97,5 @@ def _ask(library: str) -> Answer | None:
     if found is None:
         return None
     cuda = found.get("cuda")
-    gpus = tuple(Gpu(name, (major, minor), uuid) for name, major, minor, uuid in found.get("gpus", ()))
+    gpus = tuple(Gpu(name, (major, minor), *rest) for name, major, minor, *rest in found.get("gpus", ()))
     return Answer(found["code"], found.get("version", ""), cuda_version(cuda) if cuda else None, gpus)

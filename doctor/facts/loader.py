@@ -110,7 +110,12 @@ def trace(binaries: Sequence[Path | str], root: Path = ROOT, symbols: bool = Fal
 
 def resolve(name: str) -> Library:
     """What `dlopen(name)` gets in this Python."""
-    return next((library for library in trace([name]).libraries if library.name == name), Library(name))
+    return resolve_all(name)[0]
+
+
+def resolve_all(*names: str) -> list[Library]:
+    found = {library.name: library for library in trace(names).libraries}
+    return [found.get(name, Library(name)) for name in names]
 
 
 def copies_of(name: str, root: Path = ROOT) -> list[str]:

@@ -1,7 +1,8 @@
-"""Starts CUDA as any program would, through the driver's own library."""
+"""Starts CUDA as any program would, through the driver's own library, but makes no context."""
 
 import ctypes
-from ctypes import byref, c_int, create_string_buffer
+from ctypes import byref, c_int, c_size_t, create_string_buffer
+from uuid import UUID
 
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
 
@@ -20,5 +21,15 @@ def probe() -> dict[str, object] | None:
         driver.cuDeviceGetName(name, len(name), gpu)
         driver.cuDeviceGetAttribute(byref(major), _CAPABILITY_MAJOR, gpu)
         driver.cuDeviceGetAttribute(byref(minor), _CAPABILITY_MINOR, gpu)
-        gpus.append([name.value.decode(errors="replace"), major.value, minor.value, ""])
+        gpus.append([name.value.decode(errors="replace"), major.value, minor.value, *_identity(driver, gpu), None])
     return {"code": code, "cuda": cuda.value, "gpus": gpus}
+
+
+def _identity(driver: ctypes.CDLL, gpu: c_int) -> tuple[str, int]:
+    """Its UUID, as NVML writes it, and its memory. An old library may tell neither."""
+    uuid, memory = create_string_buffer(16), c_size_t()
+    if hasattr(driver, "cuDeviceTotalMem_v2"):
+        driver.cuDeviceTotalMem_v2(byref(memory), gpu)
+    # The second version names a MIG instance itself, which is then not taken for its whole card.
+    get_uuid = getattr(driver, "cuDeviceGetUuid_v2", None) or getattr(driver, "cuDeviceGetUuid", None)
+    return f"GPU-{UUID(bytes=uuid.raw)}" if get_uuid and not get_uuid(uuid, gpu) else "", memory.value

@@ -1,7 +1,7 @@
 """NVIDIA's management library, through ctypes so that it works in a bare clone. It sees hidden GPUs too."""
 
 import ctypes
-from ctypes import byref, c_int, c_void_p, create_string_buffer
+from ctypes import byref, c_int, c_ulonglong, c_void_p, create_string_buffer
 
 
 def probe() -> dict[str, object] | None:
@@ -27,5 +27,14 @@ def probe() -> dict[str, object] | None:
         if failure := failure or nvml.nvmlDeviceGetCudaComputeCapability(gpu, byref(major), byref(minor)):
             code = failure
         else:
-            gpus.append([text("nvmlDeviceGetName", gpu), major.value, minor.value, text("nvmlDeviceGetUUID", gpu)])
+            name, uuid = text("nvmlDeviceGetName", gpu), text("nvmlDeviceGetUUID", gpu)
+            gpus.append([name, major.value, minor.value, uuid, *_memory(nvml, gpu)])
     return {"code": code, "version": text("nvmlSystemGetDriverVersion"), "cuda": cuda.value, "gpus": gpus}
+
+
+def _memory(nvml: ctypes.CDLL, gpu: c_void_p) -> tuple[int, int | None]:
+    """Total and free. NVML refuses for a GPU that shares the host's memory, and may for one that MIG divides."""
+    sizes = (c_ulonglong * 3)()  # nvmlMemory_t: total, free and used
+    if not hasattr(nvml, "nvmlDeviceGetMemoryInfo") or nvml.nvmlDeviceGetMemoryInfo(gpu, sizes):
+        return 0, None
+    return sizes[0], sizes[1]

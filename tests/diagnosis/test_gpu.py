@@ -18,7 +18,8 @@ def test_a_gpu_that_torch_has_code_for(stage, gpu, cuda, dtype):
     stage.driver(gpu)
     stage.torch(cuda)
     checks = stage.doctor()
-    assert faults(checks) == UNUSED
+    assert faults(checks) == {}
+    assert says(checks["gpu.use"], "will use GPU 0", gpu)
     assert says(checks["gpu.architecture"], "has code for", gpu)
     assert says(checks["gpu.dtype"], dtype)
     assert says(checks["library.libcuda"], f"{stage.folder}/lib/libcuda.so.1, by LD_LIBRARY_PATH")
@@ -58,9 +59,11 @@ def test_a_driver_that_no_torch_runs_on(stage):
 def test_ptx_needs_a_driver_as_new_as_its_toolkit(stage, driver, status):
     stage.driver("5090", "570.86", driver)
     stage.torch("12.8", "sm_80 sm_90 compute_90", "2.9.1")
-    check = stage.doctor()["gpu.architecture"]
+    checks = stage.doctor()
+    check = checks["gpu.architecture"]
     assert check["status"] == status
     assert says(check, "only PTX")
+    assert checks["gpu.use"]["status"] == ("ok" if status == "warn" else "warn")
 
 
 @pytest.mark.parametrize(
@@ -99,7 +102,7 @@ def test_a_compat_libcuda_that_is_newer_than_the_driver_does_its_job(stage):
     stage.driver("4090", folder="cuda/compat")
     stage.first_on_path("LD_LIBRARY_PATH", "cuda/compat")
     stage.torch("13.0")
-    assert faults(stage.doctor()) == UNUSED
+    assert faults(stage.doctor()) == {}
 
 
 def test_a_driver_that_was_upgraded_under_a_running_kernel(stage):
@@ -140,7 +143,8 @@ def test_a_card_with_no_driver(stage, marker, cure):
         ("-1", "warn", "hides every GPU"),
         ("0,7", "warn", "'7' is no GPU"),
         ("GPU-2abc", "warn", "CUDA_VISIBLE_DEVICES=1"),
-        ("MIG-1234", "warn", "MIG"),
+        ("MIG-1234", "warn", "takes MIG names"),
+        ("MIG-absent", "warn", "hides every GPU"),
         ("1", "ok", "shows 1 GPU"),
     ],
 )

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from doctor.advice import advise, choose_wheel
+from doctor.advice import advise, choose_wheel, cuda_cure
 from doctor.facts.gpu import Answer, Driver, Gpu
 from doctor.facts.host import Host
 from doctor.facts.machine import Machine
@@ -68,6 +68,29 @@ def test_where_no_wheel_runs_the_advice_is_a_source_build(odd):
     assert advise(host, Driver(), None)[1].endswith("python -m pip install .")
 
 
+@pytest.mark.parametrize("odd", [{"is_usual_cpython": False}, {"machine": "aarch64"}], ids=str)
+@pytest.mark.parametrize("installed", [None, torch("2.13.0+cpu"), torch("2.13.0", "13.0")])
+def test_a_source_build_for_a_gpu_comes_with_a_torch_for_it(odd, installed):
+    cure = cuda_cure(replace(HOST, **odd), driver((13, 0), (9, 0)), installed)
+    assert ("whl/cu130" in cure) == (not installed or not installed.cuda)
+    assert 0 < cure.index("KT_CUDA=ON") < cure.index("Build it")
+
+
+@pytest.mark.parametrize(
+    ("machine", "installed", "words"),
+    [
+        (driver((11, 4), (8, 6)), None, "driver 525 or newer"),
+        (driver((12, 4), (3, 7)), None, "No current build of torch"),
+        (driver((13, 0), (8, 9)), torch("2.13.0", error="crashed"), "does not import"),
+        (driver((13, 0), (8, 9)), torch("2.6.0+cu126", "12.6"), "KT_CUDA=ON"),
+    ],
+)
+def test_the_cpu_wheel_is_no_cure_for_an_unused_gpu(machine, installed, words):
+    cure = cuda_cure(HOST, machine, installed)
+    assert words in cure
+    assert "+cpu" not in cure
+
+
 def test_arm_has_only_the_cpu_wheel():
     choice = choose_wheel(replace(HOST, machine="aarch64"), driver((13, 0), (9, 0)), None)
     assert str(choice) == "the cpu wheel, since the CUDA wheels are for x86_64"
@@ -116,7 +139,7 @@ def test_the_right_wheel_shows_its_provenance(stage):
     stage.driver("4090", wheel="cu130.torch2.13")
     stage.torch("13.0")
     checks = stage.doctor()
-    assert faults(checks) == UNUSED
+    assert faults(checks) == {}
     assert says(checks["wheel.provenance"], "+cu130.torch2.13", "commit " + "c" * 12, "nvcc 13.0", "7" * 12, "sm_120")
     assert says(checks["gpu.architecture"], "The extension has code", "torch 2.13.0+cu130 has code")
 
@@ -135,7 +158,8 @@ def test_the_wrong_wheel_is_replaced_and_a_working_torch_is_not(stage, gpu, opti
     stage.driver(gpu, wheel=wheel, **options)
     stage.torch("12.6")
     checks = stage.doctor()
-    assert faults(checks) == UNUSED | {"wheel.variant": "warn"} | ({failing: "fail"} if failing else {})
+    unused = UNUSED if failing or wheel == "cpu" else {}
+    assert faults(checks) == unused | {"wheel.variant": "warn"} | ({failing: "fail"} if failing else {})
     assert says(checks[failing or "wheel.variant"], words, "+cu126.torch2.13 --extra-index-url")
     assert "torch==" not in checks["wheel.variant"]["fix"]
 

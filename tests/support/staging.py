@@ -15,9 +15,9 @@ from support.commands import kt
 SOURCE_TREE = Path(__file__).parents[2]
 INDEX = "http://127.0.0.1/index"  # only ever printed
 GPUS = {
-    "V100": ("Tesla V100", 7, 0),
-    "4090": ("NVIDIA GeForce RTX 4090", 8, 9),
-    "5090": ("NVIDIA GeForce RTX 5090", 12, 0),
+    "V100": ("Tesla V100", 7, 0, 16 << 30),
+    "4090": ("NVIDIA GeForce RTX 4090", 8, 9, 24 << 30),
+    "5090": ("NVIDIA GeForce RTX 5090", 12, 0, 32 << 30),
 }
 # What PyTorch's builds hold.
 TORCH_CODE = {
@@ -99,12 +99,21 @@ class Stage:
         folder="lib",
         file=None,
         wheel="any GPU",
+        free=None,
+        tells_memory=True,
     ):
+        """`gpu` and `free` are one for all cards, or lists in CUDA's order.
+
+        `free` is in bytes: by default all, and -1 if NVML does not know. An old driver never `tells_memory`.
+        """
         if wheel:  # whether the real install has CUDA code depends on the developer's machine
             self.wheel(wheel)
-        name, major, minor = GPUS[gpu]
-        defines = {"NAME": f'"{name}"', "MAJOR": major, "MINOR": minor, "VERSION": f'"{version}"', "CUDA": cuda}
-        defines |= {"COUNT": count, "NVML_CODE": nvml_code, "CUDA_CODE": cuda_code}
+        kinds, cards = [gpu] * count if isinstance(gpu, str) else gpu, []
+        for kind, left in zip(kinds, free if isinstance(free, list) else [free] * len(kinds), strict=True):
+            name, major, minor, memory = GPUS[kind]
+            cards.append(f'{{"{name}", {major}, {minor}, {memory}, {memory if left is None else int(left)}}}')
+        defines = {"CARDS": ", ".join(cards), "VERSION": f'"{version}"', "CUDA": cuda}
+        defines |= {"NVML_CODE": nvml_code, "CUDA_CODE": cuda_code, "TELLS_MEMORY": int(tells_memory)}
         source = Path(__file__).with_name("stub_driver.cpp").read_text()
         flags = [f"-D{key}={value}" for key, value in defines.items()]
         real = self.library(f"{folder}/{file or f'libcuda.so.{version}'}", source, *flags, soname="libcuda.so.1")

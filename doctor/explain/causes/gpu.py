@@ -2,11 +2,12 @@ import re
 
 from doctor import cures
 from doctor.checks import driver
-from doctor.checks.gpu import listed
+from doctor.checks.gpu import check_use, listed
 from doctor.cuda_releases import BF16_FROM, FP8_FROM
 from doctor.cures import step, steps
 from doctor.explain.cause import Cause, Clue, Here, Sign, tell_apart
 from doctor.facts.gpu import Answer, Driver, Gpu
+from doctor.gpu_choice import choose_gpus
 from doctor.versions import Version, cuda_version, dotted
 
 NOT_FOUND = "{: cannot open shared object file,: 无法打开共享对象文件, => not found}"
@@ -17,6 +18,7 @@ _GPU_BACK_END = (
     "{cuda,rocm} : {archs,no_vmm}",
     "assigned to device {metal,mtl#}",
 )
+_OUR_WARNING = "will go unused"
 _ASK_THERE = step("Where it failed, this prints the command that installs the right torch:", "kt doctor")
 
 
@@ -69,6 +71,37 @@ def _no_code(clue: Clue) -> str:
     return (
         f"{whose} no machine code for this GPU's architecture{architecture}. A newer system toolkit changes no wheel."
     )
+
+
+def _is_ours(clue: Clue) -> bool:
+    return _OUR_WARNING in " ".join(clue.evidence.lower().split())
+
+
+def _unused(clue: Clue) -> str:
+    if _is_ours(clue):
+        return "ktransformers cannot use a GPU, for the reason that it gives. It needs a CUDA build, and torch's too."
+    return (
+        "Every layer runs on the CPU, and no GPU back end is listed: this is a CPU-only build, whatever torch or "
+        "nvidia-smi sees."
+    )
+
+
+def _use_the_gpu(clue: Clue) -> str:
+    if _is_ours(clue):
+        return step("Where it ran, this prints the cure under gpu.use:", "kt doctor")
+    reinstall = cures.pip_install(clue.host, "--force-reinstall", "--no-cache-dir", "llama-cpp-python")
+    return steps(
+        "Install the program's CUDA build. For llama.cpp, configure with -DGGML_CUDA=ON.",
+        step("For llama-cpp-python:", f"CMAKE_ARGS=-DGGML_CUDA=ON {reinstall}"),
+    )
+
+
+def _unused_here(clue: Clue) -> Here | None:
+    """Our build says nothing of another program's."""
+    if not _is_ours(clue):
+        return None
+    finding = check_use(clue.machine.driver, *choose_gpus(clue.machine))
+    return None if finding.status == "skip" else Here(finding.is_fault, finding.summary, finding.fix)
 
 
 _REBUILD = step(
@@ -394,23 +427,15 @@ CAUSES = (
     Cause(
         "gpu.unused",
         (
-            "will go unused: this {build,release}",
+            _OUR_WARNING,
             "not compiled with gpu offload support",
             Sign("compiled without gpu support", unless=_GPU_BACK_END),
             Sign("no usable gpu found", unless=_GPU_BACK_END),
             Sign("layer # assigned to device cpu", unless=_GPU_BACK_END),
         ),
-        "Every layer runs on the CPU, and no GPU back end is listed: this is a CPU-only build, whatever torch or "
-        "nvidia-smi sees.",
-        lambda clue: steps(
-            "Install the program's CUDA build. For llama.cpp, configure with -DGGML_CUDA=ON.",
-            step(
-                "For llama-cpp-python:",
-                "CMAKE_ARGS=-DGGML_CUDA=ON "
-                + cures.pip_install(clue.host, "--force-reinstall", "--no-cache-dir", "llama-cpp-python"),
-            ),
-        ),
-        checks=("gpu.use",),
+        _unused,
+        _use_the_gpu,
+        confirm=_unused_here,
         fatal=False,
         vague=True,
     ),
