@@ -28,6 +28,7 @@ add_library(kt_native STATIC
   csrc/ops/attention.cpp
   csrc/ops/experts.cpp
   csrc/ops/gated_delta.cpp
+  csrc/ops/handoff.cpp
   csrc/ops/latent_attention.cpp
   csrc/ops/linear.cpp
   csrc/ops/matrix.cpp
@@ -93,11 +94,11 @@ target_compile_definitions(_core PRIVATE KT_COMPILER="${KT_COMPILER}")
 if(KT_NVCC)
   set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
   enable_language(CUDA)
-  add_library(kt_cuda STATIC csrc/cuda/device.cu)
-  set_target_properties(kt_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden JOB_POOL_COMPILE nvcc)
+  add_library(kt_cuda STATIC csrc/cuda/attention.cu csrc/cuda/products.cu csrc/cuda/runtime.cu)
+  set_target_properties(kt_cuda PROPERTIES CUDA_STANDARD 20 CUDA_VISIBILITY_PRESET hidden JOB_POOL_COMPILE nvcc)
   target_include_directories(kt_cuda PUBLIC csrc)
   target_compile_options(kt_cuda PRIVATE
-    -Wno-deprecated-gpu-targets -Xcompiler=-Wall,-Wextra $<$<BOOL:${KT_WERROR}>:-Werror=all-warnings>)
+    --expt-relaxed-constexpr -Wno-deprecated-gpu-targets -Xcompiler=-Wall,-Wextra $<$<BOOL:${KT_WERROR}>:-Werror=all-warnings>)
   kt_add_extension(_cuda csrc/python/cuda_module.cpp kt_cuda)
   string(JSON KT_PROVENANCE SET "${KT_PROVENANCE}" nvcc "\"${CMAKE_CUDA_COMPILER_VERSION}\"")
 endif()

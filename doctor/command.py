@@ -39,7 +39,7 @@ def main(arguments: Sequence[str], program: str) -> int:
             from doctor.explain.command import explain_file
 
             return explain_file(options.explain, machine, options.json)
-        # The other checks wait for torch, which serving on the CPU does not use.
+        # The other checks wait for torch. model.placement does so only beside a GPU.
         checks = select(FOR_A_MODEL) | MODEL if has_model else USUAL
         deep = DEEP | DEEP_MODEL if has_model else DEEP
         findings = chain(

@@ -6,6 +6,7 @@ from concurrent.futures import Future
 
 from doctor.checks import compiler, cpu, deep, driver, gpu, libraries, memory, model, numa, python, toolkit, wheel
 from doctor.cures import step
+from doctor.facts.deep import gpu_faults
 from doctor.facts.machine import Machine
 from doctor.finding import Finding
 from doctor.gpu_choice import choose_gpus
@@ -64,12 +65,13 @@ MODEL: Checks = {
     "model.template": lambda m: model.check_template(m.model),
     "model.stop": lambda m: model.check_stop(m.model),
     "model.memory": lambda m: model.check_memory(m.model, m.memory),
+    "model.placement": lambda m: model.check_placement(m.model),
     "model.speed": lambda m: model.check_speed(m.model),
 }
 DEEP_MODEL: Checks = {"model.weights": lambda m: model.check_weights(m.model_scan)}
 DEEP: Checks = {
     "deep.kernels": lambda m: deep.check_kernels(m.kernel_faults),
-    "deep.cuda": lambda m: deep.check_cuda(m.gpu_faults, m.provenance, m.driver),
+    "deep.cuda": lambda m: deep.check_cuda({n: gpu_faults(n) for n in choose_gpus(m).usable}, m.provenance, m.driver),
     "deep.bandwidth": lambda m: deep.check_bandwidth(m.bandwidth, m.cpu),
 }
 

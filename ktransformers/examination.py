@@ -7,13 +7,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-from doctor.facts.cpu import collect_cpu, place_threads
-from doctor.facts.memory import Memory, collect_memory
-from doctor.facts.system import staged_root
+from doctor.checks.gpu import check_use
+from doctor.facts.cpu import Cpu, place_threads
+from doctor.facts.machine import Machine
+from doctor.facts.memory import Memory
+from doctor.gpu_choice import GpuChoice, choose_gpus
+from ktransformers.backends.gpus import TOO_SMALL_CURE, cards_of, too_small
 from ktransformers.backends.native.kernel_set import choose_kernels
 from ktransformers.backends.native.packing import bytes_by_format, bytes_read_per_token, plan_packing
 from ktransformers.backends.native.speed import Gauge
-from ktransformers.blueprint import Blueprint
+from ktransformers.backends.placement.place import Hardware, Placement, place
+from ktransformers.backends.placement.report import describe
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.combine import open_model
 from ktransformers.checkpoint.scan import scan
@@ -32,8 +36,9 @@ def probe(model: str, experts: str | None, reads_weights: bool) -> dict[str, Any
         damage, size = scan(open_model(model, experts, download=False).tensors.values())
         return {"damage": damage, "size": size}
     facts: dict[str, Any] = {"faults": {}}
-    memory = collect_memory(staged_root())
-    gauge = ThreadPoolExecutor(1).submit(_gauge, memory)  # its memory is cleared while the headers are read
+    machine, meanwhile = Machine(), ThreadPoolExecutor(2)
+    # While the headers are read, the gauge's memory is cleared, and torch is probed if there is a GPU.
+    gauge, gpus = meanwhile.submit(_gauge, machine.cpu, machine.memory), meanwhile.submit(choose_gpus, machine)
 
     @contextmanager
     def stage(name: str) -> Iterator[None]:
@@ -55,12 +60,13 @@ def probe(model: str, experts: str | None, reads_weights: bool) -> dict[str, Any
                 graph, context = build_graph(checkpoint), checkpoint.config.context
                 facts |= _shape(checkpoint, graph)
                 with stage("types"):
-                    packings = plan_packing(graph)
+                    on_cpu, packings = graph, plan_packing(graph)
                     facts["types"] = bytes_by_format(packings)
                     with stage("memory"):
-                        facts["needs"] = _needs(Blueprint.of(graph, context, Settings(), memory), context)
+                        placement = _place(graph, context, machine, gpus.result(), facts)
+                        on_cpu, packings = _cpu_work(placement), placement.packings
                     with stage("speed"):
-                        facts["speed"] = _speed(bytes_read_per_token(graph, packings), gauge.result())
+                        facts["speed"] = _speed(bytes_read_per_token(on_cpu, packings), gauge.result())
         with stage("tokenizer"):
             tokenizer = TokenizerFacts.of(checkpoint)
             facts |= {"tokens": tokenizer.size, "stops": len(tokenizer.stop_ids)}
@@ -77,18 +83,31 @@ def _shape(checkpoint: Checkpoint, graph: ops.Graph) -> dict[str, Any]:
     return {
         "layers": checkpoint.config.count("num_hidden_layers"),
         "vocabulary": graph.logits.width,
-        "experts": routed and (routed.routing.width // 2, routed.gate.weight.shape[0]),
+        "experts": routed and (routed.chosen, routed.count),
         "parted_kv_b": "blk.0.attn_k_b.weight" in checkpoint if latent else None,
         "cache_bytes_per_token": graph.state_bytes_per_token,
     }
 
 
-def _needs(blueprint: Blueprint, trained_context: int) -> tuple[int, int, int, int]:
-    return blueprint.footprint.loaded, blueprint.mapped_bytes, blueprint.capacity.context, trained_context
+def _place(graph: ops.Graph, context: int, machine: Machine, gpus: GpuChoice, facts: dict[str, Any]) -> Placement:
+    cards = cards_of(machine.driver, gpus.usable)
+    placement = place(graph, context, Settings(), Hardware(machine.memory, machine.cpu.default_threads, cards))
+    facts["needs"] = placement.footprint.loaded, placement.mapped_bytes, placement.capacity.context, context
+    facts["placement"] = describe(placement)
+    if cards and not placement.shares:
+        facts["unused_gpu"] = too_small(cards), TOO_SMALL_CURE
+    elif (finding := check_use(machine.driver, *gpus)).is_fault:
+        facts["unused_gpu"] = finding.summary, finding.fix
+    return placement
 
 
-def _gauge(memory: Memory) -> Gauge:
-    cpu = collect_cpu(staged_root())
+def _cpu_work(placement: Placement) -> ops.Graph:
+    layout = placement.layout
+    routed = (op for part in layout.gpu_ops for op in part if isinstance(op, ops.Experts))
+    return ops.Graph((*layout.cpu_ops, *routed), layout.graph.logits)
+
+
+def _gauge(cpu: Cpu, memory: Memory) -> Gauge:
     # Beyond the caches, which grow with the cores, and far from filling the memory.
     size = max(16 << 20, min(max(192 << 20, cpu.default_threads << 25), memory.available // 4))
     try:

@@ -35,7 +35,7 @@ _FACTOR_OFFSETS = {
     "TQ2_0": (64,),
     **dict.fromkeys(("IQ1_M", "MXFP4", "NVFP4"), ()),
 }
-_FP4 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
+FP4_VALUES = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
 
 
 class Scales(NamedTuple):
@@ -88,4 +88,4 @@ def _unscaled(type: str, codes: NDArray[np.uint8]) -> NDArray[Any]:
         values[[0x7F, 0xFF]] = np.nan
         return values[codes]
     nibbles = np.stack([codes & 15, codes >> 4], axis=-1).reshape(len(codes), -1)
-    return _FP4[nibbles] if type == "MXFP4_PAIRS" else nibbles.astype(np.float32) - 8
+    return FP4_VALUES[nibbles] if type == "MXFP4_PAIRS" else nibbles.astype(np.float32) - 8

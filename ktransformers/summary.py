@@ -10,13 +10,16 @@ class Summary:
     name: str
     family: str
     bytes_by_format: dict[str, int]
+    gpu_bytes: int
+    ram_bytes: int
     mapped_bytes: int
     experts_source: str | None
     kernels: str
     kernels_reason: str
     threads: int
     threads_reason: str
-    device_reason: str
+    devices: dict[str, str]  # rows, with their labels
+    placement: dict[str, object]  # for /health
     nodes: int
     interleaved: bool
     context: int
@@ -29,13 +32,15 @@ class Summary:
         formats = ", ".join(
             f"{size / total:.0%} {name}" for name, size in self.bytes_by_format.items() if size > total / 100
         )
-        where = f"{format_bytes(total - self.mapped_bytes)} in RAM"
+        where = f"{format_bytes(self.ram_bytes)} in RAM"
+        if self.gpu_bytes:
+            where = f"{format_bytes(self.gpu_bytes)} in GPU memory and {where}"
         if self.mapped_bytes:
             where += f", and {format_bytes(self.mapped_bytes)} of experts mapped from disk"
         rows = {
             "model": f"{self.name} ({self.family})",
             "weights": f"{where}: {formats}",
-            "device": f"everything on the CPU ({self.device_reason})",
+            **self.devices,
             "kernels": f"{self.kernels} ({self.kernels_reason})",
             "threads": f"{self.threads} ({self.threads_reason})",
             "context": f"{plural(self.context, 'token')} ({self.context_reason}), "

@@ -70,7 +70,7 @@ struct LevelSlice {
 
   template <int Step>
   KT_INLINE typename S::Ints step() const {
-    return S::lookup(Table.codes, nibbles.template step<Step>());
+    return S::template lookup<Table>(nibbles.template step<Step>());
   }
 };
 

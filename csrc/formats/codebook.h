@@ -9,6 +9,7 @@ namespace kt {
 // value i + 4 in the high half, as in Codes<4>. The books come from the gguf package, through Format::codebook.
 template <class Owner, int Entries>
 struct Codebook {
+  static constexpr int kEntries = Entries;
   static inline uint32_t entries[Entries];
 };
 

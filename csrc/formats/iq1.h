@@ -19,7 +19,7 @@ struct Iq1Slice {
     KT_UNROLL(Run, 4, {
       const auto index = byte_of<S, Run>(indices) | S::template bits<Stride * Run - 8, 0x700>(high);
       const auto ones_if_down = S::zero_ints() - S::template bits<FirstSign + SignStride * Run, 1>(high);
-      nibbles.words[Run] = S::gather(Book::entries, index) | S::template bits<0, kSignBits>(ones_if_down);
+      nibbles.words[Run] = S::template gather<Book>(index) | S::template bits<0, kSignBits>(ones_if_down);
     });
     return {nibbles};
   }

@@ -12,7 +12,7 @@ KT_INLINE LevelSlice<S, kIq2Levels, Nibbles<S>> iq2_slice(const Line& indices, t
   Nibbles<S> nibbles;
   KT_UNROLL(Run, 4, {
     const auto index = byte_of<S, Run>(indices) | high.template operator()<Run>();
-    nibbles.words[Run] = S::gather(Book::entries, index) | signs_of_run<S, Run>(signs);
+    nibbles.words[Run] = S::template gather<Book>(index) | signs_of_run<S, Run>(signs);
   });
   return {nibbles};
 }
@@ -33,7 +33,7 @@ struct IQ2_XXS {
     template <class S>
     KT_INLINE auto slice(int index) const {
       return iq2_slice<S, Book>(slices[index].indices, with_eighth_signs<S>(slices[index].signs),
-                                []<int Run>() KT_INLINED { return S::zero_ints(); });
+                                [&]<int Run>() KT_INLINED { return S::zero_ints(); });
     }
   };
 

@@ -8,7 +8,7 @@ namespace kt {
 template <class S, class Book, class High>
 KT_INLINE Nibbles<S> iq3_nibbles(const Line (&indices)[2], typename S::Ints signs, High high) {
   const auto entry = [&]<int Step>() KT_INLINED {
-    return S::gather(Book::entries, byte_of<S, Step % 4>(indices[Step / 4]) | high.template operator()<Step>());
+    return S::template gather<Book>(byte_of<S, Step % 4>(indices[Step / 4]) | high.template operator()<Step>());
   };
   Nibbles<S> nibbles;
   KT_UNROLL(Run, 4, {
@@ -36,7 +36,7 @@ struct IQ3_XXS {
     template <class S>
     KT_INLINE LevelSlice<S, kIq3XxsLevels, Nibbles<S>> slice(int index) const {
       return {iq3_nibbles<S, Book>(slices[index].indices, with_eighth_signs<S>(slices[index].signs),
-                                   []<int Step>() KT_INLINED { return S::zero_ints(); })};
+                                   [&]<int Step>() KT_INLINED { return S::zero_ints(); })};
     }
   };
 

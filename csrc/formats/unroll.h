@@ -4,7 +4,11 @@
 #include <utility>
 
 #define KT_INLINED __attribute__((always_inline))
+#ifdef __CUDACC__
+#define KT_INLINE __host__ __device__ inline KT_INLINED
+#else
 #define KT_INLINE inline KT_INLINED
+#endif
 
 // Repeats the braced body for I in [0, N). I can be a template argument.
 #define KT_UNROLL(I, N, ...) ::kt::unroll(std::make_integer_sequence<int, N>{}, [&]<int I>() KT_INLINED __VA_ARGS__)

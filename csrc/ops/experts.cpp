@@ -66,15 +66,17 @@ class Experts : public Op {
     expert_ends_.assign(gate_.experts(), 0);
     for (int token = 0; token < routing.count(); token++) {
       for (const float expert : std::span(routing[token], chosen)) {
-        expect(expert >= 0 && expert < static_cast<float>(gate_.experts()), "the router chose a missing expert");
-        expert_ends_[static_cast<int>(expert)]++;
+        expect(expert < static_cast<float>(gate_.experts()), "the router chose a missing expert");
+        if (expert >= 0) expert_ends_[static_cast<int>(expert)]++;
       }
     }
+    choices_.resize(std::reduce(expert_ends_.begin(), expert_ends_.end()));
     std::exclusive_scan(expert_ends_.begin(), expert_ends_.end(), expert_ends_.begin(), 0);
-    choices_.resize(size_t(routing.count()) * chosen);
     for (int token = 0; token < routing.count(); token++) {
       const float* row = routing[token];
-      for (int i = 0; i < chosen; i++) choices_[expert_ends_[static_cast<int>(row[i])]++] = {token, row[chosen + i]};
+      for (int i = 0; i < chosen; i++) {
+        if (row[i] >= 0) choices_[expert_ends_[static_cast<int>(row[i])]++] = {token, row[chosen + i]};
+      }
     }
   }
 

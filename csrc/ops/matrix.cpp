@@ -74,4 +74,16 @@ const std::byte* Matrix::panels_at(int expert, int first, int count, Buffer& scr
   return packed;
 }
 
+void Matrix::copy_panels(Pool& pool, size_t first, std::span<std::byte> out) const {
+  const size_t count = out.size() / panel_bytes_, all = size_t(experts_) * panels();
+  expect(out.size() % panel_bytes_ == 0 && first <= all && count <= all - first, "the panels lie outside the matrix");
+  pool.for_ranges(static_cast<int>(count), Pool::kAnySize, [&](size_t begin, size_t end, int) {
+    Buffer scratch;
+    for (size_t i = begin; i < end; i++) {
+      const int expert = static_cast<int>((first + i) / panels()), panel = static_cast<int>((first + i) % panels());
+      std::copy_n(panels_at(expert, panel, 1, scratch), panel_bytes_, &out[i * panel_bytes_]);
+    }
+  });
+}
+
 }  // namespace kt

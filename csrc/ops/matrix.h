@@ -27,6 +27,9 @@ class Matrix {
   // `count` panels, which a mapped matrix packs into `scratch`.
   const std::byte* panels_at(int expert, int first, int count, Buffer& scratch) const;
 
+  // Copies whole panels, counted through all the experts, until `out` is full.
+  void copy_panels(Pool& pool, size_t first, std::span<std::byte> out) const;
+
   const Format& format() const { return *format_; }
   int experts() const { return experts_; }
   int rows() const { return rows_; }

@@ -49,6 +49,7 @@ struct ExpertOptions {
   float alpha, limit;  // of the clamped activation, unless the limit is zero
 };
 
+// An expert with a negative number is left out, since another device has it.
 std::unique_ptr<Op> make_experts(Slot x, Slot routing, Matrix gate, Matrix up, Matrix down, ExpertOptions options,
                                  float scale, std::optional<Slot> residual, Slot out);
 

@@ -37,9 +37,10 @@ void Plan::finish(Slot result, int pages, int states) {
 StepResult Plan::run(const Step& step, std::span<const std::optional<Draw>> draws, std::span<float> logits) {
   step.validate(kPageTokens, pages_.count(), states_.count());
   expect(draws.size() == step.output_rows.size(), "each output row needs a draw or none");
-  std::vector<int> tokens, origins(step.sequences(), Watch::kSound), drawn_rows, copied_rows;
-  for (int row = 0; row < static_cast<int>(draws.size()); row++) (draws[row] ? drawn_rows : copied_rows).push_back(row);
-  tokens.resize(drawn_rows.size());
+  std::vector<int> tokens, origins(step.sequences(), Watch::kSound), copied_rows;
+  for (int row = 0; row < static_cast<int>(draws.size()); row++) {
+    if (!draws[row]) copied_rows.push_back(row);
+  }
 
   pool_->lead([&] {
     const Context context{*pool_, kernels_, step, ++steps_, pages_, states_, workspace_};
@@ -58,10 +59,7 @@ StepResult Plan::run(const Step& step, std::span<const std::optional<Draw>> draw
     const Rows& result = context.input(result_, static_cast<int>(draws.size()), static_cast<int>(width));
     expect(logits.size() == copied_rows.size() * width, "the logits array has the wrong size");
     for (size_t i = 0; i < copied_rows.size(); i++) std::copy_n(result[copied_rows[i]], width, &logits[i * width]);
-    pool_->for_each(static_cast<int>(drawn_rows.size()), 1, [&](int index, int worker) {
-      const int row = drawn_rows[index];
-      tokens[index] = sample(context, worker, *draws[row], {result[row], width});
-    });
+    tokens = sample_rows(context, draws, result[0], width);
     charge(ops_.size());
   });
   return {std::move(tokens), std::move(origins)};

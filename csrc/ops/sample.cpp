@@ -88,8 +88,6 @@ int token_at(std::span<const float> weights, double mark) {
   return static_cast<int>(std::max_element(weights.begin(), weights.end()) - weights.begin());
 }
 
-}  // namespace
-
 int sample(const Context& context, int worker, const Draw& draw, std::span<float> logits) {
   const int vocabulary = static_cast<int>(logits.size());
   if (!draw.prompt.empty() || !draw.generated.empty()) {
@@ -132,6 +130,21 @@ int sample(const Context& context, int worker, const Draw& draw, std::span<float
     if ((sum += candidate.weight) > mark) return candidate.token;
   }
   return kNotFinite;
+}
+
+}  // namespace
+
+std::vector<int> sample_rows(const Context& context, std::span<const std::optional<Draw>> draws, float* logits,
+                             size_t vocabulary) {
+  std::vector<size_t> rows;
+  for (size_t row = 0; row < draws.size(); row++) {
+    if (draws[row]) rows.push_back(row);
+  }
+  std::vector<int> tokens(rows.size());
+  context.pool.for_each(static_cast<int>(rows.size()), 1, [&](int index, int worker) {
+    tokens[index] = sample(context, worker, *draws[rows[index]], {logits + rows[index] * vocabulary, vocabulary});
+  });
+  return tokens;
 }
 
 }  // namespace kt

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "ops/op.h"
 
 namespace kt {
@@ -15,7 +17,8 @@ struct Draw {
 
 inline constexpr int kNotFinite = -1;
 
-// Returns the token, or kNotFinite if any logit is NaN or infinite. Overwrites the logits.
-int sample(const Context& context, int worker, const Draw& draw, std::span<float> logits);
+// A token for each row that has a draw, or kNotFinite if any of its logits is NaN or infinite. Overwrites those rows.
+std::vector<int> sample_rows(const Context& context, std::span<const std::optional<Draw>> draws, float* logits,
+                             size_t vocabulary);
 
 }  // namespace kt

@@ -1,21 +1,127 @@
 // The private extension module ktransformers._cuda. Its types are in ktransformers/_cuda.pyi.
+// Tensors come through DLPack, so nothing of torch is linked. Each shape is checked here, since a kernel cannot.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+
+#include <climits>
 
 #include "cuda/device.h"
+#include "formats/panel.h"
+#include "runtime/callback.h"
 
 namespace nb = nanobind;
 
+// The tests build this module for the CPU too.
+#ifndef KT_TENSOR_DEVICE
+#define KT_TENSOR_DEVICE nb::device::cuda
+#endif
+
+namespace kt::cuda {
+namespace {
+
+using AnyTensor = nb::ndarray<KT_TENSOR_DEVICE>;
+using MaybeTensor = std::optional<AnyTensor>;
+
+constexpr nb::dlpack::dtype kHalf{uint8_t(nb::dlpack::dtype_code::Float), 16, 1};
+constexpr nb::dlpack::dtype kBFloat{uint8_t(nb::dlpack::dtype_code::Bfloat), 16, 1};
+constexpr int64_t kAny = -1;
+constexpr size_t kWideLoad = 16;
+
 template <class T>
-using HostArray = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+T* data_of(const AnyTensor& tensor, const Queue& queue, std::initializer_list<int64_t> shape,
+           size_t alignment = sizeof(T), nb::dlpack::dtype dtype = nb::dtype<std::remove_const_t<T>>()) {
+  expect(tensor.device_id() == queue.device, "the tensors are on different devices");
+  expect(tensor.dtype() == dtype, "a tensor has the wrong type");
+  expect(tensor.ndim() == shape.size(), "a tensor has the wrong shape");
+  int64_t stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0; stride *= tensor.shape_ptr()[axis]) {
+    const int64_t size = tensor.shape_ptr()[axis], wanted = shape.begin()[axis];
+    expect(size <= INT_MAX && (wanted == kAny || size == wanted), "a tensor has the wrong shape");
+    expect(size == 1 || tensor.size() == 0 || tensor.stride(axis) == stride, "a tensor is not contiguous");
+  }
+  expect(reinterpret_cast<uintptr_t>(tensor.data()) % alignment == 0, "a tensor is not aligned");
+  return static_cast<T*>(tensor.data());
+}
+
+int length(const AnyTensor& tensor, size_t axis) { return static_cast<int>(tensor.shape(axis)); }
+
+int padded(int columns) { return (columns + kSliceColumns - 1) / kSliceColumns * kSliceColumns; }
+
+Panels panels_of(const Queue& queue, const AnyTensor& panels, int columns, const MaybeTensor& book) {
+  const auto* data = data_of<const uint8_t>(panels, queue, {kAny, kAny, kAny}, sizeof(uint32_t));
+  return {.data = reinterpret_cast<const std::byte*>(data),
+          .matrices = length(panels, 0),
+          .per_matrix = length(panels, 1),
+          .columns = columns,
+          .panel_bytes = panels.shape(2),
+          .book = book ? reinterpret_cast<const uint32_t*>(data_of<const int32_t>(*book, queue, {kAny})) : nullptr,
+          .book_entries = book ? book->size() : 0};
+}
+
+void bound_multiply(uintptr_t stream, std::string_view format, const AnyTensor& panels, int columns,
+                    const MaybeTensor& book, const AnyTensor& x, const MaybeTensor& choices, const AnyTensor& y) {
+  const Queue queue{y.device_id(), stream};
+  Product product{};
+  product.panels = panels_of(queue, panels, columns, book);
+  product.x = data_of<const float>(x, queue, {kAny, kAny, padded(columns)}, kWideLoad);
+  product.tokens = length(x, 0), product.inputs = length(x, 1);
+  product.y = data_of<float>(y, queue, {product.tokens, kAny, kAny});
+  product.jobs = length(y, 1), product.rows = length(y, 2);
+  if (choices) product.choices = data_of<const int32_t>(*choices, queue, {product.jobs});
+  multiply(queue, format, product);
+}
+
+void bound_dequantize(uintptr_t stream, std::string_view format, const AnyTensor& panels, int columns,
+                      const MaybeTensor& book, const AnyTensor& out) {
+  const Queue queue{out.device_id(), stream};
+  const Panels source = panels_of(queue, panels, columns, book);
+  const Element element = out.dtype() == kHalf     ? Element::kHalf
+                          : out.dtype() == kBFloat ? Element::kBFloat
+                                                   : Element::kFloat;
+  void* data = data_of<std::byte>(out, queue, {source.matrices, source.per_matrix * kPanelRows, padded(columns)},
+                                  kWideLoad, element == Element::kFloat ? nb::dtype<float>() : out.dtype());
+  dequantize(queue, format, {source, data, element});
+}
+
+void bound_attend(uintptr_t stream, const AnyTensor& queries, const AnyTensor& cache, const AnyTensor& positions,
+                  const AnyTensor& pages, const AnyTensor& page_offsets, const MaybeTensor& sinks, int window,
+                  const AnyTensor& partials, const AnyTensor& out) {
+  const Queue queue{out.device_id(), stream};
+  Attention a{};
+  a.queries = data_of<const float>(queries, queue, {kAny, kAny, kAny});
+  a.sequences = length(queries, 0), a.heads = length(queries, 1), a.key_width = length(queries, 2);
+  a.cache = data_of<const Half>(cache, queue, {kAny, a.kPageTokens, kAny, kAny}, kWideLoad, kHalf);
+  a.kv_heads = length(cache, 2), a.row_width = length(cache, 3);
+  a.positions = data_of<const int32_t>(positions, queue, {a.sequences});
+  a.pages = data_of<const int32_t>(pages, queue, {kAny});
+  a.page_offsets = data_of<const int32_t>(page_offsets, queue, {a.sequences});
+  if (sinks) a.sinks = data_of<const float>(*sinks, queue, {a.heads});
+  a.out = data_of<float>(out, queue, {a.sequences, a.heads, kAny});
+  a.value_width = length(out, 2);
+  a.partials = data_of<float>(partials, queue, {a.sequences, a.heads, kAny, a.value_width + a.kPartialTail});
+  a.splits = length(partials, 2), a.window = window;
+  attend(queue, a);
+}
+
+}  // namespace
+}  // namespace kt::cuda
 
 NB_MODULE(_cuda, m) {
-  m.def("runtime_version", kt::cuda::runtime_version);
-  m.def(
-      "multiply_q8_0",
-      [](int device, const HostArray<const uint8_t>& weights, const HostArray<const float>& x,
-         const HostArray<float>& y) {
-        kt::cuda::multiply_q8_0(device, weights.data(), weights.size(), x.data(), x.size(), y.data(), y.size());
-      },
-      nb::arg(), nb::arg(), nb::arg(), nb::arg().noconvert(), nb::call_guard<nb::gil_scoped_release>());
+  using namespace kt::cuda;
+  using namespace nb::literals;
+  m.attr("COLUMN_STEP") = Attention::kColumnStep;
+  m.attr("WIDEST_KEY") = Attention::kWidestKey;
+  m.attr("PARTIAL_TAIL") = Attention::kPartialTail;
+  m.def("runtime_version", runtime_version);
+  m.def("multiply", bound_multiply, "stream"_a, "format"_a, "panels"_a, "columns"_a, "book"_a.none(), "x"_a,
+        "choices"_a.none(), "y"_a);
+  m.def("dequantize", bound_dequantize, "stream"_a, "format"_a, "panels"_a, "columns"_a, "book"_a.none(), "out"_a);
+  m.def("attend", bound_attend, "stream"_a, "queries"_a, "cache"_a, "positions"_a, "pages"_a, "page_offsets"_a,
+        "sinks"_a.none(), "window"_a, "partials"_a, "out"_a);
+  m.def("call_in_order", [](uintptr_t stream, int device, const nb::capsule& callback) {
+    const auto* call = static_cast<const kt::Callback*>(callback.data(kt::Callback::kName));
+    call_in_order({device, stream}, call->function, call->argument);
+  });
 }

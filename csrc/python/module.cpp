@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "kernels/dispatch.h"
+#include "ops/handoff.h"
 #include "ops/ops.h"
 #include "ops/plan.h"
 #include "runtime/bandwidth.h"
@@ -25,6 +26,13 @@ using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 template <class T>
 std::span<T> view(const Array<T>& array) {
   return {array.data(), array.size()};
+}
+
+// Step.arrays, of ktransformers/graph/step.py.
+using StepArrays = std::tuple<Indices, Indices, Indices, Indices, Indices, Indices, Indices>;
+
+Step step_of(const StepArrays& arrays) {
+  return std::apply([](const auto&... each) { return Step{view(each)...}; }, arrays);
 }
 
 void bind_machine(nb::module_& m) {
@@ -103,6 +111,14 @@ void bind_weights(nb::module_& m) {
   m.def("packed_bytes", [](const std::string& format, int experts, int rows, int columns) {
     return Matrix::packed_bytes(find_format(format), experts, rows, columns);
   });
+  m.def("panel_bytes", [](const std::string& format, int columns) { return find_format(format).panel_bytes(columns); });
+  m.def("code_fields", [](int bits, int step) {
+    const Fields fields = fields_of(bits, step);
+    std::vector<std::tuple<int, int, uint32_t>> all;
+    for (const Field& field : std::span(fields.at, fields.count))
+      all.emplace_back(field.line, field.shift, field.mask() & 0xff);
+    return all;
+  });
   m.def("mapped_matrix", [](const std::string& name, const std::vector<PythonRows>& given, int columns) {
     std::vector<StoredRows> experts;
     for (const PythonRows& rows : given) experts.push_back(checked(rows, find_format(name), columns));
@@ -114,6 +130,12 @@ void bind_weights(nb::module_& m) {
               int rows, int columns) {
              new (self) Matrix(std::move(region), offset, find_format(format), experts, rows, columns);
            })
+      .def(
+          "copy_panels",
+          [](const Matrix& matrix, Pool& pool, size_t first, const Array<uint8_t>& out) {
+            pool.lead([&] { matrix.copy_panels(pool, first, std::as_writable_bytes(view(out))); });
+          },
+          nb::arg(), nb::arg(), nb::arg().noconvert(), ReleaseGil())
       .def(
           "fill",
           [](Matrix& matrix, Pool& pool, const std::string& name, int expert, int first_row, const PythonRows& rows) {
@@ -161,15 +183,48 @@ void bind_plan(nb::module_& m) {
       .def("seconds", &Plan::seconds, ReleaseGil())
       .def(
           "run",
-          [](Plan& self, const Indices& tokens, const Indices& positions, const Indices& offsets, const Indices& pages,
-             const Indices& page_offsets, const Indices& states, const Indices& output_rows,
-             const std::vector<std::optional<Draw>>& draws, const Array<float>& logits) {
-            const Step step{view(tokens),       view(positions), view(offsets),    view(pages),
-                            view(page_offsets), view(states),    view(output_rows)};
-            StepResult result = self.run(step, draws, view(logits));
+          [](Plan& self, const StepArrays& arrays, const std::vector<std::optional<Draw>>& draws,
+             const Array<float>& logits) {
+            StepResult result = self.run(step_of(arrays), draws, view(logits));
             return std::tuple(std::move(result.tokens), std::move(result.origins));
           },
           ReleaseGil());
+}
+
+void bind_handoff(nb::module_& m) {
+  const auto wrapped = [](const Callback& callback) { return nb::capsule(&callback, Callback::kName); };
+  m.def("call", [](const nb::capsule& capsule) {
+    const auto* callback = static_cast<const Callback*>(capsule.data(Callback::kName));
+    const nb::gil_scoped_release release;
+    callback->function(callback->argument);
+  });
+  m.def("check_step", [](const StepArrays& arrays, int page_count, int state_count) {
+    step_of(arrays).validate(kPageTokens, page_count, state_count);
+  });
+  const auto shared = nb::arg().noconvert();
+  nb::class_<Handoff>(m, "Handoff")
+      .def("__init__", [](Handoff* self, std::shared_ptr<Pool> pool,
+                          const std::string& kernels) { new (self) Handoff(std::move(pool), find_kernels(kernels)); })
+      .def(
+          "add",
+          [wrapped](Handoff& self, Matrix gate, Matrix up, Matrix down, ExpertOptions options, int first_expert,
+                    int chosen, bool only_outputs, const Array<float>& x, const Array<float>& routing,
+                    const Array<float>& y) {
+            return wrapped(self.add(gate, up, down, std::move(options), first_expert, chosen, only_outputs,
+                                    {view(x), view(routing), view(y)}));
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), shared, shared, shared)
+      .def("wait", [wrapped](const Handoff& self) { return wrapped(self.wait()); })
+      .def("begin", &Handoff::begin)
+      .def("end", &Handoff::end, ReleaseGil())
+      .def(
+          "sample",
+          [](Handoff& self, const std::vector<std::optional<Draw>>& draws, const Array<float>& logits) {
+            return self.sample(draws, view(logits));
+          },
+          ReleaseGil())
+      .def("seconds", &Handoff::seconds, ReleaseGil())
+      .def("delay", &Handoff::delay);
 }
 
 }  // namespace
@@ -180,4 +235,5 @@ NB_MODULE(_core, m) {
   kt::bind_machine(m);
   kt::bind_weights(m);
   kt::bind_plan(m);
+  kt::bind_handoff(m);
 }

@@ -126,6 +126,7 @@ void Pool::submit(std::function<void()> job) {
   const std::lock_guard lock(mutex_);
   if (!job_leader_.joinable()) job_leader_ = std::thread(&Pool::run_submitted, this);
   jobs_.push_back(std::move(job));
+  has_jobs_ = true;
   jobs_changed_.notify_all();
 }
 
@@ -152,7 +153,12 @@ void Pool::run_submitted() {
     if (!job_error_) job_error_ = std::move(error);
     error = nullptr;
     jobs_.pop_front();
+    has_jobs_ = !jobs_.empty();
     jobs_changed_.notify_all();
+    // A step submits a job for each layer, and this thread's core has nothing else to do until the next.
+    lock.unlock();
+    spin_until([&] { return has_jobs_ || stopping_; });
+    lock.lock();
   }
 }
 

@@ -89,6 +89,7 @@ class Pool {
   std::condition_variable phase_began_, jobs_changed_;
   std::exception_ptr task_error_, job_error_;
   std::deque<std::function<void()>> jobs_;
+  std::atomic<bool> has_jobs_{false};
   std::vector<std::thread> workers_;
   std::thread job_leader_;
 };

@@ -1,6 +1,6 @@
 from doctor.cures import step, steps
 from doctor.facts.cpu import Cpu
-from doctor.facts.deep import Bandwidth
+from doctor.facts.deep import TORCH_ITSELF, Bandwidth
 from doctor.facts.gpu import Driver
 from doctor.facts.provenance import Provenance
 from doctor.finding import Finding, plural
@@ -22,22 +22,36 @@ def check_kernels(faults: dict[str, str | None]) -> Finding:
     return Finding("fail", f"{summary} Their answers cannot be trusted.", fix)
 
 
-def check_cuda(faults: list[str | None], record: Provenance, driver: Driver) -> Finding:
+def check_cuda(faults: dict[int, dict[str, str]], record: Provenance, driver: Driver) -> Finding:
     if not record.cuda:
         return Finding("skip", "This build has no CUDA code.")
     if not faults:
-        return Finding("skip", "No GPU is in reach.")
-    if not any(faults):
-        return Finding("ok", f"The CUDA kernels agree with float64 on {plural(len(faults), 'GPU')}.")
-    summary = " ".join(
-        f"The CUDA kernels fail on GPU {number} ({gpu.name}): {fault}."
-        for number, (gpu, fault) in enumerate(zip(driver.gpus, faults, strict=True))
-        if fault
+        return Finding("skip", "No GPU can be used.")
+    if any(faults.values()):
+        return gpu_failure(faults, driver)
+    return Finding(
+        "ok",
+        f"The CUDA kernels, the hand-off and graph replay agree with their references on {plural(len(faults), 'GPU')}.",
     )
+
+
+def gpu_failure(faults: dict[int, dict[str, str]], driver: Driver) -> Finding:
+    """`faults` has, for each GPU, how each part failed."""
+    sentences = []
+    for number, parts in faults.items():
+        name = f"GPU {number} ({driver.gpus[number].name})"
+        if TORCH_ITSELF in parts:
+            sentences.append(
+                f"{name} will go unused, since {TORCH_ITSELF} fail there: {parts[TORCH_ITSELF].rstrip('.')}."
+            )
+        elif parts:
+            ways = {how: [part for part in parts if parts[part] == how] for how in parts.values()}
+            failed = "; ".join(f"{', '.join(names)} ({how})" for how, names in ways.items())
+            sentences.append(f"On {name}, torch's slower path runs in place of what failed its self-test: {failed}.")
     fix = step(
-        "Mend any fault above, and free the GPU's memory. If it stays, report it with:", "kt doctor --deep --json"
+        "Free the GPU's memory, and turn any overclocking off. If it stays, report it with:", "kt doctor --deep --json"
     )
-    return Finding("fail", f"{summary} Serving on the CPU is unaffected.", fix)
+    return Finding("fail", " ".join(sentences), fix)
 
 
 def check_bandwidth(bandwidth: Bandwidth | None, cpu: Cpu) -> Finding:

@@ -99,7 +99,8 @@ def check_memory(model: Model, memory: Memory) -> Finding:
     if model.needs is None:
         return _failure(model, "memory")
     needed, mapped, context, trained = model.needs
-    summary = f"It needs {format_bytes(needed)}, and {format_bytes(memory.available)} is available"
+    where = " of RAM" if model.uses_gpu else ""
+    summary = f"It needs {format_bytes(needed)}{where}, and {format_bytes(memory.available)} is available"
     whole = "the whole context of" if context == trained else f"a context of {context:,}, of the model's"
     cache = (
         f"The KV cache holds {whole} {trained:,} tokens, at {model.cache_bytes_per_token / 1000:,.1f} kB each. "
@@ -113,13 +114,28 @@ def check_memory(model: Model, memory: Memory) -> Finding:
     return Finding("ok", f"{summary}. {cache}")
 
 
+def check_placement(model: Model) -> Finding:
+    if model.placement is None:
+        return _NOT_REACHED
+    plan = " ".join(f"{device}: {what}." for device, what in model.placement.items())
+    if model.unused_gpu:
+        return Finding("warn", f"{plan} {model.unused_gpu[0]}", model.unused_gpu[1], "gpu.unused")
+    return Finding("ok", plan)
+
+
 def check_speed(model: Model) -> Finding:
     if model.speed is None:
         return _failure(model, "speed")
     size, seconds = model.speed
+    if not size:
+        return Finding(
+            "skip", "A token reads nothing from RAM, and a GPU's speed is not estimated. `kt bench` times it."
+        )
     rate = _PRODUCTS_SHARE / seconds
     estimate = f"about {rate:,.0f}" if rate >= 10 else f"about {rate:.2g}"
     summary = f"A token reads {format_bytes(size)} of weights, at {size / seconds / 1e9:.1f} GB/s here."
+    if model.uses_gpu:
+        return Finding("ok", f"{summary} That is the CPU's share, which alone allows {estimate} tokens a second.")
     if model.needs is None or model.needs.mapped:
         return Finding("ok", f"{summary} With enough memory it would decode {estimate} tokens a second.")
     return Finding("ok", f"{summary} Expect {estimate} tokens a second while the context is short.")

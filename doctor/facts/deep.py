@@ -7,6 +7,8 @@ from doctor.facts.cpu import Cpu, place_threads
 from doctor.facts.memory import Memory
 
 _TIMEOUT = 120
+# Two names among those of the GPU back end's parts. Without the first, nothing is left to fall back on.
+TORCH_ITSELF, EVERY_GPU_PART = "torch's own operators", "every CUDA kernel"
 
 
 @dataclass(frozen=True)
@@ -17,19 +19,23 @@ class Bandwidth:
 
 def kernel_fault(kernels: str) -> str | None:
     """How a kernel set fails its self-test, or None."""
-    return _self_test("ktransformers.backends.native.selftest", kernels)
-
-
-def gpu_fault(device: int) -> str | None:
-    return _self_test("ktransformers.backends.cuda_selftest", device)
-
-
-def _self_test(module: str, subject: object) -> str | None:
     try:
-        format = run_probe(module, subject, timeout=_TIMEOUT)
+        format = run_probe("ktransformers.backends.native.selftest", kernels, timeout=_TIMEOUT)
     except ProbeError as error:
         return str(error)
     return f"wrong results with {format} weights" if format else None
+
+
+def gpu_faults(number: int) -> dict[str, str]:
+    """How each part of the GPU back end fails its self-test. After a crash, only torch's own operators are tried."""
+    crash: dict[str, str] = {}
+    for only_torch, suspect in ((False, EVERY_GPU_PART), (True, TORCH_ITSELF)):
+        try:
+            found = run_probe("ktransformers.backends.torch.selftest", number, only_torch, timeout=_TIMEOUT)
+            return crash | dict(found)
+        except ProbeError as error:
+            crash[suspect] = str(error)
+    return crash
 
 
 def measure_bandwidth(cpu: Cpu, memory: Memory) -> Bandwidth:

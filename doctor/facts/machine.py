@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from doctor.facts import cmake, compiler, deep, libraries, python, toolkit, trial
+from doctor.facts.child import TIMEOUT
 from doctor.facts.cpu import collect_cpu
 from doctor.facts.extension import collect_cuda_extension, collect_extension
 from doctor.facts.gpu import collect_driver
@@ -41,6 +42,7 @@ class _Fact(Generic[_T]):
 class Machine:
     def __init__(self, model: str = "", experts: str | None = None) -> None:
         self.root = staged_root()
+        self.torch_timeout: float = TIMEOUT
         self._model_files = model, experts
         self.results: dict[object, Future[Any]] = {}
 
@@ -57,7 +59,7 @@ class Machine:
     extension = _Fact(lambda m: collect_extension())
     provenance = _Fact(lambda m: collect_provenance())
     cuda_extension = _Fact(lambda m: collect_cuda_extension() if m.provenance.cuda else None)
-    torch = _Fact(lambda m: collect_torch())
+    torch = _Fact(lambda m: collect_torch(m.torch_timeout))
     driver = _Fact(lambda m: collect_driver(m.root))
 
     extension_trace = _Fact(lambda m: libraries.trace_extensions(m.root))
@@ -81,12 +83,6 @@ class Machine:
     @_Fact
     def kernel_faults(self) -> dict[str, str | None]:
         return {name: deep.kernel_fault(name) for name in self.extension.runnable_sets(self.cpu.features)}
-
-    @_Fact
-    def gpu_faults(self) -> list[str | None]:
-        """For each GPU that a CUDA program gets."""
-        gpus = self.driver.api.gpus if self.driver.api and self.provenance.cuda else ()
-        return [deep.gpu_fault(device) for device in range(len(gpus))]
 
     @_Fact
     def cxx_trial(self) -> trial.Trial | None:

@@ -18,7 +18,7 @@ class Needs(NamedTuple):
 
 
 class Speed(NamedTuple):
-    bytes_per_token: int
+    bytes_per_token: int  # from RAM
     seconds_per_token: float  # in the matrix products alone
 
 
@@ -39,11 +39,17 @@ class Model:
     cache_bytes_per_token: int = 0
     types: dict[str, int] | None = None  # the bytes of each
     needs: Needs | None = None
+    placement: dict[str, str] | None = None  # what each device holds
+    unused_gpu: tuple[str, str] | None = None  # why, and the cure
     speed: Speed | None = None
     tokens: int | None = None
     stops: int = 0
     template_fault: str | None = None
     unconfigured_stops: list[str] = field(default_factory=list)
+
+    @property
+    def uses_gpu(self) -> bool:
+        return len(self.placement or ()) > 1
 
 
 class Damage(NamedTuple):

@@ -47,17 +47,17 @@ def python_headers() -> str | None:
 
 def try_cxx(compiler: Compiler, headers: str) -> Trial:
     command = [*shlex.split(compiler.command), "-pthread", f"-I{headers}"]
-    return _compile(command, "c++20", ("CXXFLAGS", "LDFLAGS"), _CXX_SOURCE, "cpp")
+    return _compile(command, ("CXXFLAGS", "LDFLAGS"), _CXX_SOURCE, "cpp")
 
 
 def try_cuda(toolkit: Toolkit, host: Compiler) -> Trial:
     # The toolkit from pip keeps its libraries in lib, where its nvcc looks in lib64.
     command = [toolkit.nvcc, "-ccbin", *shlex.split(host.command), f"-L{toolkit.home}/lib"]
     # nvcc runs gcc as a C++ compiler, but would link without the C++ library.
-    return _compile([*command, "-lstdc++"], "c++17", ("CUDAFLAGS",), _CUDA_SOURCE, "cu")
+    return _compile([*command, "-lstdc++"], ("CUDAFLAGS",), _CUDA_SOURCE, "cu")
 
 
-def _compile(command: list[str], standard: str, flag_variables: tuple[str, ...], source: str, suffix: str) -> Trial:
+def _compile(command: list[str], flag_variables: tuple[str, ...], source: str, suffix: str) -> Trial:
     for name in flag_variables:
         try:
             command = [*command, *shlex.split(os.environ.get(name, ""))]
@@ -68,7 +68,7 @@ def _compile(command: list[str], standard: str, flag_variables: tuple[str, ...],
         path.write_text(source)
         try:
             child = run_child(
-                [*command, f"-std={standard}", str(path), "-o", str(path.with_suffix(""))], _TIMEOUT, {"TMPDIR": folder}
+                [*command, "-std=c++20", str(path), "-o", str(path.with_suffix(""))], _TIMEOUT, {"TMPDIR": folder}
             )
         except ProbeError as error:
             return Trial(False, str(error))

@@ -3,7 +3,18 @@ from typing import Annotated
 
 import typer
 
-from ktransformers.cli.options import AsJson, Context, Device, Experts, Model, Quantize, Threads, settings_from
+from ktransformers.cli.options import (
+    AsJson,
+    Context,
+    Device,
+    Experts,
+    GpuExperts,
+    GpuLayers,
+    Model,
+    Quantize,
+    Threads,
+    settings_from,
+)
 
 
 def bench(
@@ -19,9 +30,11 @@ def bench(
     device: Device = "auto",
     quantize: Quantize = None,
     experts: Experts = None,
+    gpu_layers: GpuLayers = None,
+    gpu_experts: GpuExperts = None,
 ) -> None:
     """Measure how fast a model reads a prompt and generates."""
-    settings = settings_from(threads, context, device, quantize, experts)
+    settings = settings_from(threads, context, device, quantize, experts, gpu_layers, gpu_experts)
     if not prompt and not generate:
         raise typer.BadParameter("--prompt and --generate are both 0, which leaves nothing to measure.")
 
@@ -36,6 +49,7 @@ def bench(
             "schema": 1,
             "kernels": result.summary.kernels,
             "threads": result.summary.threads,
+            "placement": result.summary.placement,
         }
         document |= {f"{name}_tokens_per_second": timing.tokens_per_second for name, timing in phases.items()}
         if profile:

@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from ktransformers.cli.options import MODEL_HELP, Context, Device, Experts, Quantize, Threads, settings_from
+from ktransformers.cli.options import (
+    MODEL_HELP,
+    Context,
+    Device,
+    Experts,
+    GpuExperts,
+    GpuLayers,
+    Quantize,
+    Threads,
+    settings_from,
+)
 from ktransformers.errors import KTransformersError
 from ktransformers.settings import Settings
 
@@ -22,9 +32,11 @@ def chat(
     device: Device = "auto",
     quantize: Quantize = None,
     experts: Experts = None,
+    gpu_layers: GpuLayers = None,
+    gpu_experts: GpuExperts = None,
 ) -> None:
     """Talk to a model in the terminal."""
-    settings = settings_from(threads, context, device, quantize, experts)
+    settings = settings_from(threads, context, device, quantize, experts, gpu_layers, gpu_experts)
     if model.startswith(("http://", "https://")):
         from ktransformers.cli.client import Client
 

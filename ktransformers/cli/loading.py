@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from doctor.facts.machine import Machine
-from ktransformers.llm import Loaded, load
+from ktransformers.loader import Loaded, load
 from ktransformers.settings import Settings
 
 

@@ -14,18 +14,33 @@ Threads = Annotated[int | None, typer.Option(metavar="N", help="Compute threads.
 Context = Annotated[
     int | None, typer.Option(metavar="N", help="The most tokens in a prompt and its answer.  [default: the model's]")
 ]
-Device = Annotated[str, typer.Option(metavar="auto|cpu", help="Where to compute.")]
+Device = Annotated[
+    str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where to compute. cuda fails if no GPU can be used.")
+]
 Quantize = Annotated[str | None, typer.Option(metavar="q8_0|q4_k", help="Convert float weights as they load.")]
 Experts = Annotated[
     str | None, typer.Option(metavar="PATH", help="Take the routed experts from this GGUF of the same model.")
+]
+GpuLayers = Annotated[
+    int | None, typer.Option(metavar="N", help="The last layers that GPUs run.  [default: all that fit]")
+]
+GpuExperts = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="The experts of each such layer that GPUs hold.  [default: all that fit]"),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def settings_from(
-    threads: int | None, context: int | None, device: str, quantize: str | None, experts: str | None
+    threads: int | None,
+    context: int | None,
+    device: str,
+    quantize: str | None,
+    experts: str | None,
+    gpu_layers: int | None,
+    gpu_experts: int | None,
 ) -> Settings:
     try:
-        return Settings(threads, context, device, quantize, experts)
+        return Settings(threads, context, device, quantize, experts, gpu_layers, gpu_experts)
     except RequestError as error:
-        raise typer.BadParameter(str(error), param_hint=f"--{error.parameter}") from None
+        raise typer.BadParameter(str(error), param_hint=f"--{error.parameter}".replace("_", "-")) from None

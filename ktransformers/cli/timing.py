@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from ktransformers.engine.scheduler import STEP_TOKENS
+from ktransformers.engine.scheduler import step_size
 from ktransformers.errors import RequestError
 from ktransformers.graph.sampling import Draw, Sampling
 from ktransformers.graph.step import Piece, Step
-from ktransformers.llm import Loaded
+from ktransformers.loader import Loaded
 
 _REPETITIONS = 3
 
@@ -48,9 +48,10 @@ class Stopwatch:
     def _prefill(self, start: int, tokens: int) -> None:
         end = start + tokens
         for pages in self._pages:
-            for position in range(start, end, STEP_TOKENS):
-                count = min(STEP_TOKENS, end - position)
+            position = start
+            while count := step_size(end - position, self._runner.long_steps):
                 self._runner.run(Step.of([self._piece(pages, position, count, last=position + count == end)]))
+                position += count
 
     def _piece(self, pages: range, position: int, count: int, last: bool) -> Piece:
         tokens = [self._random.randrange(self._vocabulary) for _ in range(count)]

@@ -21,7 +21,7 @@ class Engine:
 
     def __init__(self, runner: Runner) -> None:
         self._capacity = runner.page_count * runner.page_tokens
-        self._scheduler = Scheduler(Pages(runner.page_count, runner.page_tokens), runner.state_count)
+        self._scheduler = Scheduler(Pages(runner.page_count, runner.page_tokens), runner.state_count, runner.long_steps)
         self._changed = threading.Condition()
         self._arrived: list[Request] = []
         self._closed: str | None = None  # why

@@ -4,16 +4,24 @@ from collections import deque
 
 from ktransformers.engine.pages import Pages
 from ktransformers.engine.request import Request
+from ktransformers.graph.step import MOST_RUNNING, STEP_TOKENS
 
-MOST_RUNNING = 64
-STEP_TOKENS = 512
 # Prefill is more efficient in large chunks, but every stream that is decoding waits for the whole step.
 STEP_TOKENS_BESIDE_DECODE = 128
 
 
+def step_size(waiting: int, long_steps: range) -> int:
+    """How many of the waiting prompt tokens to take, when nothing is decoding."""
+    if not long_steps or waiting < long_steps.start:
+        return min(waiting, STEP_TOKENS)
+    # Equal steps, if they are still long ones, leave no remainder for the slower way.
+    steps = -(-waiting // long_steps[-1])
+    return -(-waiting // steps) if waiting // steps >= long_steps.start else long_steps[-1]
+
+
 class Scheduler:
-    def __init__(self, pages: Pages, states: int = MOST_RUNNING) -> None:
-        self._pages = pages
+    def __init__(self, pages: Pages, states: int = MOST_RUNNING, long_steps: range = range(0)) -> None:
+        self._pages, self._long_steps = pages, long_steps
         self._states = min(states, MOST_RUNNING)
         self._waiting: deque[Request] = deque()
         self._running: list[Request] = []  # oldest first
@@ -34,8 +42,12 @@ class Scheduler:
         self._make_room()
         self._admit()
         batch = [(request, 1) for request in self._running if request.uncached == 1]
-        budget = (STEP_TOKENS_BESIDE_DECODE if batch else STEP_TOKENS) - len(batch)
         counts = {request: 0 for request in self._running if request.uncached > 1}
+        if batch:
+            budget = STEP_TOKENS_BESIDE_DECODE - len(batch)
+        else:  # a request for logits has an output for each token, which is too many for a long step
+            draws = all(request.max_tokens for request in counts)
+            budget = step_size(sum(request.uncached for request in counts), self._long_steps if draws else range(0))
         # The oldest prompt is sure of half, so that it cannot starve, and short ones pass it with the other half.
         oldest = list(counts)[:1]
         for share, prompts in ((budget // 2, oldest), (budget, sorted(counts, key=lambda request: request.uncached))):

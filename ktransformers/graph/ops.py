@@ -170,6 +170,14 @@ class Experts(BaseOp):
     def matrices(self) -> tuple[Weight, ...]:
         return (self.gate.weight, self.up.weight, self.down.weight)
 
+    @property
+    def count(self) -> int:
+        return self.gate.weight.shape[0]
+
+    @property
+    def chosen(self) -> int:
+        return self.routing.width // 2
+
 
 @dataclass(frozen=True, eq=False)
 class Attention(BaseOp):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from ktransformers.graph.sampling import Draw
 
 NOT_FINITE = -1
+MOST_RUNNING = 64
+STEP_TOKENS = 512
 Indices = NDArray[np.int32]
 
 
@@ -39,6 +42,15 @@ class Step:
     @property
     def arrays(self) -> tuple[Indices, Indices, Indices, Indices, Indices, Indices, Indices]:
         return self.tokens, self.positions, self.offsets, self.pages, self.page_offsets, self.states, self.output_rows
+
+    def pieces(self) -> list[Piece]:
+        pieces = []
+        for sequence, (begin, end) in enumerate(pairwise(self.offsets.tolist())):
+            pages = self.pages[self.page_offsets[sequence] : self.page_offsets[sequence + 1]].tolist()
+            first, last = np.searchsorted(self.output_rows, (begin, end))
+            position, state = int(self.positions[begin]), int(self.states[sequence])
+            pieces.append(Piece(self.tokens[begin:end].tolist(), position, pages, self.draws[first:last], state))
+        return pieces
 
     @classmethod
     def of(cls, pieces: Iterable[Piece]) -> "Step":
@@ -88,5 +100,9 @@ class Runner(Protocol):
     @property
     def state_count(self) -> int:
         """How many sequences can run at once."""
+
+    @property
+    def long_steps(self) -> range:
+        """Sizes beyond STEP_TOKENS at which a prompt runs faster. Such a step has at most MOST_RUNNING outputs."""
 
     def run(self, step: Step) -> StepResult: ...

@@ -1,5 +1,6 @@
 """What a graph knows of a weight: enough to plan without reading it."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -29,3 +30,40 @@ class Weight(Protocol):
 
     def floats(self) -> NDArray[np.float32]:
         """All of a small weight, such as a norm or a bias."""
+
+
+@dataclass(frozen=True)
+class ExpertRange:
+    """Some consecutive experts of a weight."""
+
+    whole: Weight
+    first: int
+    count: int
+
+    @property
+    def name(self) -> str:
+        return self.whole.name
+
+    @property
+    def type(self) -> str:
+        return self.whole.type
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.count, *self.whole.shape[1:]
+
+    @property
+    def in_file(self) -> bool:
+        return self.whole.in_file
+
+    def rows(self, expert: int, first: int, count: int, mapped: bool = False) -> Rows:
+        return self.whole.rows(self.first + expert, first, count, mapped)
+
+    def floats(self) -> NDArray[np.float32]:
+        return self.whole.floats()[self.first : self.first + self.count]
+
+
+def small_floats(weight: Weight) -> NDArray[np.float32]:
+    """As a back end takes them. An infinite sink or rate would vanish in an exponential, where a NaN shows."""
+    values = np.ascontiguousarray(weight.floats(), np.float32)
+    return np.where(np.isinf(values), np.float32(np.nan), values)

@@ -14,7 +14,7 @@ from ktransformers.server.transport import BodyLimit
 from ktransformers.service import Service
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, placement: Mapping[str, object]) -> FastAPI:
     # The documentation pages would load scripts from the internet.
     app = FastAPI(title="ktransformers", docs_url=None, redoc_url=None)
     app.add_middleware(BodyLimit)
@@ -24,8 +24,8 @@ def create_app(service: Service) -> FastAPI:
     @app.get("/health")
     async def health() -> JSONResponse:
         if service.engine.alive:
-            return JSONResponse({"status": "ok"})
-        return JSONResponse({"status": "stopped"}, 503)
+            return JSONResponse({"status": "ok", "placement": placement})
+        return JSONResponse({"status": "stopped", "placement": placement}, 503)
 
     @app.exception_handler(RequestError)
     async def refused(_: Request, error: RequestError) -> JSONResponse:

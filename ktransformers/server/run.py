@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from types import FrameType
 
 import uvicorn
@@ -17,7 +17,9 @@ _DRAIN_SECONDS = 5
 _STOPPING = "The server is stopping. Send the request again once it is back."
 
 
-def run_server(service: Service, listener: socket.socket, on_ready: Callable[[], None]) -> None:
+def run_server(
+    service: Service, placement: Mapping[str, object], listener: socket.socket, on_ready: Callable[[], None]
+) -> None:
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             await super().startup(sockets)
@@ -37,7 +39,7 @@ def run_server(service: Service, listener: socket.socket, on_ready: Callable[[],
             deadline.cancel()
 
     config = uvicorn.Config(
-        create_app(service),
+        create_app(service, placement),
         log_config=None,
         access_log=False,
         lifespan="off",

@@ -9,9 +9,9 @@ import pytest
 from ktransformers.engine.loop import Engine
 from ktransformers.engine.pages import Pages
 from ktransformers.engine.request import Request
-from ktransformers.engine.scheduler import MOST_RUNNING, STEP_TOKENS, STEP_TOKENS_BESIDE_DECODE, Scheduler
+from ktransformers.engine.scheduler import STEP_TOKENS_BESIDE_DECODE, Scheduler
 from ktransformers.errors import GenerationError
-from ktransformers.graph.step import NOT_FINITE, StepResult
+from ktransformers.graph.step import MOST_RUNNING, NOT_FINITE, STEP_TOKENS, StepResult
 
 POISON, CRASH = 1001, 1002
 
@@ -31,6 +31,7 @@ class HashingRunner:
     """Its next token is a hash of what it finds in the sequence's pages, so any mix-up of pages or states shows."""
 
     page_tokens = 4
+    long_steps = range(0)
 
     def __init__(self, page_count, state_count):
         self.page_count, self.state_count = page_count, state_count

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 from doctor.facts.cpu import Workers
+from ktransformers.backends.native.host import Host
 from ktransformers.backends.native.runner import NativeRunner
-from ktransformers.backends.native.weights import Packing
+from ktransformers.backends.native.weights import Packing, Weights
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.memory_weight import MemoryWeight
 from support.graphs import rows_of
@@ -14,9 +15,8 @@ from support.graphs import rows_of
 
 def converted(weight, format):
     builder = Builder()
-    runner = NativeRunner(
-        builder.finish(builder.embed(weight)), [Packing(weight, format)], "portable", [Workers(0, 2)], 9
-    )
+    weights = Weights([Packing(weight, format)], Host("portable", [Workers(0, 2)]))
+    runner = NativeRunner(builder.finish(builder.embed(weight)), weights, 9)
     return rows_of(runner, range(weight.shape[0]))
 
 

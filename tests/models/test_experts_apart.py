@@ -11,7 +11,7 @@ import transformers
 
 from ktransformers.backends.native.packing import footprint_of, plan_packing
 from ktransformers.checkpoint.checkpoint import Checkpoint
-from ktransformers.engine.scheduler import STEP_TOKENS
+from ktransformers.graph.step import STEP_TOKENS
 from ktransformers.models import build_graph
 from support.commands import kt
 from support.convert import Type, write_gguf

@@ -6,12 +6,14 @@ import numpy as np
 
 from doctor.facts.cpu import Workers
 from doctor.facts.machine import Machine
+from ktransformers.backends.native.host import Host
 from ktransformers.backends.native.packing import plan_packing
 from ktransformers.backends.native.runner import NativeRunner
+from ktransformers.backends.native.weights import Weights
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.memory_weight import MemoryWeight
 from ktransformers.graph.step import Piece, Step
-from ktransformers.llm import load
+from ktransformers.loader import load
 from ktransformers.settings import Settings
 
 PAGE = NativeRunner.page_tokens
@@ -23,9 +25,8 @@ def runner_for(body, inputs, kernels, threads=2, pages=64, quantize=None, worker
     builder = Builder()
     values = [builder.embed(MemoryWeight.of(f"input{i}", rows)) for i, rows in enumerate(inputs)]
     graph = builder.finish(builder.select_rows(body(builder, *values)))
-    return NativeRunner(
-        graph, plan_packing(graph, quantize, mapped), kernels, workers or [Workers(0, threads)], pages, 4
-    )
+    host = Host(kernels, workers or [Workers(0, threads)])
+    return NativeRunner(graph, Weights(plan_packing(graph, quantize, mapped), host), pages, 4)
 
 
 def rows_of(runner, tokens, position=0, pages=None):

@@ -94,12 +94,14 @@ struct Simd : X86 {
   static KT_INLINE Ints load_shorts(const void* from) {
     return {_mm256_cvtepu16_epi32(load128(from)), _mm256_cvtepu16_epi32(load128(static_cast<const char*>(from) + 16))};
   }
-  static KT_INLINE Ints lookup(const uint8_t* table, Ints v) {
-    const Ints entries = both(_mm256_broadcastsi128_si256(load128(table)));
+  template <const auto& Table>
+  static KT_INLINE Ints lookup(Ints v) {
+    const Ints entries = both(_mm256_broadcastsi128_si256(load128(Table.codes)));
     return KT_BOTH(_mm256_shuffle_epi8, entries, v);
   }
-  static KT_INLINE Ints gather(const uint32_t* table, Ints v) {
-    const int* entries = reinterpret_cast<const int*>(table);
+  template <class Book>
+  static KT_INLINE Ints gather(Ints v) {
+    const int* entries = reinterpret_cast<const int*>(Book::entries);
     return {_mm256_i32gather_epi32(entries, v.lo, 4), _mm256_i32gather_epi32(entries, v.hi, 4)};
   }
   static KT_INLINE Floats as_floats(Ints v) { return {_mm256_castsi256_ps(v.lo), _mm256_castsi256_ps(v.hi)}; }

@@ -70,10 +70,14 @@ struct Simd : X86 {
   static KT_INLINE Ints load_shorts(const void* from) {
     return {_mm512_cvtepu16_epi32(_mm256_loadu_si256(static_cast<const __m256i*>(from)))};
   }
-  static KT_INLINE Ints lookup(const uint8_t* table, Ints v) {
-    return {_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load128(table)), v.all)};
+  template <const auto& Table>
+  static KT_INLINE Ints lookup(Ints v) {
+    return {_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load128(Table.codes)), v.all)};
   }
-  static KT_INLINE Ints gather(const uint32_t* table, Ints v) { return {_mm512_i32gather_epi32(v.all, table, 4)}; }
+  template <class Book>
+  static KT_INLINE Ints gather(Ints v) {
+    return {_mm512_i32gather_epi32(v.all, Book::entries, 4)};
+  }
   static KT_INLINE Floats as_floats(Ints v) { return {_mm512_castsi512_ps(v.all)}; }
   template <int Shift, uint32_t Mask>
   static KT_INLINE Ints bits(Ints v) {

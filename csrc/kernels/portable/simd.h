@@ -137,17 +137,19 @@ struct Simd {
   static KT_INLINE Ints bits(Ints v) {
     return KT_PARTS(Int4(Word4(v.part[i]) >> (Shift > 0 ? Shift : 0) << (Shift < 0 ? -Shift : 0) & Mask));
   }
-  // table[byte], for bytes below 16.
-  [[gnu::noinline]] static Ints lookup(const uint8_t* table, Ints v) {
+  // The table's code for each byte, which is below 16.
+  template <const auto& Table>
+  [[gnu::noinline]] static Ints lookup(Ints v) {
     uint8_t bytes[sizeof v];
     std::memcpy(bytes, &v, sizeof v);
-    for (uint8_t& byte : bytes) byte = table[byte];
+    for (uint8_t& byte : bytes) byte = Table.codes[byte];
     return load_words(bytes);
   }
-  // table[lane]
-  [[gnu::noinline]] static Ints gather(const uint32_t* table, Ints v) {
+  // The book's entry for each lane.
+  template <class Book>
+  [[gnu::noinline]] static Ints gather(Ints v) {
     uint32_t words[16];
-    for (int lane = 0; lane < 16; lane++) words[lane] = table[v.part[lane / 4][lane % 4]];
+    for (int lane = 0; lane < 16; lane++) words[lane] = Book::entries[v.part[lane / 4][lane % 4]];
     return load_words(words);
   }
   static KT_INLINE Floats as_floats(Ints v) { return KT_PARTS(Float4(v.part[i])); }

@@ -9,7 +9,7 @@ from ktransformers.backends.native.extension import core
 from ktransformers.backends.native.slots import assign_slots
 from ktransformers.graph import ops
 from ktransformers.graph.ops import Graph, Rope, Value
-from ktransformers.graph.weight import Weight
+from ktransformers.graph.weight import Weight, small_floats
 
 
 def lower(
@@ -63,7 +63,7 @@ def _add(
             plan.route(slots[op.logits], _routing(op.rule), out)
         case ops.Experts():
             gate, up, down = matrices
-            plan.experts(slots[op.x], slots[op.routing], gate, up, down, _expert_options(op), op.scale, residual, out)
+            plan.experts(slots[op.x], slots[op.routing], gate, up, down, expert_options(op), op.scale, residual, out)
         case ops.Attention():
             queries, keys, values = slots[op.queries], slots[op.keys], slots[op.values]
             plan.attention(queries, keys, values, _attention_options(op), rotary(op.rope), out)
@@ -81,9 +81,7 @@ def _add(
 
 
 def _floats(weight: Weight | None) -> core.Floats:
-    values = np.ascontiguousarray(weight.floats() if weight else [], np.float32)
-    # An infinite sink or rate would vanish in an exponential, where a NaN shows.
-    return core.Floats(np.where(np.isinf(values), np.float32(np.nan), values))
+    return core.Floats(small_floats(weight) if weight else np.empty(0, np.float32))
 
 
 def _routing(rule: ops.Routing) -> core.Routing:
@@ -93,7 +91,7 @@ def _routing(rule: ops.Routing) -> core.Routing:
     )
 
 
-def _expert_options(op: ops.Experts) -> core.ExpertOptions:
+def expert_options(op: ops.Experts) -> core.ExpertOptions:
     clamp = op.clamp or ops.Clamp(0, 0)
     return core.ExpertOptions(
         _floats(op.gate.bias), _floats(op.up.bias), _floats(op.down.bias), clamp.alpha, clamp.limit

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ktransformers.backends.native.extension import core
 from ktransformers.backends.native.slots import assign_slots
-from ktransformers.backends.placement import Footprint
+from ktransformers.backends.placement.ram import Footprint
 from ktransformers.errors import ModelError
 from ktransformers.graph import ops
 from ktransformers.graph.weight import Weight
@@ -62,9 +62,10 @@ def footprint_of(graph: ops.Graph, packings: list[Packing], step_tokens: int) ->
     routed = [op for op in graph.ops if isinstance(op, ops.Experts)]
     biases = (projection.bias for op in routed for projection in (op.gate, op.up, op.down))
     # Only the rows that are drawn from reach the head.
-    widths = sum(assign_slots(graph).widths) - graph.logits.width
+    slots = assign_slots(graph)
+    widths = sum(slots.widths) - (graph.logits.width if graph.logits in slots.of else 0)
     # A product copies its input, and the experts' hidden rows are in no slot.
-    widths += max(value.width for op in graph.ops if op.matrices for value in (*op.inputs, ops.Value(0)))
+    widths += max((value.width for op in graph.ops if op.matrices for value in op.inputs), default=0)
     widths += max((op.routing.width * op.gate.weight.shape[1] for op in routed), default=0)
     return Footprint(
         weights=sum(packing.packed_bytes for packing in packings)
@@ -86,13 +87,14 @@ def bytes_by_format(packings: list[Packing]) -> dict[str, int]:
 
 
 def bytes_read_per_token(graph: ops.Graph, packings: list[Packing]) -> Counter[str]:
-    """The weights that decoding reads, which is what bounds its speed, by format."""
+    """What decoding reads of these weights, which bounds its speed, by format. Experts count as equally busy."""
     by_name = {packing.weight.name: packing for packing in packings}
     sizes: Counter[str] = Counter()
     for op in graph.ops:
-        for packing in () if isinstance(op, ops.Embed) else (by_name[weight.name] for weight in op.matrices):
-            used = op.routing.width // 2 if isinstance(op, ops.Experts) else packing.shape[0]
-            sizes[packing.format] += packing.packed_bytes * used // packing.shape[0]
+        used, of = (op.chosen, op.count) if isinstance(op, ops.Experts) else (1, 1)
+        for weight in () if isinstance(op, ops.Embed) else op.matrices:
+            if packing := by_name.get(weight.name):
+                sizes[packing.format] += packing.packed_bytes * used // of
     return sizes
 
 

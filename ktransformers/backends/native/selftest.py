@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from doctor.facts.cpu import Workers
 from ktransformers.backends.native.extension import core
+from ktransformers.backends.native.host import Host
 from ktransformers.backends.native.packing import plan_packing
 from ktransformers.backends.native.runner import NativeRunner
+from ktransformers.backends.native.weights import Weights
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.memory_weight import MemoryWeight
 from ktransformers.graph.ops import Clamp, DeltaRule, Graph, Projection, Rope, Routing
@@ -67,7 +69,7 @@ def _graph(format: str) -> Graph:
 
 def _outputs(graph: Graph, kernels: str) -> NDArray[np.float32]:
     pages = range(sum(_STEP_SIZES) // NativeRunner.page_tokens + 1)
-    runner = NativeRunner(graph, plan_packing(graph), kernels, [Workers(0, 1)], len(pages))
+    runner = NativeRunner(graph, Weights(plan_packing(graph), Host(kernels, [Workers(0, 1)])), len(pages))
     rows, position = [], 0
     for size in _STEP_SIZES:
         tokens = [(position + i) % _ROWS for i in range(size)]

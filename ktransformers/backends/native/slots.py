@@ -38,4 +38,4 @@ def assign_slots(graph: Graph) -> Slots:
 def _block_ends(graph: Graph) -> set[ops.Op]:
     """The ops that add to the residual stream, those whose rows are about to be dropped, and the last."""
     selected = {op.x for op in graph.ops if isinstance(op, ops.SelectRows)}
-    return {op for op in graph.ops if getattr(op, "residual", None) or op.outputs[0] in selected} | {graph.ops[-1]}
+    return {op for op in graph.ops if getattr(op, "residual", None) or op.outputs[0] in selected} | {*graph.ops[-1:]}

@@ -6,6 +6,7 @@ import numpy as np
 
 from doctor.facts.cpu import Workers
 from ktransformers.backends.native.extension import core
+from ktransformers.backends.native.host import Host
 from ktransformers.graph.step import Piece, Step
 from ktransformers.stored import PANEL_ROWS
 
@@ -17,7 +18,7 @@ class Gauge:
     def __init__(self, kernels: str, workers: Sequence[Workers], size: int) -> None:
         """`size` is the bytes of weights to multiply, which must be far more than the caches hold."""
         self._kernels, self._size = kernels, size
-        self._pool, self._region = core.Pool([core.Node(*group) for group in workers]), core.Region(size)
+        self._pool, self._region = Host(kernels, workers).pool, core.Region(size)
         if len(workers) > 1:
             self._region.interleave(self._pool)
         self._region.commit(self._pool, 0, size)
@@ -30,6 +31,6 @@ class Gauge:
         plan.finish(1, 1, 1)
         step, totals, logits = Step.of([Piece([0], 0, [0], [None])]), [0.0], np.empty(rows, np.float32)
         for _ in range(_RUNS):
-            plan.run(*step.arrays, [None], logits)
+            plan.run(step.arrays, [None], logits)
             totals.append(plan.seconds()[1])
         return self._size / float(np.diff(totals).min())

@@ -5,8 +5,10 @@ from collections.abc import Callable
 
 import gguf
 import numpy as np
+from numpy.typing import NDArray
 
 from ktransformers.backends.native.extension import core
+from ktransformers.backends.native.host import Host, reserving_memory
 from ktransformers.backends.native.packing import Packing
 from ktransformers.stored import PANEL_ROWS, Rows, stored_bytes
 
@@ -18,14 +20,14 @@ _COMMIT_BYTES = 256 << 20
 class Weights:
     """It must outlive the plan, which points into the files that it has mapped."""
 
-    def __init__(
-        self, packings: list[Packing], pool: core.Pool, interleave: bool, advance: Callable[[int], None]
-    ) -> None:
+    @reserving_memory()
+    def __init__(self, packings: list[Packing], host: Host, advance: Callable[[int], None] = lambda _: None) -> None:
         """Tells `advance` of each number of bytes read."""
+        self.host, pool = host, host.pool
         self.matrices: dict[str, core.Matrix] = {}
         self._mapped: list[Rows] = []
         region = core.Region(sum(packing.packed_bytes for packing in packings if not packing.mapped))
-        self.interleaved = interleave and region.interleave(pool)
+        self.interleaved = host.spans_nodes and region.interleave(pool)
         offset = committed = 0
         for packing in packings:
             _load_codebook(packing.format)
@@ -59,11 +61,18 @@ def _fill(matrix: core.Matrix, packing: Packing, pool: core.Pool, advance: Calla
 
 
 @functools.cache
-def _load_codebook(format: str) -> None:
+def codebook_of(format: str) -> NDArray[np.uint32] | None:
     """In the form that csrc/formats/codebook.h describes."""
-    if core.codebook_entries(format):
-        quant = getattr(gguf.quants, format)
-        quant.init_grid()
-        ranks = np.searchsorted(quant.grid_map, quant.grid.reshape(quant.grid_shape)).astype(np.uint32)
-        columns = np.arange(ranks.shape[1], dtype=np.uint32)
-        core.set_codebook(format, np.bitwise_or.reduce(ranks << (columns % 4 * 8 + columns // 4 * 4), axis=1))
+    if not core.codebook_entries(format):
+        return None
+    quant = getattr(gguf.quants, format)
+    quant.init_grid()
+    ranks = np.searchsorted(quant.grid_map, quant.grid.reshape(quant.grid_shape)).astype(np.uint32)
+    columns = np.arange(ranks.shape[1], dtype=np.uint32)
+    return np.asarray(np.bitwise_or.reduce(ranks << (columns % 4 * 8 + columns // 4 * 4), axis=1))
+
+
+@functools.cache
+def _load_codebook(format: str) -> None:
+    if (entries := codebook_of(format)) is not None:
+        core.set_codebook(format, entries)

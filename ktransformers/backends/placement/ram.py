@@ -1,5 +1,6 @@
-"""How much fits: a pure function of the graph and the machine's facts."""
+"""How much fits in RAM."""
 
+import sys
 from typing import NamedTuple
 
 from doctor.checks.memory import USEFUL_CONTEXT, ways_to_fit
@@ -38,14 +39,17 @@ class Capacity(NamedTuple):
     mapped_bytes: int  # at least these, of the experts, must stay in their files
 
 
-def fit_in_memory(
-    memory: Memory, needs: Footprint, trained_context: int, context: int | None, most_sequences: int
-) -> Capacity:
+def check_context(context: int | None, trained_context: int) -> None:
     if context is not None and context > trained_context:
         raise RequestError(
             f"A context of {context:,} tokens is more than the model's {trained_context:,}. Ask for that or less.",
             "context",
         )
+
+
+def fit_in_memory(
+    memory: Memory, needs: Footprint, trained_context: int, context: int | None, most_sequences: int
+) -> Capacity:
     per_token, mapped = max(1, needs.per_token), 0
     room = int((memory.available - needs.loaded) * _CACHE_SHARE)
     if needs.mappable and room < (context or min(trained_context, USEFUL_CONTEXT)) * per_token:
@@ -66,5 +70,5 @@ def fit_in_memory(
         )
     spare = 0 if mapped else int(min(room * _STATE_SHARE, room - (context or 0) * per_token, room - smallest))
     more = min(most_sequences - 1, spare // needs.per_sequence) if needs.per_sequence else most_sequences - 1
-    cache_tokens = (room - more * needs.per_sequence) // per_token
+    cache_tokens = (room - more * needs.per_sequence) // per_token if needs.per_token else sys.maxsize
     return Capacity(context or min(trained_context, cache_tokens), cache_tokens, 1 + more, mapped)

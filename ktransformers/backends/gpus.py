@@ -1,0 +1,94 @@
+"""Chooses the GPUs for a model, and proves them. None is ever left out in silence."""
+
+import functools
+import importlib
+import logging
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from doctor.checks.deep import gpu_failure
+from doctor.checks.gpu import check_use, numbered
+from doctor.checks.wheel import why_no_gpu
+from doctor.facts.deep import TORCH_ITSELF, gpu_faults
+from doctor.facts.gpu import Driver
+from doctor.facts.machine import Machine
+from doctor.finding import Finding, format_bytes
+from doctor.gates import report_of
+from doctor.gpu_choice import choose_gpus
+from ktransformers.backends.placement.vram import Card
+from ktransformers.errors import MachineError
+from ktransformers.settings import Settings
+
+if TYPE_CHECKING:
+    from ktransformers.backends.torch.device import Device
+
+_log = logging.getLogger(__name__)
+_self_test = functools.cache(gpu_faults)
+_CONTEXT_BYTES = 500_000_000
+_TORCH_TIMEOUT = 300  # its CUDA libraries are gigabytes, and a cold network disk is no reason to give up the GPU
+_UNUSABLE = "the GPU cannot be used, as the warning in the log explains"
+TOO_SMALL_CURE = "Stop other programs that use the GPU, ask for a smaller --context, or use --device cpu."
+
+
+def wanted_gpus(machine: Machine, settings: Settings) -> tuple[tuple[int, ...], str]:
+    """Their numbers, and the reason to give if none is used in the end."""
+    if settings.shuns_gpu:
+        return (), "as asked"
+    machine.torch_timeout = _TORCH_TIMEOUT
+    usable, obstacle = choose_gpus(machine)
+    if asked := settings.device.partition(":")[2]:
+        if int(asked) in usable:
+            return (int(asked),), _UNUSABLE
+        if usable and int(asked) >= len(machine.driver.gpus):
+            raise MachineError(f"There is no {settings.device}. Choose among {numbered(machine.driver, usable)}.")
+        usable = ()
+    if obstacle and not usable and settings.needs_gpu:
+        raise _refusal(settings, "gpu.use", obstacle)
+    if obstacle and obstacle.status == "skip":
+        return (), why_no_gpu(machine.driver)
+    if obstacle:
+        finding = check_use(machine.driver, usable, obstacle)
+        _log.warning("%s\n%s", finding.summary, finding.fix)
+    return usable, _UNUSABLE
+
+
+def open_gpus(numbers: Sequence[int], driver: Driver, settings: Settings) -> "dict[Card, Device]":
+    """Those that pass their self-test. torch is imported only here."""
+    with ThreadPoolExecutor() as pool:
+        tests = {number: pool.submit(_self_test, number) for number in numbers}
+        cuda = importlib.import_module("ktransformers.backends.torch.cuda")  # meanwhile, since it takes seconds
+    devices, faults = {}, {number: test.result() for number, test in tests.items()}
+    for number in numbers:
+        try:
+            if TORCH_ITSELF not in faults[number]:
+                device = cuda.CudaDevice(number, faults[number])
+                devices[device.card()] = device
+        except RuntimeError as error:
+            faults[number] = {TORCH_ITSELF: str(error).strip().partition("\n")[0]}
+    if any(faults.values()):
+        _self_test.cache_clear()  # the cause may pass, as another program's use of the memory does
+        finding = gpu_failure(faults, driver)
+        if settings.needs_gpu and not devices:
+            raise _refusal(settings, "deep.cuda", finding)
+        _log.warning("%s\n%s", finding.summary, finding.fix)
+    return devices
+
+
+def cards_of(driver: Driver, numbers: Sequence[int]) -> tuple[Card, ...]:
+    """An estimate, for which no CUDA context is made."""
+    gpus = ((number, driver.gpus[number]) for number in numbers)
+    return tuple(
+        Card(number, gpu.name, max(0, (gpu.memory if gpu.free is None else gpu.free) - _CONTEXT_BYTES))
+        for number, gpu in gpus
+    )
+
+
+def too_small(cards: Iterable[Card]) -> str:
+    free = ", ".join(f"{card.name} has {format_bytes(card.free)} free" for card in cards)
+    return f"The GPU will go unused, since not one layer fits there beside the head and the KV cache: {free}."
+
+
+def _refusal(settings: Settings, check: str, finding: Finding) -> MachineError:
+    report = report_of([(check, Finding("fail", finding.summary, finding.fix))])
+    return MachineError(f"{'The GPU' if settings.device == 'auto' else settings.device} cannot be used.\n{report}")

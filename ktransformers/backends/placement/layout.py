@@ -1,0 +1,53 @@
+"""Which device runs each op, and which holds each routed expert."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from ktransformers.graph import ops
+from ktransformers.graph.ops import Graph, Op, Projection
+from ktransformers.graph.weight import ExpertRange
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The CPU runs the first ops, and each GPU a run of the rest. Only the residual stream passes between them."""
+
+    graph: Graph
+    starts: tuple[int, ...] = ()  # each GPU's first op
+    # By layer, how many experts are on its GPU. They are the first, and the CPU has the others.
+    resident: Mapping[int | None, int] = field(default_factory=dict)
+
+    @property
+    def cpu_ops(self) -> tuple[Op, ...]:
+        return self.graph.ops[: self.starts[0]] if self.starts else self.graph.ops
+
+    @property
+    def gpu_ops(self) -> list[tuple[Op, ...]]:
+        return [self.graph.ops[start:end] for start, end in zip(self.starts, (*self.starts[1:], None), strict=False)]
+
+    @property
+    def in_ram(self) -> Graph:
+        """The CPU's ops, and its experts of the GPUs' layers. It is for sizing and loading, and cannot run."""
+        routed = (op for part in self.gpu_ops for op in part if isinstance(op, ops.Experts))
+        return Graph((*self.cpu_ops, *filter(None, map(self.cpu_experts, routed))), self.graph.logits)
+
+    @property
+    def on_gpus(self) -> list[Graph]:
+        """Likewise, each GPU's ops, with only its own experts."""
+
+        def own(op: Op) -> Op | None:
+            return _some_experts(op, 0, self.resident.get(op.layer, 0)) if isinstance(op, ops.Experts) else op
+
+        return [Graph(tuple(filter(None, map(own, part))), self.graph.logits) for part in self.gpu_ops]
+
+    def cpu_experts(self, op: ops.Experts) -> ops.Experts | None:
+        first = self.resident.get(op.layer, 0)
+        return _some_experts(op, first, op.count - first)
+
+
+def _some_experts(op: ops.Experts, first: int, count: int) -> ops.Experts | None:
+    def some(projection: Projection) -> Projection:
+        bias = projection.bias and ExpertRange(projection.bias, first, count)
+        return Projection(ExpertRange(projection.weight, first, count), bias)
+
+    return replace(op, gate=some(op.gate), up=some(op.up), down=some(op.down)) if count else None

@@ -1,0 +1,186 @@
+"""Fills the GPUs: with dense parts first, then the KV cache, and then experts."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from doctor.checks.memory import USEFUL_CONTEXT
+from doctor.finding import format_bytes, plural
+from ktransformers.backends.native.extension import core
+from ktransformers.backends.placement.costs import Cost, Working, usable
+from ktransformers.errors import MachineError
+from ktransformers.graph.step import MOST_RUNNING, STEP_TOKENS
+from ktransformers.settings import Settings
+
+_USUAL_CONTEXT = 32768  # the KV cache comes before experts up to here, and then shares with them
+_STATE_SHARE = 0.25  # of what the dense parts leave, at most, for the recurrent state of more than one sequence
+_LONGEST_STEP = 8192
+
+
+class Card(NamedTuple):
+    number: int  # CUDA's
+    name: str
+    free: int  # bytes, with a CUDA context already made
+
+
+class Share(NamedTuple):
+    """What one GPU holds, in bytes."""
+
+    card: Card
+    layers: range
+    dense: int
+    cache: int
+    experts: int
+    working: int
+
+
+class Filling(NamedTuple):
+    shares: tuple[Share, ...]
+    starts: tuple[int, ...]
+    resident: Mapping[int | None, int]
+    cache_tokens: int
+    sequences: int
+    long_steps: range  # the sizes of step that stream the CPU's experts through the GPU
+
+
+@dataclass
+class _Load:
+    """One GPU's layers, as their memory is handed out."""
+
+    card: Card
+    costs: Sequence[Cost]
+    working: Working
+    spare: int = 0
+
+    @property
+    def per_token(self) -> int:
+        return self.working.per_token + sum(cost.per_token for cost in self.costs)
+
+    @property
+    def per_sequence(self) -> int:
+        return self.working.per_sequence + sum(cost.per_sequence for cost in self.costs)
+
+    @property
+    def all_experts(self) -> int:
+        return sum(cost.experts * cost.per_expert for cost in self.costs)
+
+    def needs(self, tokens: int, experts: int) -> int:
+        """For one sequence. A captured graph's padding has a page and a state of its own."""
+        weights = sum(cost.dense + min(experts, cost.experts) * cost.per_expert for cost in self.costs)
+        return self.working.fixed + weights + (tokens + 2 * core.PAGE_TOKENS) * self.per_token + 2 * self.per_sequence
+
+
+def fill(
+    cards: Sequence[Card],
+    costs: Sequence[Cost],
+    working: Working,
+    trained_context: int,
+    settings: Settings,
+    streaming_from: int,
+) -> Filling | None:
+    """None if no layer fits. `streaming_from` is the shortest step that pays for streaming experts."""
+    least = settings.context or min(trained_context, USEFUL_CONTEXT)
+    usual = settings.context or min(trained_context, _USUAL_CONTEXT)
+    if not (loads := _deal_layers(cards, costs, working, least, usual, settings)):
+        return None
+    for load in loads:
+        load.spare = usable(load.card.free) - load.needs(least, settings.gpu_experts or 0)
+
+    def take(most: int, price: Callable[[_Load], int], share: float = 1) -> int:
+        """As many as every GPU can pay for, with a share of its spare memory."""
+        count = max(0, min([most, *(int(load.spare * share) // price(load) for load in loads if price(load))]))
+        for load in loads:
+            load.spare -= count * price(load)
+        return count
+
+    def take_tokens(most: int, share: float = 1) -> int:
+        return take(most, lambda load: load.per_token, share)
+
+    sequences = 1 + take(MOST_RUNNING - 1, lambda load: load.per_sequence, _STATE_SHARE)
+    tokens = least + take_tokens(usual - least)
+    context, long_steps = settings.context or trained_context, range(0)
+    asked = settings.gpu_experts
+    resident = {cost.layer: min(asked or 0, cost.experts) for load in loads for cost in load.costs if cost.experts}
+    if asked is None:
+        on_cpu = any(load.all_experts > load.spare for load in loads)
+    else:
+        on_cpu = any(cost.experts > asked for load in loads for cost in load.costs)
+    if on_cpu:
+        shortest = max(streaming_from, STEP_TOKENS + 1)
+        room = min(load.spare for load in loads) // 2 // working.per_step_token
+        if (longest := min(_LONGEST_STEP, tokens, STEP_TOKENS + room)) >= shortest:
+            take(longest - STEP_TOKENS, lambda _: working.per_step_token)
+            long_steps = range(shortest, longest + 1)
+        tokens += take_tokens(context - tokens, share=0.5)
+    if asked is None:
+        for load in loads:
+            resident |= _take_experts(load)
+    tokens += take_tokens(sequences * context - tokens)
+
+    def share_of(load: _Load) -> Share:
+        own = load.costs
+        cache = sum(tokens * cost.per_token + sequences * cost.per_sequence for cost in own)
+        experts = sum(resident.get(cost.layer, 0) * cost.per_expert for cost in own)
+        dense = sum(cost.dense for cost in own)
+        rest = usable(load.card.free) - load.spare - dense - cache - experts
+        return Share(load.card, range(own[0].layer, own[-1].layer + 1), dense, cache, experts, rest)
+
+    starts = tuple(load.costs[0].start for load in loads)
+    return Filling(tuple(map(share_of, loads)), starts, dict(resident.items()), tokens, sequences, long_steps)
+
+
+def _take_experts(load: _Load) -> dict[int, int]:
+    """One more for each layer in turn, so that every layer has some work to overlap with the CPU's."""
+    routed = [cost for cost in load.costs if cost.experts]
+    counts = dict.fromkeys((cost.layer for cost in routed), 0)
+    for expert in range(max((cost.experts for cost in routed), default=0)):
+        for cost in routed:
+            if expert < cost.experts and cost.per_expert <= load.spare:
+                counts[cost.layer] += 1
+                load.spare -= cost.per_expert
+    return counts
+
+
+def _deal_layers(
+    cards: Sequence[Card], costs: Sequence[Cost], working: Working, least: int, usual: int, settings: Settings
+) -> list[_Load]:
+    """The last layers, as many as fit or as were asked for."""
+
+    def deal(layers: int, experts: int = 0, fullness: float = 1) -> list[_Load] | None:
+        loads, left = [], list(costs[len(costs) - layers :])
+        for card in reversed(cards):
+            own: list[Cost] = []
+            while left and _Load(card, [left[-1], *own], working).needs(least, experts) <= usable(card.free) * fullness:
+                own.insert(0, left.pop())
+            loads += [_Load(card, own, working)] if own else []
+        return None if left else loads[::-1]
+
+    def largest(most: int, fits: Callable[[int], object]) -> int:
+        return next((count for count in range(most, 0, -1) if fits(count)), 0)
+
+    wanted = len(costs) if settings.gpu_layers is None else min(settings.gpu_layers, len(costs))
+    layers, most_experts = largest(wanted, deal), max(cost.experts for cost in costs)
+    room = f"{format_bytes(sum(card.free for card in cards))} of free GPU memory"
+    if layers < wanted and settings.gpu_layers is not None:
+        raise MachineError(
+            f"--gpu-layers asks for {plural(wanted, 'layer')}, but {room} holds {layers}, with a KV cache of "
+            f"{least:,} tokens. Ask for that or fewer{', or for a smaller --context' if settings.context else ''}."
+        )
+    experts = min(settings.gpu_experts or 0, most_experts)
+    if not layers:
+        return []
+    if not deal(layers, experts):
+        raise MachineError(
+            f"--gpu-experts asks for {experts} in each layer, but {room} holds "
+            f"{largest(experts, lambda count: deal(layers, count))} beside the dense parts and a KV cache of "
+            f"{least:,} tokens. Ask for that or fewer, or for fewer --gpu-layers."
+        )
+    alone = _Load(max(cards, key=lambda card: card.free), costs[-layers:], working)
+    if alone.needs(usual, most_experts if settings.gpu_experts is None else experts) <= usable(alone.card.free):
+        return [alone]
+    # The least fullness at which they fit shares them out in proportion to the memory.
+    low, high = 0.0, 1.0
+    for _ in range(12):
+        middle = (low + high) / 2
+        low, high = (low, middle) if deal(layers, experts, middle) else (middle, high)
+    return deal(layers, experts, high) or []

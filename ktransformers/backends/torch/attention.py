@@ -1,0 +1,106 @@
+"""Attention over a paged float16 cache, with grouped heads or a shared latent. Scores are always float32."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad, scaled_dot_product_attention
+
+from ktransformers.backends.placement.costs import SCRATCH_BYTES
+from ktransformers.backends.torch.batch import PAGE_TOKENS, Batch, Span
+from ktransformers.backends.torch.device import DECODE_ATTENTION, FUSED_ATTENTION, Device
+
+_BLOCKS_WANTED, _HEADS_PER_BLOCK, _MOST_SPLITS = 512, 4, 32  # to occupy a large GPU with a few sequences
+_ALIGNMENT = 8  # of a head's width, in the fused attention
+
+
+class PagedAttention:
+    def __init__(
+        self,
+        device: Device,
+        pages: int,
+        kv_heads: int,
+        key_width: int,
+        value_width: int,
+        latent: bool = False,
+        window: int | None = None,
+        sinks: Tensor | None = None,
+    ) -> None:
+        """A cached row is a key and then its value. Or it is a `latent`, whose value is the key's first columns."""
+        self._device, self._window, self._sinks = device, window, sinks
+        self._key_width, self._value_width = key_width, value_width
+        self._values = slice(value_width) if latent else slice(key_width, None)
+        row_width = key_width if latent else key_width + value_width
+        self.cache = device.zeros(pages, PAGE_TOKENS, kv_heads, row_width, dtype=torch.float16)
+        extension = device.extension
+        self.has_kernel = (
+            extension is not None
+            and device.trusts(DECODE_ATTENTION)
+            and key_width <= extension.WIDEST_KEY
+            and key_width % extension.COLUMN_STEP == value_width % extension.COLUMN_STEP == 0
+        )
+
+    def __call__(self, batch: Batch, queries: Tensor, rows: Tensor) -> Tensor:
+        """`queries` are [tokens, heads, columns], turned and scaled, and `rows` are what these tokens cache."""
+        halves = rows.half()
+        # An infinite key could score minus infinity, and its token would vanish without a sign. This makes a NaN of it.
+        self.cache.flatten(0, 1).index_copy_(0, batch.slots, torch.add(halves, halves - halves))
+        out = self._device.empty(*queries.shape[:2], self._value_width)
+        together = batch.singles if self.has_kernel else 0
+        if together:
+            self._decode(batch, queries[:together], out[:together])
+        for span in batch.spans[together:]:
+            self._attend(batch, span, queries[span.rows], out[span.rows])
+        return out.flatten(1)
+
+    def _decode(self, batch: Batch, queries: Tensor, out: Tensor) -> None:
+        assert self._device.extension
+        sequences, heads = queries.shape[:2]
+        splits = min(_MOST_SPLITS, -(-_BLOCKS_WANTED * _HEADS_PER_BLOCK // (sequences * heads)))
+        partials = self._device.empty(sequences, heads, splits, self._value_width + self._device.extension.PARTIAL_TAIL)
+        where = batch.positions[:sequences], batch.pages, batch.page_offsets
+        options = self._sinks, self._window or 0
+        self._device.launch("attend", queries.contiguous(), self.cache, *where, *options, partials, out)
+
+    def _attend(self, batch: Batch, span: Span, queries: Tensor, out: Tensor) -> None:
+        first, end = span.first_position, span.first_position + len(queries)
+        oldest = max(0, first + 1 - self._window) if self._window else 0
+        pages = batch.pages[span.page_offset + oldest // PAGE_TOKENS : span.page_offset - (-end // PAGE_TOKENS)]
+        rows = self.cache.index_select(0, pages).flatten(0, 1)[oldest % PAGE_TOKENS :][: end - oldest]
+        keys, values = rows[..., : self._key_width], rows[..., self._values]
+        positions = torch.arange(oldest, end, device=rows.device)
+        if self._sinks is not None:
+            # A sink is one more key, with no value, that only a column of its own scores.
+            queries, keys = pad(queries, (0, _ALIGNMENT)), pad(keys, (0, _ALIGNMENT, 0, 0, 0, 1))
+            values = pad(values, (0, 0, 0, 0, 0, 1))
+            queries[..., -1] = self._sinks
+            keys[-1, :, -1].fill_(1)
+
+        aligned = self._key_width % _ALIGNMENT == self._value_width % _ALIGNMENT == 0
+        fused = aligned and self._device.trusts(FUSED_ATTENTION)
+        # The fused attention holds a mask for all heads, and the plain one every head's scores.
+        at_once = max(1, SCRATCH_BYTES // (len(keys) * (2 if fused else 4 * queries.shape[1])))
+        for start in range(0, len(queries), at_once):
+            own = slice(start, start + at_once)
+            here = positions[first - oldest :][own, None]
+            visible = positions <= here
+            if self._window:
+                visible &= positions > here - self._window
+            if self._sinks is not None:
+                visible = pad(visible, (0, 1), value=True)
+            out[own] = (self._fused if fused else _plain)(queries[own], keys, values, visible)
+
+    def _fused(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
+        """Each key-value head is an item of the batch, and is shared by its heads without a copy."""
+        dtype = torch.float32 if self._device.dtype == torch.float32 else torch.float16
+        grouped = queries.to(dtype).unflatten(1, (keys.shape[1], -1)).permute(1, 2, 0, 3)
+        keys, values = (
+            x.to(dtype).transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1) for x in (keys, values)
+        )
+        return scaled_dot_product_attention(grouped, keys, values, visible, scale=1.0).permute(2, 0, 1, 3).flatten(1, 2)
+
+
+def _plain(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
+    results = []
+    for head, grouped in enumerate(queries.chunk(keys.shape[1], 1)):
+        scores = (grouped.contiguous() @ keys[:, head].float().T).masked_fill_(~visible[:, None], -torch.inf)
+        results.append(scores.softmax(-1) @ values[:, head].float())
+    return torch.cat(results, 1)

@@ -1,0 +1,88 @@
+"""Linear attention by the gated delta rule. ktransformers/graph/ops.py has the recurrence."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import silu, softplus
+
+from ktransformers.backends.torch.batch import Batch, Span
+from ktransformers.backends.torch.store import Store
+from ktransformers.graph import ops
+
+_LENGTH_EPSILON = 1e-6
+_CHUNK = 64  # tokens of a prompt whose recurrence is solved at once
+
+
+class GatedDelta:
+    def __init__(self, op: ops.GatedDelta, store: Store, states: int) -> None:
+        rule, device = op.rule, store.device
+        self._key_heads, self._heads, self._tiled = rule.key_heads, op.strengths.width, rule.tiled
+        self._widths = [op.queries.width, op.keys.width, op.values.width]
+        self._taps = store.floats(rule.convolution).T.contiguous()
+        self._rates, self._step_bias = store.floats(rule.rates), store.floats(rule.step_bias)
+        self._history = device.zeros(states, len(self._taps) - 1, sum(self._widths))
+        self._memory = device.zeros(
+            states, self._heads, op.keys.width // rule.key_heads, op.values.width // self._heads
+        )
+
+    def __call__(self, batch: Batch, *inputs: Tensor) -> Tensor:
+        *parts, strengths, steps = inputs
+        x, gates = torch.cat(parts, 1), (strengths.sigmoid(), self._rates * softplus(steps + self._step_bias))
+        own = slice(batch.singles)
+        results = [self._decode(batch, x[own], *(gate[own] for gate in gates))] if batch.singles else []
+        for span in batch.spans[batch.singles :]:
+            results.append(self._prefill(span, x[span.rows], *(gate[span.rows] for gate in gates)))
+        # An infinite strength or step would become a plausible gate.
+        return (torch.cat(results) + (strengths + steps)[..., None] * 0).flatten(1)
+
+    def _heads_of(self, past: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """From [..., history and tokens, channels] to the queries, keys and values of each token and value head."""
+        tokens = past.shape[-2] + 1 - len(self._taps)
+        mixed = past[..., :tokens, :] * self._taps[0]
+        for tap in range(1, len(self._taps)):
+            mixed.addcmul_(past[..., tap : tap + tokens, :], self._taps[tap])
+        queries, keys, values = silu(mixed).split(self._widths, -1)
+
+        def for_each_head(x: Tensor) -> Tensor:
+            x = x.unflatten(-1, (self._key_heads, -1))
+            x = x * (x.square().sum(-1, keepdim=True) + _LENGTH_EPSILON).rsqrt()
+            copies = [x] * (self._heads // self._key_heads)
+            return torch.stack(copies, -3 if self._tiled else -2).flatten(-3, -2)
+
+        queries = for_each_head(queries)
+        return queries * queries.shape[-1] ** -0.5, for_each_head(keys), values.unflatten(-1, (self._heads, -1))
+
+    def _decode(self, batch: Batch, x: Tensor, beta: Tensor, log_decay: Tensor) -> Tensor:
+        # A sequence that starts again finds what another one left, which may be a NaN.
+        fresh = (batch.positions[: len(x)] == 0)[:, None, None]
+        past = torch.cat([self._history.index_select(0, batch.states).masked_fill_(fresh, 0), x[:, None]], 1)
+        self._history.index_copy_(0, batch.states, past[:, 1:])
+        queries, keys, values = (part.transpose(1, 2) for part in self._heads_of(past))
+        memory = self._memory.index_select(0, batch.states).masked_fill_(fresh[..., None], 0)
+        memory *= log_decay.exp()[..., None, None]
+        memory.addcmul_(keys.transpose(-1, -2), beta[..., None, None] * (values - keys @ memory))
+        self._memory.index_copy_(0, batch.states, memory)
+        return (queries @ memory)[:, :, 0]
+
+    def _prefill(self, span: Span, x: Tensor, beta: Tensor, log_decay: Tensor) -> Tensor:
+        history, memory = self._history[span.state], self._memory[span.state]
+        if span.first_position == 0:
+            history.zero_()
+            memory.zero_()
+        past = torch.cat([history, x])
+        history.copy_(past[len(x) :])
+        by_head = (part.transpose(0, 1) for part in (*self._heads_of(past), beta[..., None], log_decay[..., None]))
+        chunks = zip(*(part.split(_CHUNK, 1) for part in by_head), strict=True)
+        return torch.cat([_advance(memory, *chunk) for chunk in chunks], 1).transpose(0, 1)
+
+
+def _advance(memory: Tensor, queries: Tensor, keys: Tensor, values: Tensor, beta: Tensor, log_decay: Tensor) -> Tensor:
+    """Each token writes what the earlier ones' writes leave unexplained, so the writes solve a triangular system."""
+    # Summed for each pair apart: the difference of two long sums would lose a small decay beside a large one.
+    between = log_decay.expand(-1, -1, log_decay.shape[1]).tril(-1).cumsum(1).exp().tril()
+    since_start = log_decay.cumsum(1).exp()
+    overlaps = beta * between * (keys @ keys.transpose(1, 2))
+    unexplained = beta * (values - since_start * (keys @ memory))
+    writes: Tensor = torch.linalg.solve_triangular(overlaps, unexplained, upper=False, unitriangular=True)
+    result = since_start * (queries @ memory) + (between * (queries @ keys.transpose(1, 2))) @ writes
+    memory.mul_(since_start[:, -1:]).baddbmm_(keys.transpose(1, 2) * between[:, -1:], writes)
+    return result

@@ -1,0 +1,70 @@
+"""The experts in RAM. A device's stream hands them their rows, goes on with its own work, and takes their sum."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ktransformers.backends.native.extension import core
+from ktransformers.backends.native.lowering import expert_options
+from ktransformers.backends.native.packing import Packing
+from ktransformers.backends.native.weights import Weights
+from ktransformers.backends.torch.experts import Source
+from ktransformers.backends.torch.store import Store
+from ktransformers.graph import ops
+from ktransformers.graph.step import STEP_TOKENS
+
+
+class _Buffers(NamedTuple):
+    x: Tensor
+    routing: Tensor
+    y: Tensor
+
+
+class Handoff:
+    """One device's. Layers take two sets of pinned buffers in turn, so none writes what the last may be reading."""
+
+    def __init__(self, store: Store, weights: Weights, packings: Sequence[Packing], native: core.Handoff) -> None:
+        self.store, self.native, self.weights = store, native, weights
+        self.packings = {packing.weight.name: packing for packing in packings}
+        self._buffers: dict[tuple[int, ...], _Buffers] = {}
+        self.layers = 0
+
+    def next_buffers(self, op: ops.Experts) -> _Buffers:
+        self.layers += 1
+        widths = op.x.width, op.routing.width, op.outputs[0].width
+        if (key := (self.layers % 2, *widths)) not in self._buffers:
+            self._buffers[key] = _Buffers(*(self.store.device.staging([STEP_TOKENS, width]) for width in widths))
+        return self._buffers[key]
+
+
+class CpuExperts:
+    def __init__(self, op: ops.Experts, first: int, only_outputs: bool, handoff: Handoff) -> None:
+        """`op` has just these experts, which are those of its layer from `first` on."""
+        self._device, self._buffers, self._wait = handoff.store.device, handoff.next_buffers(op), handoff.native.wait()
+        gate, up, down = matrices = [handoff.weights.matrices[weight.name] for weight in op.matrices]
+        x, routing, y = (buffer.numpy() for buffer in self._buffers)
+        self._submit = handoff.native.add(
+            gate, up, down, expert_options(op), first, op.chosen, only_outputs, x, routing, y
+        )
+        packings = [handoff.packings[weight.name] for weight in op.matrices]
+        self.streamed = Source(
+            range(first, first + op.count),
+            lambda part, *some: handoff.store.fetch(matrices[part], packings[part], *some),
+            max(packing.packed_bytes for packing in packings) // op.count,
+        )
+
+    @staticmethod
+    def takes(x: Tensor) -> bool:
+        """The rows of a longer step are better served by streaming the experts to them."""
+        return len(x) <= STEP_TOKENS
+
+    def submit(self, x: Tensor, routing: Tensor) -> None:
+        self._device.copy(x, self._buffers.x[: len(x)])
+        self._device.copy(routing, self._buffers.routing[: len(x)])
+        self._device.call_in_order(self._submit)
+
+    def collect(self, rows: int) -> Tensor:
+        self._device.call_in_order(self._wait)
+        y = self._buffers.y[:rows]
+        return self._device.copy(y, self._device.empty(*y.shape))

@@ -1,0 +1,168 @@
+"""Turns ops into tasks on tensors, in an order that lets the device work while the CPU does."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import rms_norm, silu
+
+from ktransformers.backends.placement.layout import Layout
+from ktransformers.backends.torch.attention import PagedAttention
+from ktransformers.backends.torch.batch import Batch
+from ktransformers.backends.torch.device import CALLBACKS
+from ktransformers.backends.torch.experts import DeviceExperts
+from ktransformers.backends.torch.gated_delta import GatedDelta
+from ktransformers.backends.torch.handoff import CpuExperts, Handoff
+from ktransformers.backends.torch.rotary import Rotary
+from ktransformers.backends.torch.route import Router
+from ktransformers.graph import ops
+from ktransformers.graph.ops import Op, Value
+
+Run = Callable[..., Tensor | Sequence[Tensor]]  # given the batch and then the inputs
+
+
+class Task(NamedTuple):
+    op: Op
+    inputs: Sequence[Value]
+    outputs: Sequence[Value]
+    run: Run
+    only_outputs: bool  # it has a row for each output, and not for each token
+
+
+class Lowering:
+    """`tasks` are in the order to run them. If they are `capturable`, a decode step's launches are always the same."""
+
+    def __init__(self, own: Sequence[Op], layout: Layout, handoff: Handoff, pages: int, states: int) -> None:
+        self._layout, self._handoff, self._pages, self._states = layout, handoff, pages, states
+        self._store, self._device = handoff.store, handoff.store.device
+        self._rotary = functools.cache(functools.partial(Rotary, self._device))
+        self._router_logits = {op.logits for op in own if isinstance(op, ops.Route)}
+        self._selected: set[Value] = set()
+        self.tasks: list[Task] = []
+        self.capturable = True
+        for op in own:
+            if isinstance(op, ops.SelectRows) or self._selected.intersection(op.inputs):
+                self._selected.update(op.outputs)
+            run = self._lower(op)
+            self.tasks.append(Task(op, op.inputs, op.outputs, run, op.outputs[0] in self._selected))
+
+    def _lower(self, op: Op) -> Run:
+        matrices = self._store.matrices
+        match op:
+            case ops.Embed():
+                return lambda batch: matrices[op.table.name].look_up(batch.tokens) * op.scale
+            case ops.RmsNorm():
+                weight = self._store.floats(op.weight)
+                return lambda _, x: rms_norm(_heads(x, len(weight)), [len(weight)], weight, op.epsilon).flatten(1)
+            case ops.Linear():
+                return self._linear(op)
+            case ops.HeadLinear():
+                matrix = matrices[op.weight.name]
+                return lambda _, x: matrix.multiply(_heads(x, matrix.columns)).flatten(1)
+            case ops.Split():
+                return lambda _, x: [part.flatten(1) for part in _heads(x, sum(op.widths)).split([*op.widths], 2)]
+            case ops.Gate():
+                # An infinite logit would become a plausible gate.
+                return lambda _, x, logits, base=None: _added(x * logits.sigmoid().add_(logits - logits), 1, base)
+            case ops.Glu():
+                return lambda _, gate, up: silu(gate).mul_(up)
+            case ops.Route():
+                router = Router(op.rule, self._store)
+                return lambda _, logits: router(logits)
+            case ops.Experts():
+                return self._experts(op)
+            case ops.Attention():
+                return self._attention(op)
+            case ops.LatentAttention():
+                return self._latent_attention(op)
+            case ops.GatedDelta():
+                return GatedDelta(op, self._store, self._states)
+            case ops.SelectRows():
+                return lambda batch, x: x.index_select(0, batch.output_rows)
+
+    def _linear(self, op: ops.Linear) -> Run:
+        parts = [(self._store.matrices[p.weight.name], self._store.floats_if_any(p.bias)) for p in op.projections]
+        exact = op.outputs[0] in self._router_logits  # rounding would change which experts run
+
+        def run(_: Batch, x: Tensor, residual: Tensor | None = None) -> list[Tensor]:
+            products = ((matrix.multiply(x[:, None], exact)[:, 0], bias) for matrix, bias in parts)
+            return [_added(_added(y, 1, bias), op.scale, residual) for y, bias in products]
+
+        return run
+
+    def _experts(self, op: ops.Experts) -> Run:
+        resident = self._layout.resident.get(op.layer, 0)
+        here, in_ram = DeviceExperts(op, self._store, resident), self._layout.cpu_experts(op)
+        cpu = in_ram and CpuExperts(in_ram, resident, op.x in self._selected, self._handoff)
+        self.capturable &= here.has_kernel and (not cpu or self._device.has_kernel(CALLBACKS))
+
+        def submit(_: Batch, x: Tensor, routing: Tensor) -> Sequence[Tensor]:
+            if cpu and cpu.takes(x):
+                cpu.submit(x, routing)
+            return ()
+
+        def finish(_: Batch, x: Tensor, routing: Tensor, residual: Tensor | None = None) -> Tensor:
+            y = here(x, routing, cpu.streamed if cpu and not cpu.takes(x) else None)
+            if cpu and cpu.takes(x):
+                y = _added(cpu.collect(len(x)), 1, y)
+            assert y is not None
+            return _added(y, op.scale, residual)
+
+        if cpu:
+            self._run_early(Task(op, (op.x, op.routing), (), submit, op.x in self._selected))
+        return finish
+
+    def _run_early(self, task: Task) -> None:
+        """Ahead of whatever in its layer it does not need, which is the shared expert."""
+        needed, before, after = set(task.inputs), [task], []
+        while (
+            self.tasks and self.tasks[-1].op.layer == task.op.layer and not isinstance(self.tasks[-1].op, ops.Experts)
+        ):
+            earlier = self.tasks.pop()
+            if needed.intersection(earlier.outputs):
+                needed.update(earlier.inputs)
+                before.append(earlier)
+            else:
+                after.append(earlier)
+        self.tasks += [*reversed(before), *reversed(after)]
+
+    def _attention(self, op: ops.Attention) -> Run:
+        width, turn = op.head_width, self._rotary(op.rope, op.head_width)
+        sinks = self._store.floats_if_any(op.sinks)
+        attend = PagedAttention(
+            self._device, self._pages, op.keys.width // width, width, width, False, op.window, sinks
+        )
+        self.capturable &= attend.has_kernel
+
+        def run(batch: Batch, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+            rows = torch.cat([turn(batch, _heads(keys, width)), _heads(values, width)], 2)
+            return attend(batch, turn(batch, _heads(queries, width)).mul_(op.scale), rows)
+
+        return run
+
+    def _latent_attention(self, op: ops.LatentAttention) -> Run:
+        rank, width = op.latents.width, op.rope_keys.width
+        attend = PagedAttention(self._device, self._pages, 1, rank + width, rank, latent=True)
+        turn = self._rotary(op.rope, width)
+        self.capturable &= attend.has_kernel
+
+        def run(batch: Batch, queries: Tensor, rope_queries: Tensor, latents: Tensor, rope_keys: Tensor) -> Tensor:
+            def joined(plain: Tensor, turning: Tensor) -> Tensor:
+                return torch.cat([_heads(plain, rank), turn(batch, _heads(turning, width))], 2)
+
+            return attend(batch, joined(queries, rope_queries).mul_(op.scale), joined(latents, rope_keys))
+
+        return run
+
+
+def _heads(x: Tensor, width: int) -> Tensor:
+    return x.unflatten(1, (x.shape[1] // width, width))
+
+
+def _added(y: Tensor, scale: float, other: Tensor | None) -> Tensor:
+    """scale * y + other, in y's own memory."""
+    if other is None:
+        return y if scale == 1 else y.mul_(scale)
+    return torch.add(other, y, alpha=scale, out=y)

@@ -1,0 +1,149 @@
+"""The hybrid executor: a step passes through the CPU's layers, and then through each device's."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from ktransformers.backends.native.extension import core
+from ktransformers.backends.native.host import Host
+from ktransformers.backends.native.packing import Packing
+from ktransformers.backends.native.runner import NativeRunner, native_draw
+from ktransformers.backends.native.weights import Weights
+from ktransformers.backends.placement.layout import Layout
+from ktransformers.backends.torch.device import Device
+from ktransformers.backends.torch.handoff import Handoff
+from ktransformers.backends.torch.stage import Stage
+from ktransformers.backends.torch.store import Store
+from ktransformers.backends.torch.watch import Watch
+from ktransformers.errors import MachineError
+from ktransformers.graph.ops import Graph
+from ktransformers.graph.step import MOST_RUNNING, NOT_FINITE, Step, StepResult
+
+
+class HybridRunner:
+    page_tokens = core.PAGE_TOKENS
+
+    def __init__(
+        self,
+        layout: Layout,
+        devices: Sequence[Device],
+        on_devices: Sequence[Sequence[Packing]],
+        in_ram: list[Packing],
+        host: Host,
+        page_count: int,
+        state_count: int = 1,
+        long_steps: range = range(0),
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        self.page_count, self.state_count, self.long_steps = page_count, state_count, long_steps
+        self._graph, self._order = layout.graph, {op: index for index, op in enumerate(layout.graph.ops)}
+        self.handoff = core.Handoff(host.pool, host.kernels)
+        self._seconds: dict[str, float] = defaultdict(float)
+        # The devices come first: what they refuse is then known before the long wait for the experts.
+        stores = []
+        for device, packings in zip(devices, on_devices, strict=True):
+            with _loading(device):
+                stores.append(Store(device, host))
+                stores[-1].load(packings, advance)
+        self.weights = Weights(in_ram, host, advance)
+        self._first_layers = None
+        if own := layout.cpu_ops:
+            self._first_layers = NativeRunner(Graph(own, own[-1].outputs[0]), self.weights, page_count, state_count)
+        self.stages: list[Stage] = []
+        for store, own in zip(stores, layout.gpu_ops, strict=True):
+            with _loading(store.device):
+                handoff = Handoff(store, self.weights, in_ram, self.handoff)
+                self.stages.append(Stage(own, layout, handoff, page_count, state_count))
+                self.stages[-1].capture()
+                store.device.mark()()
+        self._logits = devices[-1].staging([MOST_RUNNING, layout.graph.logits.width])
+
+    def run(self, step: Step, replay: bool = True) -> StepResult:
+        core.check_step(step.arrays, self.page_count, self.state_count)
+        replay = replay and all(stage.can_replay(step) for stage in self.stages)
+        logits, faults = self._forward(step, replay)
+        with self._timed("sample"):
+            is_drawn = np.array([draw is not None for draw in step.draws], bool)
+            tokens = self.handoff.sample([native_draw(draw) if draw else None for draw in step.draws], logits)
+            kept = logits[~is_drawn]
+        if replay:
+            faulty = np.empty(len(is_drawn), bool)
+            faulty[is_drawn], faulty[~is_drawn] = np.equal(tokens, NOT_FINITE), ~np.isfinite(kept).all(1)
+            faults = self._trace(step, np.flatnonzero(faulty).tolist()) | faults
+        return StepResult(tokens, kept, faults)
+
+    def seconds_by_op(self) -> dict[str, float]:
+        """The time spent so far. A device's ops are not timed apart, since that would keep them from overlapping."""
+        seconds = self._first_layers.seconds_by_op() if self._first_layers else {}
+        on_cpu = self.handoff.seconds()
+        spent = {"cpu_experts": on_cpu, "gpu": self._seconds["devices"] - on_cpu, "sample": self._seconds["sample"]}
+        return seconds | spent
+
+    def _forward(self, step: Step, replay: bool) -> tuple[NDArray[np.float32], dict[int, str]]:
+        x, faults = self._begin(step)
+        watches = [Watch() for _ in self.stages]
+        with self._timed("devices"), self._queueing(step):
+            for stage, watch in zip(self.stages, watches, strict=True):
+                with stage.device.in_use():
+                    x = stage.replay(step, x) if replay else stage.run(step, x, watch)
+            assert x is not None
+            logits = self.stages[-1].device.copy(x, self._logits[: len(x)]) if len(x) <= MOST_RUNNING else x.cpu()
+        for watch in () if replay else watches:
+            faults = watch.faults(step, self._order) | faults
+        return logits.contiguous().numpy(), faults
+
+    def _begin(self, step: Step) -> tuple[Tensor | None, dict[int, str]]:
+        """The residual stream of every token, after the CPU's layers."""
+        if self._first_layers is None:
+            if step.tokens.min() < 0 or step.tokens.max() >= self._graph.ops[0].matrices[0].shape[0]:
+                raise ValueError("no such row in the matrix")  # on a GPU, that would end the whole context
+            return None, {}
+        rows = np.arange(len(step.tokens), dtype=np.int32)
+        result = self._first_layers.run(replace(step, output_rows=rows, draws=[None] * len(rows)))
+        return torch.from_numpy(result.logits), dict(result.faults)
+
+    @contextmanager
+    def _queueing(self, step: Step) -> Iterator[None]:
+        """However it ends, no callback and no copy is left in flight."""
+        self.handoff.begin(len(step.tokens), len(step.output_rows))
+        try:
+            yield
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(str(error).partition(". Of")[0]) from None
+        finally:
+            for stage in self.stages:
+                stage.device.mark()()
+            self.handoff.end()
+
+    def _trace(self, step: Step, sequences: Sequence[int]) -> dict[int, str]:
+        """A graph watches nothing but its logits. So the sequences that failed in it run again, eagerly."""
+        if not sequences:
+            return {}
+        pieces = step.pieces()
+        origins = self._forward(Step.of(pieces[sequence] for sequence in sequences), replay=False)[1]
+        return {sequence: origins.get(index, "a layer on the GPU") for index, sequence in enumerate(sequences)}
+
+    @contextmanager
+    def _timed(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._seconds[name] += time.perf_counter() - start
+
+
+@contextmanager
+def _loading(device: Device) -> Iterator[None]:
+    try:
+        with device.in_use():
+            yield
+    except torch.OutOfMemoryError:
+        raise MachineError(
+            f"{device.where} ran out of memory while the model loaded, so another program may have taken some. "
+            "Stop that, or ask for less with --context, --gpu-experts or --gpu-layers."
+        ) from None

@@ -1,0 +1,49 @@
+"""Builds the CUDA extension's own sources for the CPU, against tests/cuda/emulation."""
+
+import importlib.util
+import os
+import shlex
+import subprocess
+import sysconfig
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import nanobind
+
+ROOT = Path(__file__).parents[2]
+COMPILER = shlex.split(os.environ.get("CXX", "c++"))
+_NANOBIND = Path(nanobind.include_dir()).parent
+_INCLUDES = (
+    ROOT / "tests/cuda/emulation",
+    ROOT / "csrc",
+    _NANOBIND / "include",
+    _NANOBIND / "ext/robin_map/include",
+    sysconfig.get_path("include"),
+)
+
+
+def _compile(sources, folder, *flags):
+    def one(source):
+        command = [*COMPILER, "-std=c++20", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", *flags]
+        command += ["-DKT_TENSOR_DEVICE=nb::device::cpu", *(f"-I{path}" for path in _INCLUDES)]
+        subprocess.run([*command, "-x", "c++", "-c", source, "-o", output := folder / f"{source.stem}.o"], check=True)
+        return output
+
+    with ThreadPoolExecutor(2) as pool:
+        return list(pool.map(one, sources))
+
+
+def build_bindings(folder):
+    return _compile([_NANOBIND / "src/nb_combined.cpp", ROOT / "csrc/python/cuda_module.cpp"], folder)
+
+
+def build(folder, bindings, *flags):
+    kernels = _compile(sorted((ROOT / "csrc/cuda").glob("*.cu")), folder, *flags)
+    subprocess.run([*COMPILER, "-shared", "-pthread", *flags, *bindings, *kernels, "-o", folder / "_cuda.so"], check=True)
+    return folder / "_cuda.so"
+
+
+def import_from(path):
+    spec = importlib.util.spec_from_file_location("_cuda", path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
