@@ -41,6 +41,10 @@ class Experts : public Op {
 
     Rows& hidden = context.workspace.intermediate;
     sort_by_expert(routing);
+    if (choices_.empty()) {
+      jobs_.clear();
+      return combine(context, residual, y);
+    }
     hidden.reshape(static_cast<int>(choices_.size()), gate_.rows());
     inputs_.prepare(context, x, std::array{&gate_, &up_});
     make_jobs();

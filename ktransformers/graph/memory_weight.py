@@ -57,10 +57,12 @@ class MemoryWeight:
         return cls(name, type, values.shape, stored.view(np.uint8))
 
     @classmethod
-    def random(cls, name: str, type: str, shape: tuple[int, ...], random: np.random.Generator) -> "MemoryWeight":
-        """Weights of about unit size that use every code and scale of the format."""
+    def random(
+        cls, name: str, type: str, shape: tuple[int, ...], random: np.random.Generator, rms: float = 1
+    ) -> "MemoryWeight":
+        """Weights of about that size that use every code and scale of the format."""
         if type in FLOAT_TYPES:
-            return cls.of(name, random.normal(size=shape), type)
+            return cls.of(name, random.normal(0, rms, shape), type)
         columns, size = block_of(type)
         blocks = random.integers(0, 256, (*shape[:-1], shape[-1] // columns, size), np.uint8)
         if type.startswith("FP8"):
@@ -75,7 +77,7 @@ class MemoryWeight:
             _set_factors(type, blocks, values)
             return cls(name, type, shape, codes)
 
-        return scaled_by(factors / (np.sqrt(np.square(scaled_by(factors).floats()).mean()) or 1))
+        return scaled_by(factors * rms / (np.sqrt(np.square(scaled_by(factors).floats()).mean()) or 1))
 
 
 def _as_bytes(values: NDArray[np.float64], type: str) -> NDArray[np.uint8]:

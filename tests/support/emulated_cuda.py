@@ -39,7 +39,9 @@ def build_bindings(folder):
 
 def build(folder, bindings, *flags):
     kernels = _compile(sorted((ROOT / "csrc/cuda").glob("*.cu")), folder, *flags)
-    subprocess.run([*COMPILER, "-shared", "-pthread", *flags, *bindings, *kernels, "-o", folder / "_cuda.so"], check=True)
+    subprocess.run(
+        [*COMPILER, "-shared", "-pthread", *flags, *bindings, *kernels, "-o", folder / "_cuda.so"], check=True
+    )
     return folder / "_cuda.so"
 
 

@@ -8,8 +8,9 @@ import weakref
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
+from ktransformers.backends.torch import dequantize
 from ktransformers.backends.torch.device import Device
 
 aten = torch.ops.aten
@@ -44,8 +45,14 @@ class _InUse(TorchDispatchMode):
         return self.gpu.dispatch(operator, args, kwargs or {})
 
 
+def _mapped(function, kind, tree):
+    if isinstance(tree, list | tuple):
+        return (list if isinstance(tree, list) else tuple)(_mapped(function, kind, branch) for branch in tree)
+    return function(tree) if isinstance(tree, kind) else tree
+
+
 def _held(tree):
-    return tree_map_only(Remote, lambda remote: remote.held, tree)
+    return _mapped(lambda remote: remote.held, Remote, tree)
 
 
 class PretendGpu(Device):
@@ -56,11 +63,13 @@ class PretendGpu(Device):
         self._storages, self._recording = set(), None
 
     def in_use(self):
+        dequantize._table.cache_clear()  # it cannot tell one pretend GPU from another
         return _InUse(self)
 
     def launch(self, kernel, *arguments):
         assert all(argument.gpu is self for argument in arguments if isinstance(argument, torch.Tensor))
-        self._do(lambda held=_held(arguments): (self.log.append(kernel), Device.launch(self, kernel, *held)))
+        held = _held(arguments)
+        self._do(lambda: (self.log.append(kernel), Device.launch(self, kernel, *held)))
 
     def call_in_order(self, callback):
         self._do(lambda: (self.log.append("callback"), Device.call_in_order(self, callback)))
@@ -97,7 +106,8 @@ class PretendGpu(Device):
         return replay
 
     def dispatch(self, operator, args, kwargs):
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        tensors = []
+        _mapped(tensors.append, torch.Tensor, (*args, *kwargs.values()))
         remote = [tensor for tensor in tensors if isinstance(tensor, Remote)]
         target = kwargs.get("device")
         stays = target.type == "meta" if target else bool(remote)
@@ -109,7 +119,8 @@ class PretendGpu(Device):
         if self._recording is not None and (foreign or not stays or operator in _READS_VALUES):
             raise RuntimeError(f"{operator} is not permitted when stream is capturing")
 
-        held_args, held_kwargs = _held(args), _held(kwargs) | ({"device": torch.device("cpu")} if target else {})
+        held_args = _held(args)
+        held_kwargs = {key: torch.device("cpu") if key == "device" else _held(value) for key, value in kwargs.items()}
         results = operator(*held_args, **held_kwargs)
         if operator._schema.is_mutable:
             self._record(lambda: operator(*held_args, **held_kwargs))
@@ -123,7 +134,7 @@ class PretendGpu(Device):
                     old.copy_(new)
 
             self._record(again)
-        return tree_map_only(torch.Tensor, self._own, results) if stays else results
+        return _mapped(self._own, torch.Tensor, results) if stays else results
 
     def _own(self, tensor):
         storage = tensor.untyped_storage()

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 
 import gguf
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -65,12 +66,14 @@ def _fields(words: Tensor, count: int, width: int, stride: int = 0) -> Tensor:
 @functools.cache
 def _table(name: str, device: torch.device) -> Tensor:
     if name == "FP4":
-        return torch.tensor(FP4_VALUES, device=device)
-    quant = getattr(gguf.quants, name)
-    if name == "IQ4_NL":
-        return torch.tensor(quant.kvalues, dtype=torch.float32, device=device)
-    quant.init_grid()
-    return torch.tensor(quant.grid.reshape(quant.grid_shape), device=device)
+        values = FP4_VALUES
+    elif name == "IQ4_NL":
+        values = np.array(gguf.quants.IQ4_NL.kvalues, np.float32)
+    else:
+        quant = getattr(gguf.quants, name)
+        quant.init_grid()
+        values = quant.grid.reshape(quant.grid_shape)
+    return torch.from_numpy(values).to(device)
 
 
 def _looked_up(name: str, indices: Tensor) -> Tensor:

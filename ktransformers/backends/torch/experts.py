@@ -28,8 +28,8 @@ class Source(NamedTuple):
 class DeviceExperts:
     def __init__(self, op: ops.Experts, store: Store, resident: int) -> None:
         self._op, self._device = op, store.device
-        self._matrices = [store.matrices[weight.name] for weight in op.matrices] if resident else []
-        self._resident = Source(range(resident), lambda part, *some: self._matrices[part].some(*some), 0)
+        self._matrices = matrices = [store.matrices[weight.name] for weight in op.matrices] if resident else []
+        self._resident = Source(range(resident), lambda part, *some: matrices[part].some(*some), 0)
         self._biases = [store.floats_if_any(projection.bias) for projection in (op.gate, op.up, op.down)]
         self.has_kernel = all(matrix.has_kernel for matrix in self._matrices)
 

@@ -117,7 +117,8 @@ def attention_agrees(device: Device, tokens: int) -> bool:
         values = slice(value_width) if latent else slice(key_width, None)
         expected = np.concatenate([_attended(*pair, values, window, sinks) for pair in zip(queries, rows, strict=True)])
         # The fused attention rounds its weights and its results to float16. The values are below 5.
-        in_halves = tokens > 1 and device.dtype != torch.float32 and device.trusts(FUSED_ATTENTION)
+        fused = device.trusts(FUSED_ATTENTION) and not (tokens == 1 and attention.has_kernel)
+        in_halves = fused and device.dtype != torch.float32
         if not _within(actual, expected, 5 * (2 * 2**-10 if in_halves else 64 * _EPSILON)):
             return False
     return True

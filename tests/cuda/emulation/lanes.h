@@ -2,6 +2,7 @@
 // Otherwise they take turns on one thread, which is fast enough for whole models.
 #pragma once
 
+#include <setjmp.h>
 #include <ucontext.h>
 
 #include <barrier>
@@ -26,8 +27,35 @@ inline void run_lanes(unsigned count, const std::function<void()>& body) {
 #else
 
 inline unsigned this_lane;
-inline ucontext_t scheduler;
-inline std::vector<ucontext_t> contexts;
+
+// A lane keeps its stack from launch to launch, and is switched by a jump, since swapcontext makes a system call.
+struct Fiber {
+  static constexpr size_t kStack = 64 << 10;
+  std::unique_ptr<char[]> stack;
+  jmp_buf place;
+  const std::function<void()>* task = nullptr;
+};
+
+inline Fiber fibers[1024];
+inline jmp_buf scheduler;
+
+[[gnu::noinline]] inline void jump(jmp_buf from, jmp_buf to) {
+  if (!_setjmp(from)) _longjmp(to, 1);
+}
+
+inline void yield() { jump(fibers[this_lane].place, scheduler); }
+
+[[gnu::noinline]] inline void start(Fiber& fiber) {
+  fiber.stack.reset(new char[Fiber::kStack]);
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = fiber.stack.get(), context.uc_stack.ss_size = Fiber::kStack;
+  void (*serve)() = [] {
+    for (Fiber& own = fibers[this_lane];; own.task = nullptr, yield()) (*own.task)();
+  };
+  makecontext(&context, serve, 0);
+  if (!_setjmp(scheduler)) setcontext(&context);
+}
 
 class Barrier {
  public:
@@ -35,7 +63,7 @@ class Barrier {
 
   void arrive_and_wait() {
     const unsigned long goal = (arrivals_++ / count_ + 1) * count_;
-    while (arrivals_ < goal) swapcontext(&contexts[this_lane], &scheduler);
+    while (arrivals_ < goal) yield();
   }
 
  private:
@@ -43,20 +71,13 @@ class Barrier {
 };
 
 inline void run_lanes(unsigned count, const std::function<void()>& body) {
-  constexpr size_t kStack = 64 << 10, kMostLanes = 1024;
-  static const auto stacks = std::make_unique_for_overwrite<char[]>(kStack * kMostLanes);
-  static const std::function<void()>* task;
-  static std::vector<bool> ended;
-  task = &body, ended.assign(count, false), contexts.resize(count);
-  for (unsigned lane = 0; lane < count; lane++) {
-    getcontext(&contexts[lane]);
-    contexts[lane].uc_stack = {.ss_sp = &stacks[lane * kStack], .ss_flags = 0, .ss_size = kStack};
-    contexts[lane].uc_link = &scheduler;
-    makecontext(&contexts[lane], [] { (*task)(), ended[this_lane] = true; }, 0);
-  }
+  for (unsigned lane = 0; lane < count; lane++) fibers[lane].task = &body;
   for (unsigned left = count; left > 0;) {
     for (this_lane = 0; this_lane < count; this_lane++) {
-      if (!ended[this_lane]) swapcontext(&scheduler, &contexts[this_lane]), left -= ended[this_lane];
+      Fiber& fiber = fibers[this_lane];
+      if (!fiber.task) continue;
+      fiber.stack ? jump(scheduler, fiber.place) : start(fiber);
+      left -= !fiber.task;
     }
   }
 }

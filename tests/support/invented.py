@@ -1,0 +1,68 @@
+"""Models of any size from a config alone. A weight is invented when a family asks for it, and made only if read."""
+
+import functools
+import re
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.checkpoint.config import Config
+from ktransformers.checkpoint.tensor import Tensor
+from ktransformers.graph.memory_weight import MemoryWeight
+from ktransformers.models import FAMILIES as BUILDERS
+from support.families import FAMILIES, SMALL
+
+VOCABULARY = 275
+_BIASED = {"qwen2": r"attn_[qkv]\.", "qwen2_moe": r"attn_[qkv]\.", "glm4_moe": r"attn_[qkv]\.", "gpt_oss": "blk"}
+
+
+@dataclass(frozen=True, eq=False)
+class Invented(Tensor):
+    parts = ()
+
+    @functools.cached_property
+    def made(self):
+        random = np.random.default_rng(zlib.crc32(self.name.encode()))
+        if len(self.shape) > 1:
+            rms = 0.3 if self.name.endswith("bias") else 1.3 * self.shape[-1] ** -0.5
+            return MemoryWeight.random(self.name, self.type, self.shape, random, rms)
+        low, high = (0.5, 1.5) if "norm" in self.name else (-5, 0) if "a_log" in self.name else (-0.5, 0.5)
+        return MemoryWeight.of(self.name, random.uniform(low, high, self.shape))
+
+    def rows(self, expert, first, count, mapped=False):
+        return self.made.rows(expert, first, count)
+
+
+class _Inventor(Checkpoint):
+    def take(self, name, *shape):
+        is_matrix = len(shape) > 1 and name.endswith("weight") and not re.search("gate_inp|conv1d", name)
+        return self.tensors.setdefault(name, Invented(name, self.type_of(name, shape) if is_matrix else "F32", shape))
+
+    def take_if_present(self, name, *shape):
+        biased = _BIASED.get(self.config.text("model_type"))
+        return self.take(name, *shape) if biased and re.search(biased, name) else None
+
+
+def invent(config, type_of=lambda name, shape: "F32"):
+    checkpoint = _Inventor(Path(), None, Config.from_json("invented", config), {}, converted=False)
+    checkpoint.type_of = type_of
+    return BUILDERS[config["model_type"]](checkpoint)
+
+
+def invent_tiny(family, **options):
+    extra = {"linear_conv_kernel_dim": 4, "vocab_size": VOCABULARY, "model_type": family}
+    return invent(SMALL | extra | FAMILIES[family] | options.pop("config", {}), **options)
+
+
+def q4_k_m(layers):
+    """llama.cpp's rule: Q4_K, with Q6_K for the head and for half of the values and down projections."""
+
+    def type_of(name, shape):
+        layer = int(found[1]) if (found := re.match(r"blk\.(\d+)", name)) else -1
+        favoured = layer < layers // 8 or layer >= 7 * layers // 8 or (layer - layers // 8) % 3 == 2
+        return "Q6_K" if name == "output.weight" or (favoured and re.search(r"attn_v\.|ffn_down", name)) else "Q4_K"
+
+    return type_of
