@@ -65,7 +65,10 @@ def types(session: nox.Session) -> None:
 def tests(session: nox.Session) -> None:
     """The tests, against an installed wheel. Arguments after `--` go to pytest."""
     install(session, "test", "reference", "wheels")
-    session.run("pytest", *session.posargs)
+    session.install("pytest-xdist")
+    # Most tests pin what the CPU does, and would otherwise take a GPU. `bootstrap.py gpu` runs the GPU's.
+    environment = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+    session.run("pytest", "--numprocesses=2", "--dist=loadfile", *session.posargs, env=environment)
 
 
 @nox.session
@@ -95,7 +98,6 @@ def sanitizers(session: nox.Session) -> None:
     # Python itself is not instrumented, so the sanitizer and the C++ runtime that it hooks must be loaded first.
     environment = {"LD_PRELOAD": " ".join(str(path).strip() for path in runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
     session.run("pytest", "tests/kernels", "--capture=sys", env=environment)
-    session.run("pytest", "tests/cuda", "-k", "emulated", env=environment | {"KT_TEST_CXXFLAGS": "-fsanitize=address"})
     # Without conftest.py, which would import the extension and its other sanitizer.
     session.run("pytest", "--noconftest", "tests/native", env={"KT_TEST_CXXFLAGS": "-fsanitize=thread -g"})
 

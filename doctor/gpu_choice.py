@@ -7,7 +7,7 @@ from doctor import cures
 from doctor.advice import cuda_cure, served_by
 from doctor.checks import gpu, libraries, wheel
 from doctor.checks.driver import check_driver, check_libcuda, check_visible, inspect_driver, reach_gpu
-from doctor.cuda_releases import driver_runs
+from doctor.cuda_releases import driver_runs, torch_build_for
 from doctor.cures import step, steps
 from doctor.facts.child import at_once
 from doctor.facts.extension import CudaExtension
@@ -36,6 +36,16 @@ def choose_gpus(machine: Machine) -> GpuChoice:
     at_once(lambda fact: getattr(machine, fact), ("torch", "cuda_extension"))
     trace = machine.torch_trace if machine.torch and machine.torch.error else Trace()
     return _choose_among(driver, machine.provenance, machine.cuda_extension, machine.torch, trace, host)
+
+
+def missing_torch() -> str | None:
+    """The command that installs torch, if this build suits a GPU here and there is none."""
+    machine = Machine()
+    driver, record = machine.driver, machine.provenance
+    if not served_by(driver, record.cuda, record.architectures) or machine.torch:
+        return None
+    build = torch_build_for((gpu.capability for gpu in driver.gpus), driver.cuda, "")
+    return cures.torch_command(machine.host, None, build) if build else None
 
 
 def _driver_obstacle(driver: Driver, host: Host) -> Finding | None:

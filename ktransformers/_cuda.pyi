@@ -1,7 +1,8 @@
 """csrc/cuda/device.h describes each function. A tensor is a DLPack capsule, and a stream its handle."""
 
 COLUMN_STEP: int
-WIDEST_KEY: int
+WIDEST_HEAD: int
+WIDEST_LATENT: int
 PARTIAL_TAIL: int
 
 def runtime_version() -> int: ...

@@ -24,14 +24,17 @@ def check_exceptions() -> None:
     core = importlib.import_module("ktransformers._core")
     _expect_error(lambda: core.packed_bytes("no such format", 1, 1, 1), "no such format")
     if HAS_CUDA:
-        cuda, floats = importlib.import_module("ktransformers._cuda"), np.zeros(3, np.float32)
-        _expect_error(lambda: cuda.multiply_q8_0(0, np.zeros(1, np.uint8), floats, floats), "no Q8_0 matrix")
+        cuda, handoff = (
+            importlib.import_module("ktransformers._cuda"),
+            core.Handoff(core.Pool([core.Node(0, 1, [])]), "portable"),
+        )
+        _expect_error(lambda: cuda.call_in_order(0, -1, handoff.wait()), "CUDA error")
 
 
 def _expect_error(call: Callable[[], object], words: str) -> None:
     try:
         call()
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:
         if words in str(error):
             return
         raise

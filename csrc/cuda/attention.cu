@@ -15,17 +15,25 @@ constexpr unsigned kAllLanes = 0xffffffffu;
 // Finite, so that two of them can be subtracted.
 constexpr float kNoScore = -3e38f;
 
-__device__ __forceinline__ void load_step(const Half* from, float (&to)[kStep]) {
-  const uint4 bits = __ldg(reinterpret_cast<const uint4*>(from));
-  const uint32_t pairs[] = {bits.x, bits.y, bits.z, bits.w};
+// No load waits behind a branch: one beyond the width repeats the last step, and its result is never used.
+template <int Turns>
+__device__ __forceinline__ void load_steps(const Half* row, int first_column, int width, uint4 (&steps)[Turns]) {
 #pragma unroll
-  for (int i = 0; i < kStep; i++) to[i] = __half2float(__ushort_as_half(uint16_t(pairs[i / 2] >> i % 2 * 16)));
+  for (int turn = 0; turn < Turns; turn++) {
+    steps[turn] = __ldg(reinterpret_cast<const uint4*>(row + min(turn * kTurnColumns + first_column, width - kStep)));
+  }
+}
+
+__device__ __forceinline__ float column_of(const uint4& step, int i) {
+  const uint32_t pairs[] = {step.x, step.y, step.z, step.w};
+  return __half2float(__ushort_as_half(uint16_t(pairs[i / 2] >> i % 2 * 16)));
 }
 
 // A warp takes one head and one split of a sequence's keys, four keys at a time, and leaves a partial result: the
 // weighted values, their largest score and the sum of their weights. A lane holds `Turns` steps of the head.
 template <int Turns>
 __global__ void __launch_bounds__(kWarp* kHeadsPerBlock) attention_kernel(Attention a) {
+  constexpr bool kOnlyLatents = Turns * kTurnColumns > Attention::kWidestHead;
   const int head = blockIdx.x * kHeadsPerBlock + threadIdx.y, split = blockIdx.y, sequence = blockIdx.z;
   if (head >= a.heads) return;  // the whole warp, so no shuffle waits for it
   const int team = threadIdx.x / kTeam, first_column = threadIdx.x % kTeam * kStep;
@@ -33,7 +41,8 @@ __global__ void __launch_bounds__(kWarp* kHeadsPerBlock) attention_kernel(Attent
   const int share = max(kFewestKeys, (length - oldest + a.splits - 1) / a.splits);
   const int begin = oldest + split * share, end = min(length, begin + share);
   const int32_t* pages = a.pages + a.page_offsets[sequence];
-  const int kv_head = head / (a.heads / a.kv_heads), value_offset = a.row_width == a.key_width ? 0 : a.key_width;
+  const int kv_head = head / (a.heads / a.kv_heads);
+  [[maybe_unused]] const int value_offset = a.row_width == a.key_width ? 0 : a.key_width;
   const size_t own = size_t(sequence) * a.heads + head;
   float* partial = a.partials + (own * a.splits + split) * (a.value_width + a.kPartialTail);
   if (begin >= end) {
@@ -52,15 +61,13 @@ __global__ void __launch_bounds__(kWarp* kHeadsPerBlock) attention_kernel(Attent
   for (int first = begin; first < end; first += kWarp / kTeam) {
     const int position = min(first + team, end - 1);  // a team with no key of its own still joins the shuffles
     const size_t slot = size_t(pages[position / a.kPageTokens]) * a.kPageTokens + position % a.kPageTokens;
-    const Half* row = a.cache + (slot * a.kv_heads + kv_head) * a.row_width + first_column;
-    float score = 0, step[kStep];
+    const Half* row = a.cache + (slot * a.kv_heads + kv_head) * a.row_width;
+    uint4 key[Turns], value[Turns];
+    load_steps(row, first_column, a.key_width, key);
+    if constexpr (!kOnlyLatents) load_steps(row + value_offset, first_column, a.value_width, value);
+    float score = 0;
 #pragma unroll
-    for (int turn = 0; turn < Turns; turn++) {
-      if (turn * kTurnColumns + first_column >= a.key_width) continue;
-      load_step(row + turn * kTurnColumns, step);
-#pragma unroll
-      for (int i = 0; i < kStep; i++) score = fmaf(query[turn][i], step[i], score);
-    }
+    for (int i = 0; i < Turns * kStep; i++) score += query[i / kStep][i % kStep] * column_of(key[i / kStep], i % kStep);
 #pragma unroll
     for (int distance = 1; distance < kTeam; distance *= 2) score += __shfl_xor_sync(kAllLanes, score, distance);
     if (first + team >= end) continue;
@@ -74,11 +81,8 @@ __global__ void __launch_bounds__(kWarp* kHeadsPerBlock) attention_kernel(Attent
     const float weight = expf(score - largest);
     weights += weight;
 #pragma unroll
-    for (int turn = 0; turn < Turns; turn++) {
-      if (turn * kTurnColumns + first_column >= a.value_width) continue;
-      load_step(row + value_offset + turn * kTurnColumns, step);
-#pragma unroll
-      for (int i = 0; i < kStep; i++) total[turn][i] = fmaf(weight, step[i], total[turn][i]);
+    for (int i = 0; i < Turns * kStep; i++) {
+      total[i / kStep][i % kStep] += weight * column_of((kOnlyLatents ? key : value)[i / kStep], i % kStep);
     }
   }
 
@@ -123,13 +127,14 @@ void attend(Queue queue, const Attention& a) {
   expect(a.kv_heads > 0 && a.heads % a.kv_heads == 0, "the heads must be a multiple of the key-value heads");
   expect(a.value_width > 0 && a.value_width <= a.key_width && (latent || a.row_width == a.key_width + a.value_width),
          "a cached row is a latent, or a key and its value");
-  expect(a.key_width % kStep == 0 && a.value_width % kStep == 0 && a.key_width <= a.kWidestKey,
+  expect(a.key_width % kStep == 0 && a.value_width % kStep == 0 &&
+             a.key_width <= (latent ? a.kWidestLatent : a.kWidestHead),
          "no kernel takes heads of this width");
   expect(a.splits > 0 && a.window >= 0, "a sequence needs a split, and a window cannot be negative");
   const int turns = (a.key_width + kTurnColumns - 1) / kTurnColumns;
   const auto kernel = turns <= 2   ? attention_kernel<2>
                       : turns <= 4 ? attention_kernel<4>
-                                   : attention_kernel<Attention::kWidestKey / kTurnColumns>;
+                                   : attention_kernel<Attention::kWidestLatent / kTurnColumns>;
   const dim3 blocks((a.heads + kHeadsPerBlock - 1) / kHeadsPerBlock, a.splits, a.sequences);
   launch(queue, kernel, blocks, dim3(kWarp, kHeadsPerBlock), a);
   launch(queue, join_kernel, dim3(a.sequences * a.heads), dim3(a.value_width), a);

@@ -60,7 +60,7 @@ void dequantize(Queue queue, std::string_view format, const Dequantization& work
 // first, if the row is a latent, and otherwise those after the key.
 struct Attention {
   static constexpr int kPageTokens = 32, kPartialTail = 2;
-  static constexpr int kColumnStep = 8, kWidestKey = 576;
+  static constexpr int kColumnStep = 8, kWidestHead = 256, kWidestLatent = 576;
 
   const float* queries;  // [sequences, heads, key_width], turned and scaled
   const Half* cache;     // [page_count, kPageTokens, kv_heads, row_width]

@@ -112,7 +112,8 @@ NB_MODULE(_cuda, m) {
   using namespace kt::cuda;
   using namespace nb::literals;
   m.attr("COLUMN_STEP") = Attention::kColumnStep;
-  m.attr("WIDEST_KEY") = Attention::kWidestKey;
+  m.attr("WIDEST_HEAD") = Attention::kWidestHead;
+  m.attr("WIDEST_LATENT") = Attention::kWidestLatent;
   m.attr("PARTIAL_TAIL") = Attention::kPartialTail;
   m.def("runtime_version", runtime_version);
   m.def("multiply", bound_multiply, "stream"_a, "format"_a, "panels"_a, "columns"_a, "book"_a.none(), "x"_a,

@@ -63,7 +63,7 @@ def open_gpus(numbers: Sequence[int], driver: Driver, settings: Settings) -> "di
         try:
             if TORCH_ITSELF not in faults[number]:
                 device = cuda.CudaDevice(number, faults[number])
-                devices[device.card()] = device
+                devices[device.card()._replace(driver=driver.cuda or ())] = device
         except RuntimeError as error:
             faults[number] = {TORCH_ITSELF: str(error).strip().partition("\n")[0]}
     if any(faults.values()):
@@ -79,7 +79,9 @@ def cards_of(driver: Driver, numbers: Sequence[int]) -> tuple[Card, ...]:
     """An estimate, for which no CUDA context is made."""
     gpus = ((number, driver.gpus[number]) for number in numbers)
     return tuple(
-        Card(number, gpu.name, max(0, (gpu.memory if gpu.free is None else gpu.free) - _CONTEXT_BYTES))
+        Card(
+            number, gpu.name, max(0, (gpu.memory if gpu.free is None else gpu.free) - _CONTEXT_BYTES), driver.cuda or ()
+        )
         for number, gpu in gpus
     )
 

@@ -38,9 +38,9 @@ def test_wrong_usage_exits_with_2(arguments):
 
 
 def test_asking_for_a_gpu_is_never_a_silent_cpu_run(tiny_gguf):
-    result = kt("bench", tiny_gguf, "--device", "cuda")
+    result = kt("bench", tiny_gguf, "--device", "cuda", env={"CUDA_VISIBLE_DEVICES": ""})
     assert result.returncode == 1
-    assert "no GPU back end" in result.stderr
+    assert "cuda cannot be used" in result.stderr
 
 
 def test_bench_prints_only_its_results_on_stdout(tiny_folder):

@@ -22,7 +22,7 @@ from support.pretend_gpu import PretendGpu
 
 CPU = torch.device("cpu")
 # A part with no output, prompts, decoding beside a prompt and a late start, and decoding in three buckets.
-STEPS = steps_of({0: -70}, {0: 45, 1: 7}, {1: 1, 3: 1, 2: 36}, {0: 1}, {2: 1, 0: 1, 3: 1}, {1: 1, 0: 1})
+STEPS = steps_of({0: -65}, {0: 45, 1: 7}, {1: 1, 3: 1, 2: 36}, {0: 1}, {2: 1, 0: 1, 3: 1}, {1: 1, 0: 1})
 LONG_STEPS = steps_of({0: 600, 1: 20}, {0: 1})
 
 
@@ -96,6 +96,19 @@ def test_two_gpus_with_kernels_and_graphs_equal_native(family, open_gpu):
 def test_a_gpu_can_take_only_the_last_layers_or_the_embedding_too(family, first_layer, open_gpu):
     graph, expected = model(family)
     assert agrees(logits_of(hybrid(graph, [open_gpu()], [first_layer], experts=999), STEPS), expected)
+
+
+@pytest.mark.parametrize(
+    ("family", "heads"),
+    [
+        ("deepseek_v3", {"num_attention_heads": 16, "kv_lora_rank": 512, "qk_rope_head_dim": 64}),
+        ("qwen3_moe", {"num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128}),
+        ("gpt_oss", {"num_attention_heads": 16, "head_dim": 64}),
+    ],
+)
+def test_heads_of_the_published_widths(family, heads, open_gpu):
+    graph = invent_tiny(family, config=heads)
+    assert agrees(logits_of(hybrid(graph, [open_gpu([GRAPHS])]), STEPS), logits_of(native(graph), STEPS))
 
 
 @pytest.mark.parametrize("part", ["F32", DECODE_ATTENTION, CALLBACKS, GRAPHS, EVERY_GPU_PART])

@@ -12,10 +12,11 @@ from doctor.facts.deep import EVERY_GPU_PART
 from doctor.facts.machine import Machine
 from ktransformers import _core
 from ktransformers.backends.native.packing import Packing
+from ktransformers.backends.torch import attention as attention_module
 from ktransformers.backends.torch import matrix as matrix_module
 from ktransformers.backends.torch.attention import PagedAttention
 from ktransformers.backends.torch.batch import Batch, indices_of, spans_of
-from ktransformers.backends.torch.device import DECODE_ATTENTION, FUSED_ATTENTION
+from ktransformers.backends.torch.device import DECODE_ATTENTION, FUSED_ATTENTION, Device
 from ktransformers.backends.torch.selftest import attention_agrees, format_agrees
 from ktransformers.backends.torch.store import Store
 from ktransformers.graph.memory_weight import MemoryWeight
@@ -93,7 +94,7 @@ def test_a_large_product_is_right_however_it_is_cut(open_gpu, distrusted, scratc
     assert errors.max() < torch.finfo(dtype).eps * (16 if dtype == torch.float32 else 1.5)
 
 
-@pytest.mark.parametrize("tokens", [1, 9])
+@pytest.mark.parametrize("tokens", [1, 9, 65])
 @pytest.mark.parametrize("distrusted", [(), [DECODE_ATTENTION], [EVERY_GPU_PART]], ids=["kernel", "fused", "plain"])
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 def test_attention_agrees_with_float64(open_gpu, tokens, distrusted, dtype):
@@ -114,6 +115,35 @@ def test_scores_beyond_float16_and_long_splits_find_their_key(open_gpu, distrust
         batch = Batch(device.put(indices_of(step)), 1, 0, spans_of(step), 1)
         actual = attention(batch, device.zeros(1, 1, 16) + 200, device.zeros(1, 1, 32)).cpu().numpy()
     assert actual[0].tolist() == cache[20, 7, 0, 16:].tolist()
+
+
+def test_the_fused_attention_never_meets_torchs_faulty_shortcut(monkeypatch):
+    strides, real = [], attention_module.scaled_dot_product_attention
+
+    def spy(queries, keys, *rest, **options):
+        strides.append(keys.stride(1))
+        return real(queries, keys, *rest, **options)
+
+    monkeypatch.setattr(attention_module, "scaled_dot_product_attention", spy)
+    assert attention_agrees(Device(torch.device("cpu")), 65)
+    assert min(strides) > 0
+
+
+@pytest.mark.parametrize("name", ["allow_tf32", "fp32_precision"])
+def test_a_programs_taste_for_tf32_is_set_aside_and_restored(name):
+    code = f"""if True:
+        import torch
+        from ktransformers.backends.torch.cuda import float32_sums
+
+        matmul = torch.backends.cuda.matmul
+        on, off = (True, False) if {name!r} == "allow_tf32" else ("tf32", "ieee")
+        matmul.{name} = on
+        with float32_sums():
+            assert (matmul.{name}, matmul.allow_fp16_reduced_precision_reduction) == (off, False)
+        assert (matmul.{name}, matmul.allow_fp16_reduced_precision_reduction) == (on, True)"""
+    if name == "fp32_precision" and torch.__version__ < "2.9":
+        pytest.skip("this torch has only the older setting")
+    assert subprocess.run([sys.executable, "-c", code], cwd="/").returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,20 @@ def refused(stage, *phrases):
     return says(chosen["obstacle"], *phrases) and says(check, "will go unused", "--device cpu", *phrases)
 
 
+def test_set_up_adds_torch_only_where_that_is_all_that_is_missing(stage):
+    def command():
+        ask = "from doctor.gpu_choice import missing_torch; print(missing_torch())"
+        return kt(program=[sys.executable, "-c", ask], env=stage.env).stdout
+
+    assert command() == "None\n"
+    stage.driver("V100", wheel="cpu")
+    assert command() == "None\n"
+    stage.wheel("any GPU")
+    assert "pip install torch==2.14.0+cu126 --index-url" in command()
+    stage.torch()
+    assert command() == "None\n"
+
+
 def test_no_hardware_is_a_reason_that_costs_no_probe(stage):
     stage.torch("13.0")
     chosen = choice(stage)

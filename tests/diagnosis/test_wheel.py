@@ -190,15 +190,17 @@ def test_a_cuda_wheel_with_no_driver_serves_on_the_cpu_and_says_why(stage, tiny_
 
 @pytest.mark.parametrize(
     ("second", "status", "words"),
-    [("pass", "ok", "on 2 GPUs"), ("y[0] += 1", "fail", "on GPU 1 (Tesla V100): wrong"), ("1 / 0", "fail", "by zero")],
+    [
+        ("{}", "ok", "on 2 GPUs"),
+        ("{'Q4_K': 'off', 'Q6_K': 'off'}", "fail", "On GPU 1 (Tesla V100), torch's slower path runs in place of"),
+        ("1 / 0", "fail", "GPU 1 (Tesla V100) will go unused, since torch's own operators fail there: ZeroDivision"),
+    ],
 )
-def test_deep_launches_the_kernel_on_each_gpu(stage, second, status, words):
+def test_deep_runs_the_self_test_on_each_gpu(stage, second, status, words):
     stage.driver("V100", count=2, wheel="cu126.torch2.13")
-    stage.write(
-        "packages/ktransformers/_cuda.py",
-        "runtime_version = lambda: 12060\ndef multiply_q8_0(device, stored, x, y):\n    import gguf\n"
-        f"    y[:] = gguf.quants.dequantize(stored, gguf.GGMLQuantizationType.Q8_0) @ x\n    if device: {second}",
-    )
+    stage.torch("12.6")
+    (stage.packages / (name := "ktransformers/backends/torch/selftest.py")).unlink()
+    stage.write(f"packages/{name}", f"def probe(number, only_torch):\n    return ({second}) if number else {{}}")
     check = stage.doctor("--deep")["deep.cuda"]
     assert check["status"] == status
     assert says(check, words)

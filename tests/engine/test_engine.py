@@ -9,7 +9,7 @@ import pytest
 from ktransformers.engine.loop import Engine
 from ktransformers.engine.pages import Pages
 from ktransformers.engine.request import Request
-from ktransformers.engine.scheduler import STEP_TOKENS_BESIDE_DECODE, Scheduler
+from ktransformers.engine.scheduler import STEP_TOKENS_BESIDE_DECODE, Scheduler, step_size
 from ktransformers.errors import GenerationError
 from ktransformers.graph.step import MOST_RUNNING, NOT_FINITE, STEP_TOKENS, StepResult
 
@@ -107,6 +107,25 @@ def test_a_short_prompt_passes_a_long_one_and_cannot_starve_it():
     for request in (long, middle, short):
         scheduler.add(request)
     assert scheduler.next_batch() == [(long, STEP_TOKENS // 2), (middle, STEP_TOKENS // 2 - 10), (short, 10)]
+
+
+@pytest.mark.parametrize(
+    ("waiting", "size"), [(300, 300), (1999, 512), (2000, 2000), (3000, 3000), (3500, 3000), (4100, 2050), (6003, 2001)]
+)
+def test_a_prompt_that_is_long_enough_takes_long_steps(waiting, size):
+    assert step_size(waiting, range(2000, 3001)) == size
+
+
+def test_no_long_step_holds_up_a_stream_or_computes_every_logit():
+    def first_step(*requests):
+        scheduler = Scheduler(Pages(10_000, 4), long_steps=range(2000, 3001))
+        for request in requests:
+            scheduler.add(request)
+        return sum(count for _, count in scheduler.next_batch())
+
+    assert first_step(Request([1] * 1500, 1, print), Request([1] * 1000, 1, print)) == 2500
+    assert first_step(Request([1] * 2500, 1, print), Request([1], 1, print)) == STEP_TOKENS_BESIDE_DECODE
+    assert first_step(Request([1] * 2500, 0, print)) == STEP_TOKENS
 
 
 def test_a_new_request_joins_a_running_one_in_small_chunks(start):

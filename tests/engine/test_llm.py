@@ -103,7 +103,7 @@ def test_an_unknown_option_lists_the_known_ones(llm):
         llm.generate("a", max_new_tokens=1)
 
 
-@pytest.mark.parametrize("setting", [{"threads": 0}, {"context": "big"}, {"quantize": "q3"}, {"device": "cuda:0"}])
+@pytest.mark.parametrize("setting", [{"threads": 0}, {"context": "big"}, {"quantize": "q3"}, {"device": "gpu"}])
 def test_bad_settings(tiny_gguf, setting):
     with pytest.raises(KTransformersError, match=next(iter(setting))):
         LLM(tiny_gguf, **setting)

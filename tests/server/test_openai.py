@@ -35,7 +35,9 @@ def events(response):
 
 def test_it_is_healthy_on_loopback_and_lists_its_model(server, client):
     assert server.url.startswith("http://127.0.0.1:")
-    assert httpx.get(f"{server.url}/health").json() == {"status": "ok"}
+    health = httpx.get(f"{server.url}/health").json()
+    assert health["status"] == "ok"
+    assert [(row["device"], row["layers"]) for row in health["placement"]["devices"]] == [("cpu", 30)]
     assert [model.id for model in client.models.list()] == ["smollm-Q8_0"]
 
 

@@ -113,6 +113,6 @@ def test_a_v100_gets_its_wheel_and_a_new_torch_only_if_it_must(new_user, wheel_o
 
     report = subprocess.run([user.venv / "bin/kt", "doctor", "--json"], env=user.env, cwd="/", capture_output=True)
     checks = checks_of(report)
-    assert faults(checks) == {"gpu.use": "warn"}
+    assert faults(checks) == {}
     assert "The extension has code for Tesla V100" in checks["gpu.architecture"]["summary"]
     assert run_smoke_test(user.venv)

@@ -15,6 +15,8 @@ SCRATCH_BYTES = 32 << 20
 # Several of those at once, again in the captured graphs' own pool, and cuBLAS's workspaces and the kernels' code.
 _FIXED_BYTES = 12 * SCRATCH_BYTES
 _UNUSABLE_SHARE = 0.02  # the allocator's fragments
+# Before CUDA 12.4's driver, a graph takes 64 kB for each launch. An op has about four, in each of seven graphs.
+OLD_GRAPH_BYTES_PER_OP = 65536 * 4 * 7
 _TEMPORARIES = 2  # times the values that are alive: a product or an attention copies its input and its result
 _STATE_COPIES = 6  # of one layer's recurrent state, which a step gathers and updates, eagerly and in a graph
 
@@ -23,7 +25,7 @@ class Cost(NamedTuple):
     """One layer, in bytes. The last has the head too."""
 
     layer: int
-    start: int  # its first op
+    ops: range
     dense: int
     per_token: int
     per_sequence: int
@@ -56,7 +58,7 @@ def layer_costs(graph: Graph, packings: Mapping[str, Packing]) -> list[Cost]:
         costs.append(
             Cost(
                 layer,
-                first,
+                range(first, first + len(own)),
                 sum(packings[name].packed_bytes for name in dense) + 4 * sum(map(_small_floats, own)),
                 sum(op.state_bytes_per_token for op in own),
                 sum(op.state_bytes_per_sequence for op in own),

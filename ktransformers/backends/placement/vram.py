@@ -7,20 +7,22 @@ from typing import NamedTuple
 from doctor.checks.memory import USEFUL_CONTEXT
 from doctor.finding import format_bytes, plural
 from ktransformers.backends.native.extension import core
-from ktransformers.backends.placement.costs import Cost, Working, usable
+from ktransformers.backends.placement.costs import OLD_GRAPH_BYTES_PER_OP, Cost, Working, usable
 from ktransformers.errors import MachineError
 from ktransformers.graph.step import MOST_RUNNING, STEP_TOKENS
 from ktransformers.settings import Settings
 
 _USUAL_CONTEXT = 32768  # the KV cache comes before experts up to here, and then shares with them
-_STATE_SHARE = 0.25  # of what the dense parts leave, at most, for the recurrent state of more than one sequence
+_STATE_SHARE = 0.1  # of what the dense parts leave, at most, for the recurrent state of more than one sequence
 _LONGEST_STEP = 8192
+_LEAN_GRAPHS_FROM = (12, 4)
 
 
 class Card(NamedTuple):
     number: int  # CUDA's
     name: str
     free: int  # bytes, with a CUDA context already made
+    driver: tuple[int, ...] = _LEAN_GRAPHS_FROM  # the newest CUDA that it runs
 
 
 class Share(NamedTuple):
@@ -67,7 +69,16 @@ class _Load:
     def needs(self, tokens: int, experts: int) -> int:
         """For one sequence. A captured graph's padding has a page and a state of its own."""
         weights = sum(cost.dense + min(experts, cost.experts) * cost.per_expert for cost in self.costs)
-        return self.working.fixed + weights + (tokens + 2 * core.PAGE_TOKENS) * self.per_token + 2 * self.per_sequence
+        graphs = (
+            sum(len(cost.ops) for cost in self.costs) * OLD_GRAPH_BYTES_PER_OP * (self.card.driver < _LEAN_GRAPHS_FROM)
+        )
+        return (
+            self.working.fixed
+            + graphs
+            + weights
+            + (tokens + 2 * core.PAGE_TOKENS) * self.per_token
+            + 2 * self.per_sequence
+        )
 
 
 def fill(
@@ -125,7 +136,7 @@ def fill(
         rest = usable(load.card.free) - load.spare - dense - cache - experts
         return Share(load.card, range(own[0].layer, own[-1].layer + 1), dense, cache, experts, rest)
 
-    starts = tuple(load.costs[0].start for load in loads)
+    starts = tuple(load.costs[0].ops.start for load in loads)
     return Filling(tuple(map(share_of, loads)), starts, dict(resident.items()), tokens, sequences, long_steps)
 
 

@@ -8,7 +8,7 @@ from ktransformers.backends.placement.costs import SCRATCH_BYTES
 from ktransformers.backends.torch.batch import PAGE_TOKENS, Batch, Span
 from ktransformers.backends.torch.device import DECODE_ATTENTION, FUSED_ATTENTION, Device
 
-_BLOCKS_WANTED, _HEADS_PER_BLOCK, _MOST_SPLITS = 512, 4, 32  # to occupy a large GPU with a few sequences
+_BLOCKS_WANTED, _HEADS_PER_BLOCK, _MOST_SPLITS = 512, 4, 64  # to occupy a large GPU with a few sequences
 _ALIGNMENT = 8  # of a head's width, in the fused attention
 
 
@@ -34,7 +34,7 @@ class PagedAttention:
         self.has_kernel = (
             extension is not None
             and device.trusts(DECODE_ATTENTION)
-            and key_width <= extension.WIDEST_KEY
+            and key_width <= (extension.WIDEST_LATENT if latent else extension.WIDEST_HEAD)
             and key_width % extension.COLUMN_STEP == value_width % extension.COLUMN_STEP == 0
         )
 
@@ -62,40 +62,46 @@ class PagedAttention:
 
     def _attend(self, batch: Batch, span: Span, queries: Tensor, out: Tensor) -> None:
         first, end = span.first_position, span.first_position + len(queries)
-        oldest = max(0, first + 1 - self._window) if self._window else 0
+        oldest = self._oldest_seen(first)
         pages = batch.pages[span.page_offset + oldest // PAGE_TOKENS : span.page_offset - (-end // PAGE_TOKENS)]
         rows = self.cache.index_select(0, pages).flatten(0, 1)[oldest % PAGE_TOKENS :][: end - oldest]
-        keys, values = rows[..., : self._key_width], rows[..., self._values]
-        positions = torch.arange(oldest, end, device=rows.device)
-        if self._sinks is not None:
-            # A sink is one more key, with no value, that only a column of its own scores.
-            queries, keys = pad(queries, (0, _ALIGNMENT)), pad(keys, (0, _ALIGNMENT, 0, 0, 0, 1))
-            values = pad(values, (0, 0, 0, 0, 0, 1))
-            queries[..., -1] = self._sinks
-            keys[-1, :, -1].fill_(1)
-
         aligned = self._key_width % _ALIGNMENT == self._value_width % _ALIGNMENT == 0
         fused = aligned and self._device.trusts(FUSED_ATTENTION)
-        # The fused attention holds a mask for all heads, and the plain one every head's scores.
-        at_once = max(1, SCRATCH_BYTES // (len(keys) * (2 if fused else 4 * queries.shape[1])))
-        for start in range(0, len(queries), at_once):
-            own = slice(start, start + at_once)
-            here = positions[first - oldest :][own, None]
-            visible = positions <= here
-            if self._window:
-                visible &= positions > here - self._window
-            if self._sinks is not None:
-                visible = pad(visible, (0, 1), value=True)
-            out[own] = (self._fused if fused else _plain)(queries[own], keys, values, visible)
+        # The fused attention holds a mask for all heads, and float32 sums. The plain one holds every head's scores.
+        per_query = max(len(rows) * (2 if fused else 4 * queries.shape[1]), 4 * out[0].numel())
+        at_once = max(1, SCRATCH_BYTES // per_query)
+        for start in range(first, end, at_once):
+            stop = min(end, start + at_once)
+            seen = torch.arange(self._oldest_seen(start), stop, device=rows.device)
+            here = seen[start - stop :, None]
+            visible = (seen <= here) & (seen > here - (self._window or stop))
+            own, known = slice(start - first, stop - first), rows[self._oldest_seen(start) - oldest : stop - oldest]
+            parts = self._with_sinks(queries[own], known[..., : self._key_width], known[..., self._values], visible)
+            out[own] = (self._fused if fused else _plain)(*parts)
+
+    def _oldest_seen(self, position: int) -> int:
+        return max(0, position + 1 - self._window) if self._window else 0
+
+    def _with_sinks(
+        self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """A sink is one more key, with no value, that only a column of its own scores."""
+        if self._sinks is None:
+            return queries, keys, values, visible
+        queries, keys = pad(queries, (0, _ALIGNMENT)), pad(keys, (0, _ALIGNMENT, 0, 0, 0, 1))
+        queries[..., -1] = self._sinks
+        keys[-1, :, -1].fill_(1)
+        return queries, keys, pad(values, (0, 0, 0, 0, 0, 1)), pad(visible, (0, 1), value=True)
 
     def _fused(self, queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:
-        """Each key-value head is an item of the batch, and is shared by its heads without a copy."""
+        """The heads of a group are the batch, and share their keys by a stride of zero.
+
+        On the heads' axis, that stride would make torch's CUDA kernel give a last, lone query the first one's mask.
+        """
         dtype = torch.float32 if self._device.dtype == torch.float32 else torch.float16
-        grouped = queries.to(dtype).unflatten(1, (keys.shape[1], -1)).permute(1, 2, 0, 3)
-        keys, values = (
-            x.to(dtype).transpose(0, 1)[:, None].expand(-1, grouped.shape[1], -1, -1) for x in (keys, values)
-        )
-        return scaled_dot_product_attention(grouped, keys, values, visible, scale=1.0).permute(2, 0, 1, 3).flatten(1, 2)
+        grouped = queries.to(dtype).unflatten(1, (keys.shape[1], -1)).permute(2, 1, 0, 3)
+        keys, values = (x.to(dtype).transpose(0, 1).expand(len(grouped), -1, -1, -1) for x in (keys, values))
+        return scaled_dot_product_attention(grouped, keys, values, visible, scale=1.0).permute(2, 1, 0, 3).flatten(1, 2)
 
 
 def _plain(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor) -> Tensor:

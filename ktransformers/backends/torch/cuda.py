@@ -35,15 +35,9 @@ class CudaDevice(Device):
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        matmul = torch.backends.cuda.matmul
-        before = matmul.allow_fp16_reduced_precision_reduction, matmul.allow_bf16_reduced_precision_reduction
-        matmul.allow_fp16_reduced_precision_reduction = matmul.allow_bf16_reduced_precision_reduction = False
-        try:
-            # The first takes a mask on every card from Volta on. cuDNN's would be compiled anew for each length.
-            with torch.cuda.device(self.where), sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION]):
-                yield
-        finally:
-            matmul.allow_fp16_reduced_precision_reduction, matmul.allow_bf16_reduced_precision_reduction = before
+        # That attention takes a mask on every card from Volta on. cuDNN's would be compiled anew for each length.
+        with torch.cuda.device(self.where), float32_sums(), sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION]):
+            yield
 
     def mark(self) -> Callable[[], None]:
         # A wait that spins would take a core from the experts.
@@ -55,10 +49,10 @@ class CudaDevice(Device):
         graph, stream = torch.cuda.CUDAGraph(), self._capture_stream
         # What is done only once, such as loading a kernel or making cuBLAS's workspace, must not be captured.
         stream.wait_stream(torch.cuda.current_stream(self.where))
-        with torch.cuda.stream(stream):
+        with torch.cuda.stream(stream):  # around the capture too, which leaves its stream current if it fails
             run()
-        with torch.cuda.graph(graph, self._graph_pool, stream, capture_error_mode="thread_local"):
-            result = run()
+            with torch.cuda.graph(graph, self._graph_pool, stream, capture_error_mode="thread_local"):
+                result = run()
 
         def replay() -> Tensor:
             graph.replay()
@@ -68,3 +62,22 @@ class CudaDevice(Device):
 
     def staging(self, shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.zeros(shape, dtype=dtype, pin_memory=True)
+
+
+@contextmanager
+def float32_sums() -> Iterator[None]:
+    """Whatever the program, or a container's environment, has asked of torch."""
+    matmul = torch.backends.cuda.matmul
+    wanted: dict[str, object] = {f"allow_{type}_reduced_precision_reduction": False for type in ("fp16", "bf16")}
+    try:
+        wanted |= {"allow_tf32": False} if matmul.allow_tf32 else {}
+    except RuntimeError:  # the newer of torch's two settings is in use, and they must not be mixed
+        wanted["fp32_precision"] = "ieee"
+    before = {name: getattr(matmul, name) for name in wanted}
+    for name, value in wanted.items():
+        setattr(matmul, name, value)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(matmul, name, value)

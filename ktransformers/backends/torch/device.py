@@ -81,6 +81,10 @@ class Device:
     def put(self, values: NDArray[np.generic]) -> Tensor:
         return torch.from_numpy(values).to(self.where)
 
+    def get(self, tensor: Tensor) -> Tensor:
+        self.mark()()  # the copy would spin while it waits
+        return tensor.cpu()
+
     def empty(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.empty(shape, dtype=dtype, device=self.where)
 

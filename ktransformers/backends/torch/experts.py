@@ -58,7 +58,7 @@ class DeviceExperts:
     def _by_expert(self, x: Tensor, routing: Tensor, sources: Sequence[Source]) -> Tensor:
         """Neighbouring experts run as one batch, each padded to the busiest. Padding adds to a row that is dropped."""
         op, tokens = self._op, len(x)
-        chosen = routing[:, : op.chosen].cpu().numpy().astype(np.int64).ravel()
+        chosen = self._device.get(routing[:, : op.chosen]).numpy().astype(np.int64).ravel()
         order, counts = np.argsort(chosen, kind="stable"), np.bincount(chosen, minlength=op.count)
         starts, row_bytes = counts.cumsum() - counts, 4 * max(op.gate.weight.shape[1:])
         groups = [(source, group) for source in sources for group in _groups(source, counts, row_bytes)]

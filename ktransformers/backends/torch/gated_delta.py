@@ -83,6 +83,8 @@ def _advance(memory: Tensor, queries: Tensor, keys: Tensor, values: Tensor, beta
     overlaps = beta * between * (keys @ keys.transpose(1, 2))
     unexplained = beta * (values - since_start * (keys @ memory))
     writes: Tensor = torch.linalg.solve_triangular(overlaps, unexplained, upper=False, unitriangular=True)
-    result = since_start * (queries @ memory) + (between * (queries @ keys.transpose(1, 2))) @ writes
-    memory.mul_(since_start[:, -1:]).baddbmm_(keys.transpose(1, 2) * between[:, -1:], writes)
+    # torch would compile a Triton kernel for a product over one token, and fails where there is no compiler.
+    product = torch.mul if writes.shape[1] == 1 else torch.matmul
+    result = since_start * (queries @ memory) + product(between * (queries @ keys.transpose(1, 2)), writes)
+    memory.mul_(since_start[:, -1:]).add_(product(keys.transpose(1, 2) * between[:, -1:], writes))
     return result

@@ -92,12 +92,15 @@ class HybridRunner:
         with self._timed("devices"), self._queueing(step):
             for stage, watch in zip(self.stages, watches, strict=True):
                 with stage.device.in_use():
-                    x = stage.replay(step, x) if replay else stage.run(step, x, watch)
-            assert x is not None
-            logits = self.stages[-1].device.copy(x, self._logits[: len(x)]) if len(x) <= MOST_RUNNING else x.cpu()
+                    y = stage.replay(step, x) if replay else stage.run(step, x, watch)
+                    if stage is self.stages[-1] and len(y) <= MOST_RUNNING:
+                        x = stage.device.copy(y, self._logits[: len(y)])
+                    else:  # through RAM, since on some boards a copy between GPUs silently gives zeros
+                        x = stage.device.get(y)
         for watch in () if replay else watches:
             faults = watch.faults(step, self._order) | faults
-        return logits.contiguous().numpy(), faults
+        assert x is not None
+        return x.contiguous().numpy(), faults
 
     def _begin(self, step: Step) -> tuple[Tensor | None, dict[int, str]]:
         """The residual stream of every token, after the CPU's layers."""

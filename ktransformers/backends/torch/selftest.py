@@ -32,6 +32,7 @@ from ktransformers.graph.step import Piece, Step
 _EPSILON = float(np.finfo(np.float32).eps)
 # Float32 sums differ by about 1e-6, and a value that then rounds the other way into the float16 cache by 1e-3 of it.
 _MODEL_TOLERANCE = 2e-3
+_DELAY = 0.05  # of the CPU's experts: far longer than the device's own work, so that a missing wait shows
 # Heads, key-value heads, key width, value width, and whether they are a latent: one for each kernel, and odd sizes.
 _HEADS = ((6, 2, 72, 72, False), (2, 1, 256, 256, False), (5, 1, 576, 512, True))
 
@@ -50,7 +51,7 @@ def faults_on(open_device: Opener, only_torch: bool = False) -> dict[str, str]:
         TORCH_ITSELF: lambda device: _torch_agrees(device, host),
         **{format: functools.partial(format_agrees, host=host, format=format) for format in core.formats()},
         DECODE_ATTENTION: lambda device: attention_agrees(device, 1),
-        FUSED_ATTENTION: lambda device: attention_agrees(device, 9),
+        FUSED_ATTENTION: lambda device: attention_agrees(device, 65),  # one query is alone in its block
         CALLBACKS: lambda device: _hand_off_agrees(device, host),
         GRAPHS: lambda device: _replay_agrees(device, host),
     }
@@ -99,11 +100,11 @@ def format_agrees(device: Device, host: Host, format: str) -> bool:
 def attention_agrees(device: Device, tokens: int) -> bool:
     """For the last tokens of sequences on scattered pages, with and without a window and sinks."""
     random, lengths = np.random.default_rng(0), (tokens, 70)
-    pages = [[2], [3, 0, 1]]
+    pages = [[2, 5, 4], [3, 0, 1]]
     for index, (heads, kv_heads, key_width, value_width, latent) in enumerate(_HEADS):
         window, sinks = (37, random.normal(size=heads).astype(np.float32)) if index == 0 else (None, None)
         on_device = None if sinks is None else device.put(sinks)
-        attention = PagedAttention(device, 4, kv_heads, key_width, value_width, latent, window, on_device)
+        attention = PagedAttention(device, 6, kv_heads, key_width, value_width, latent, window, on_device)
         cache = random.normal(size=attention.cache.shape).astype(np.float16)
         attention.cache.copy_(device.put(cache))
         queries = (random.normal(size=(2, tokens, heads, key_width)) * 2 / key_width**0.5).astype(np.float16)
@@ -153,14 +154,14 @@ def _hand_off_agrees(device: Device, host: Host) -> bool:
     if not device.has_kernel("F32"):
         device.dtype = torch.float32
     hybrid, graph = _hybrid(device, host), trial_model()
-    hybrid.handoff.delay(0.002)  # far longer than the device's own work, so that a missing wait shows
+    hybrid.handoff.delay(_DELAY * device.trusts(CALLBACKS))
     native = NativeRunner(graph, Weights(plan_packing(graph), host), hybrid.page_count, hybrid.state_count)
     return all(_alike(hybrid.run(step).logits, native.run(step).logits) for step in trial_steps())
 
 
 def _replay_agrees(device: Device, host: Host) -> bool:
     replaying, eager = _hybrid(device, host), _hybrid(device, host)
-    replaying.handoff.delay(0.002)
+    replaying.handoff.delay(_DELAY / 10)  # no Python runs between its callbacks
     if replaying.stages[0].capturable and not replaying.stages[0].graphs:
         raise RuntimeError("no graph could be captured")
     return all(_alike(replaying.run(step).logits, eager.run(step, replay=False).logits) for step in trial_steps())

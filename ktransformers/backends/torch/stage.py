@@ -58,7 +58,7 @@ class Stage:
     def run(self, step: Step, x: Tensor | None, watch: Watch) -> Tensor:
         indices = self.device.put(indices_of(step))
         batch = Batch(indices, len(step.tokens), len(step.output_rows), spans_of(step), singles_in(step))
-        return self._evaluate(batch, None if x is None else self.device.empty(*x.shape).copy_(x), watch)
+        return self._evaluate(batch, None if x is None else x.to(self.device.where), watch)
 
     def can_replay(self, step: Step) -> bool:
         count = len(step.states)
