@@ -126,7 +126,8 @@ def fill(
     if asked is None:
         for load in loads:
             resident |= _take_experts(load)
-    tokens += take_tokens(sequences * context - tokens)
+    tokens += take_tokens(context - tokens)
+    tokens += take_tokens(sequences * context - tokens, share=0.5)  # a small model should not take the whole card
 
     def share_of(load: _Load) -> Share:
         own = load.costs
