@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from typing_extensions import Self, Unpack
 
 from doctor.facts.machine import Machine
+from ktransformers.backends.gpus import release_gpus
 from ktransformers.graph.sampling import Sampling
 from ktransformers.loader import load
-from ktransformers.service import Generation, Options
+from ktransformers.service import Generation, Options, Service
 from ktransformers.settings import Settings
 from ktransformers.text.chat_template import Message
 
@@ -56,7 +57,7 @@ class LLM:
         experts = None if experts is None else os.fspath(experts)
         settings = Settings(threads, context, device, quantize, experts, gpu_layers, gpu_experts)
         self._service = load(os.fspath(model), settings, Machine()).service
-        self._close = weakref.finalize(self, self._service.engine.close)
+        self._close = weakref.finalize(self, _close, self._service)
 
     def tokenize(self, text: str) -> list[int]:
         """The tokens that `generate` would read, with a beginning-of-text token if the model uses one."""
@@ -112,6 +113,11 @@ class LLM:
     def _keeping_alive(self, generation: Generation) -> Generator[str, None, None]:
         """Holds `self`, so that `LLM(model).stream(text)` is not closed before it is read."""
         yield from generation.pieces()
+
+
+def _close(service: Service) -> None:
+    service.engine.close()
+    release_gpus()
 
 
 def _options(max_tokens: int | None, temperature: float, given: GenerationOptions) -> Options:

@@ -139,6 +139,6 @@ def _context_reason(placement: Placement, settings: Settings, trained_context: i
         return "as asked"
     if placement.capacity.context == trained_context:
         return "the model's own"
-    if placement.shares:
-        return "its share of the memory; --context asks for more"
+    if placement.gpu_bounds_context:
+        return "its share of the GPU's memory; --context asks for more"
     return "the usual beside mapped experts" if placement.mapped_bytes else "all that fits in memory"

@@ -110,7 +110,8 @@ def check_dtype(driver: Driver) -> Finding:
             if gpu.capability < first
         ]
         reason = f": {', and '.join(lacks)}" if lacks else ", and has FP8"
-        return f"{listed([gpu])} gets {dtype_for(gpu.capability)}{reason}."
+        anyway = " FP8 weights still run, since our kernels decode them." if lacks else ""
+        return f"{listed([gpu])} gets {dtype_for(gpu.capability)}{reason}.{anyway}"
 
     return Finding("ok", " ".join(dict.fromkeys(map(described, driver.gpus)))) if driver.gpus else NO_GPU
 

@@ -3,6 +3,7 @@
 import functools
 import importlib
 import logging
+import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _self_test = functools.cache(gpu_faults)
+_CUDA = "ktransformers.backends.torch.cuda"
 _CONTEXT_BYTES = 500_000_000
 _TORCH_TIMEOUT = 300  # its CUDA libraries are gigabytes, and a cold network disk is no reason to give up the GPU
 _UNUSABLE = "the GPU cannot be used, as the warning in the log explains"
@@ -57,7 +59,7 @@ def open_gpus(numbers: Sequence[int], driver: Driver, settings: Settings) -> "di
     """Those that pass their self-test. torch is imported only here."""
     with ThreadPoolExecutor() as pool:
         tests = {number: pool.submit(_self_test, number) for number in numbers}
-        cuda = importlib.import_module("ktransformers.backends.torch.cuda")  # meanwhile, since it takes seconds
+        cuda = importlib.import_module(_CUDA)  # meanwhile, since it takes seconds
     devices, faults = {}, {number: test.result() for number, test in tests.items()}
     for number in numbers:
         try:
@@ -73,6 +75,11 @@ def open_gpus(numbers: Sequence[int], driver: Driver, settings: Settings) -> "di
             raise _refusal(settings, "deep.cuda", finding)
         _log.warning("%s\n%s", finding.summary, finding.fix)
     return devices
+
+
+def release_gpus() -> None:
+    if cuda := sys.modules.get(_CUDA):
+        cuda.release_memory()
 
 
 def cards_of(driver: Driver, numbers: Sequence[int]) -> tuple[Card, ...]:

@@ -12,7 +12,7 @@ MODEL_HELP = "A GGUF file, a folder of GGUF or safetensors files, or a hub id (o
 Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Compute threads.  [default: the physical cores]")]
 Context = Annotated[
-    int | None, typer.Option(metavar="N", help="The most tokens in a prompt and its answer.  [default: the model's]")
+    int | None, typer.Option(metavar="N", help="The most tokens in a prompt and its answer.  [default: what fits]")
 ]
 Device = Annotated[
     str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where to compute. cuda fails if no GPU can be used.")
@@ -26,7 +26,7 @@ GpuLayers = Annotated[
 ]
 GpuExperts = Annotated[
     int | None,
-    typer.Option(metavar="N", help="The experts of each such layer that GPUs hold.  [default: all that fit]"),
+    typer.Option(metavar="N", help="The experts of each such layer that GPUs hold.  [default: what fits]"),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

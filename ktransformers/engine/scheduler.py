@@ -12,11 +12,7 @@ STEP_TOKENS_BESIDE_DECODE = 128
 
 def step_size(waiting: int, long_steps: range) -> int:
     """How many of the waiting prompt tokens to take, when nothing is decoding."""
-    if not long_steps or waiting < long_steps.start:
-        return min(waiting, STEP_TOKENS)
-    # Equal steps, if they are still long ones, leave no remainder for the slower way.
-    steps = -(-waiting // long_steps[-1])
-    return -(-waiting // steps) if waiting // steps >= long_steps.start else long_steps[-1]
+    return min(waiting, long_steps[-1] if long_steps and waiting >= long_steps.start else STEP_TOKENS)
 
 
 class Scheduler:

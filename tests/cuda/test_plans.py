@@ -2,6 +2,7 @@
 
 import functools
 
+import numpy as np
 import pytest
 import torch
 
@@ -20,7 +21,7 @@ from ktransformers.settings import Settings
 from support.hollow import DEEPSEEK_V3
 from support.hybrid import host
 from support.invented import invent, invent_tiny, q4_k_m
-from support.pretend_gpu import PretendGpu
+from support.pretend_gpu import PretendGpu, as_one_operator
 
 GIB, GB = 2**30, 10**9
 CONFIGS = {
@@ -37,6 +38,19 @@ CONFIGS = {
         "num_experts": 128,
         "num_experts_per_tok": 8,
         "max_position_embeddings": 40960,
+    },
+    "Qwen3-30B": {
+        "model_type": "qwen3_moe",
+        "vocab_size": 151936,
+        "hidden_size": 2048,
+        "moe_intermediate_size": 768,
+        "num_hidden_layers": 48,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 4,
+        "head_dim": 128,
+        "num_experts": 128,
+        "num_experts_per_tok": 8,
+        "max_position_embeddings": 262144,
     },
     "Qwen2-7B": {
         "model_type": "qwen2",
@@ -94,7 +108,7 @@ def test_qwen3_235b_on_two_cards():
     first, second = placement.shares
     assert weight_bytes(placement) == pytest.approx(142 * GB, rel=0.01)
     assert [*first.layers, *second.layers] == [*range(94)]
-    assert 47 < len(first.layers) < 57  # the second has the head too
+    assert len(first.layers) == 47
     assert placement.capacity.context == 40960
     assert min(placement.layout.resident.values()) > 20
     assert all(0.97 * share.card.free < total(share) < share.card.free for share in placement.shares)
@@ -131,9 +145,8 @@ def test_no_card_is_overfilled_and_every_weight_has_one_place(model):
         assert all(total(share) <= share.card.free for share in placement.shares)
         assert weight_bytes(placement) == on_cpu
         for share, packings in zip(placement.shares, placement.on_gpus, strict=True):
-            assert sum(packing.packed_bytes for packing in packings) == pytest.approx(
-                share.dense + share.experts, rel=1e-3
-            )
+            norms_and_biases = share.dense + share.experts - sum(packing.packed_bytes for packing in packings)
+            assert 0 < norms_and_biases < 5e6
         layers.append(sum(len(share.layers) for share in placement.shares))
     assert layers == sorted(layers)
     assert (layers[0], layers[-1]) == (0, CONFIGS[model]["num_hidden_layers"])
@@ -148,7 +161,43 @@ def test_an_old_drivers_graphs_get_their_memory():
 
 def test_a_model_that_fits_one_card_leaves_the_others_free():
     assert [share.card.number for share in plan("Qwen2-7B", 8, 24).shares] == [1]
+    assert describe(plan("Qwen2-7B", 8, 24))["cuda:0"].startswith("nothing on card")
     assert [share.card.number for share in plan("Qwen2-7B", 6, 6).shares] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("model", "cards"), [("Qwen3-30B", (16, 8)), ("Qwen3-30B", (8, 16)), ("Qwen3-30B", (12, 12)), ("R1", (80,) * 6)]
+)
+def test_cards_that_together_hold_every_expert_leave_none_in_ram(model, cards):
+    assert [packing.weight.name for packing in plan(model, *cards).packings] == ["token_embd.weight"]
+
+
+@pytest.mark.parametrize("cards", [(12, 6), (6, 6, 6), (4, 16)])
+def test_no_card_has_room_to_spare_while_experts_are_in_ram(cards):
+    shares = plan("Qwen3-30B", *cards).shares
+    assert [total(share) > 0.9 * share.card.free for share in shares] == [True] * len(cards)
+
+
+def test_a_long_context_does_not_displace_experts_that_nearly_all_fit():
+    held = [min(plan("Qwen3-30B", size).layout.resident.values()) for size in (20, 21, 22, 23)]
+    assert held == sorted(held)
+    assert held[-1] == 128
+    assert max(np.diff(held)) < 2.5 * GIB / (17.6 * GB / 128)  # no cliff where the last one stops fitting
+
+
+def test_streaming_that_would_gain_little_gets_no_memory():
+    assert not plan("R1", 21).long_steps
+
+
+def test_where_ram_bounds_the_cache_the_plan_says_so():
+    placement = plan("Qwen2-7B", 48, ram=7, gpu_layers=2)
+    assert placement.capacity.context < 32768
+    assert placement.shares[0].cache == placement.capacity.cache_tokens * 2 * 2048
+    assert not placement.gpu_bounds_context
+    assert plan("Qwen2-7B", 6).gpu_bounds_context
+    with pytest.raises(KTransformersError, match="Or try --device cpu"):
+        plan("Qwen2-7B", 2, ram=5.5)
+    assert not plan("Qwen2-7B", ram=5.5).mapped_bytes
 
 
 def test_the_flags_override_the_plan():
@@ -198,6 +247,9 @@ def test_the_back_end_keeps_to_the_memory_that_is_planned(family, dtype, emulate
     scratch = 200_000
     for module in (attention, experts, matrix, store):
         monkeypatch.setattr(module, "SCRATCH_BYTES", scratch)
+    monkeypatch.setattr(
+        attention, "scaled_dot_product_attention", as_one_operator(attention.scaled_dot_product_attention)
+    )
     monkeypatch.setattr(costs, "_FIXED_BYTES", costs._FIXED_BYTES // costs.SCRATCH_BYTES * scratch)
     graph, machine = invent_tiny(family, config={"num_hidden_layers": 3, "full_attention_interval": 2}), hardware(1)
     machine = machine._replace(threads=1, cards=(Card(0, "card", 30_000_000),))

@@ -109,9 +109,7 @@ def test_a_short_prompt_passes_a_long_one_and_cannot_starve_it():
     assert scheduler.next_batch() == [(long, STEP_TOKENS // 2), (middle, STEP_TOKENS // 2 - 10), (short, 10)]
 
 
-@pytest.mark.parametrize(
-    ("waiting", "size"), [(300, 300), (1999, 512), (2000, 2000), (3000, 3000), (3500, 3000), (4100, 2050), (6003, 2001)]
-)
+@pytest.mark.parametrize(("waiting", "size"), [(300, 300), (1999, 512), (2000, 2000), (3000, 3000), (6003, 3000)])
 def test_a_prompt_that_is_long_enough_takes_long_steps(waiting, size):
     assert step_size(waiting, range(2000, 3001)) == size
 

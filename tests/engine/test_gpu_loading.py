@@ -121,18 +121,19 @@ def test_one_gpu_that_fails_leaves_the_other(staged, tiny_gguf, caplog):
     assert "GPU 0 (Stand-in) will go unused" in caplog.text
 
 
-def test_closing_frees_the_device_without_the_collector(staged, tiny_gguf):
+def test_closing_frees_the_device_without_the_collector_and_then_gives_its_memory_back(staged, tiny_gguf, monkeypatch):
     staged(10**9)
+    devices, alive_at_release, kind = weakref.WeakSet(), [], cuda.CudaDevice
+    monkeypatch.setattr(cuda, "CudaDevice", lambda *given: devices.add(device := kind(*given)) or device)
+    monkeypatch.setattr(cuda, "release_memory", lambda: alive_at_release.append(len(devices)))
     gc.disable()
     try:
-        loaded = load(str(tiny_gguf), Settings(gpu_experts=2), Machine())
-        loaded.service.logits(TOKENS[:5])
-        held = [weakref.ref(part) for part in (loaded.runner.stages[0].device, loaded.runner.weights)]
-        loaded.service.engine.close()
-        del loaded
-        assert [part() for part in held] == [None, None]
+        with LLM(tiny_gguf, gpu_experts=2) as llm:
+            llm.logits(TOKENS[:5])
+            assert len(devices) == 1
     finally:
         gc.enable()
+    assert alive_at_release == [0]
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,16 @@ def _held(tree):
     return _mapped(lambda remote: remote.held, Remote, tree)
 
 
+def as_one_operator(function):
+    """For what a GPU fuses, but torch would take apart here: only its result counts as memory."""
+
+    def fused(*args, **kwargs):
+        with torch.utils._python_dispatch._disable_current_modes():
+            return args[0].gpu._own(function(*_held(args), **kwargs))
+
+    return fused
+
+
 class PretendGpu(Device):
     def __init__(self, extension=None, distrusted=(), dtype=torch.float32):
         super().__init__(torch.device("meta"), dtype, extension, distrusted)

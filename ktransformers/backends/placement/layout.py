@@ -15,7 +15,7 @@ class Layout:
     graph: Graph
     starts: tuple[int, ...] = ()  # each GPU's first op
     # By layer, how many experts are on its GPU. They are the first, and the CPU has the others.
-    resident: Mapping[int | None, int] = field(default_factory=dict)
+    resident: Mapping[int, int] = field(default_factory=dict)
 
     @property
     def cpu_ops(self) -> tuple[Op, ...]:
@@ -36,12 +36,15 @@ class Layout:
         """Likewise, each GPU's ops, with only its own experts."""
 
         def own(op: Op) -> Op | None:
-            return _some_experts(op, 0, self.resident.get(op.layer, 0)) if isinstance(op, ops.Experts) else op
+            return _some_experts(op, 0, self.resident_of(op)) if isinstance(op, ops.Experts) else op
 
         return [Graph(tuple(filter(None, map(own, part))), self.graph.logits) for part in self.gpu_ops]
 
+    def resident_of(self, op: ops.Experts) -> int:
+        return 0 if op.layer is None else self.resident.get(op.layer, 0)
+
     def cpu_experts(self, op: ops.Experts) -> ops.Experts | None:
-        first = self.resident.get(op.layer, 0)
+        first = self.resident_of(op)
         return _some_experts(op, first, op.count - first)
 
 

@@ -2,17 +2,19 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from doctor.facts.memory import Memory
+from doctor.finding import format_bytes
 from ktransformers.backends.native.extension import core
 from ktransformers.backends.native.packing import Packing, footprint_of, plan_packing
 from ktransformers.backends.placement.costs import layer_costs, working_bytes
 from ktransformers.backends.placement.layout import Layout
 from ktransformers.backends.placement.ram import Capacity, Footprint, check_context, fit_in_memory
 from ktransformers.backends.placement.vram import Card, Filling, Share, fill
+from ktransformers.errors import MachineError
 from ktransformers.graph import ops
 from ktransformers.graph.ops import Graph
 from ktransformers.graph.step import MOST_RUNNING, STEP_TOKENS
@@ -33,12 +35,14 @@ class Hardware(NamedTuple):
 @dataclass(frozen=True)
 class Placement:
     layout: Layout
-    on_gpus: list[list[Packing]]
     packings: list[Packing]  # what is in RAM
     footprint: Footprint  # of that
     capacity: Capacity
-    shares: tuple[Share, ...]
-    long_steps: range
+    on_gpus: Sequence[list[Packing]] = ()
+    shares: tuple[Share, ...] = ()
+    idle: tuple[Card, ...] = ()  # beside those that have a share
+    long_steps: range = range(0)
+    gpu_bounds_context: bool = False
 
     @property
     def mapped_bytes(self) -> int:
@@ -65,24 +69,50 @@ def place(graph: Graph, trained_context: int, settings: Settings, hardware: Hard
         filling = fill(hardware.cards, costs, working_bytes(graph, costs), trained_context, settings, shortest)
 
     layout = _layout_of(graph, filling) if filling else Layout(graph)
-    in_ram, long_steps = layout.in_ram, filling.long_steps if filling else range(0)
+    in_ram = layout.in_ram
     packings = plan_packing(in_ram, quantize) if filling else list(whole.values())
     footprint = footprint_of(in_ram, packings, STEP_TOKENS)
     if filling:
-        first = Graph(layout.cpu_ops, graph.logits)
-        longest = footprint_of(first, [], max(long_steps, default=0)).activations
-        footprint = footprint._replace(activations=footprint.activations + longest + _TORCH_BYTES)
-    most_context = min(trained_context, filling.cache_tokens) if filling else trained_context
-    most_sequences = filling.sequences if filling else MOST_RUNNING
-    capacity = fit_in_memory(hardware.memory, footprint, most_context, settings.context, most_sequences)
-    if filling:
-        in_both = min(filling.cache_tokens, capacity.cache_tokens)
-        capacity = capacity._replace(cache_tokens=in_both)
+        longest = footprint_of(Graph(layout.cpu_ops, graph.logits), [], max(filling.long_steps, default=0))
+        footprint = footprint._replace(activations=footprint.activations + longest.activations + _TORCH_BYTES)
+        capacity = _fit_beside(filling, hardware.memory, footprint, trained_context, settings.context)
+    else:
+        capacity = fit_in_memory(hardware.memory, footprint, trained_context, settings.context, MOST_RUNNING)
     if capacity.mapped_bytes:
         # Mapping a matrix frees less than its stored size if it was to be quantized, so then all are mapped.
         packings = plan_packing(in_ram, quantize, sys.maxsize if quantize else capacity.mapped_bytes)
-    on_gpus = [[Packing(weight, whole[weight.name].format) for weight in own.matrices] for own in layout.on_gpus]
-    return Placement(layout, on_gpus, packings, footprint, capacity, filling.shares if filling else (), long_steps)
+    if not filling:
+        return Placement(layout, packings, footprint, capacity)
+
+    def with_final_cache(share: Share, own: Graph) -> Share:
+        cache = capacity.cache_tokens * own.state_bytes_per_token + capacity.sequences * own.state_bytes_per_sequence
+        return share._replace(cache=cache)
+
+    shares = tuple(map(with_final_cache, filling.shares, layout.on_gpus))
+    return Placement(
+        layout,
+        packings,
+        footprint,
+        capacity,
+        [[Packing(weight, whole[weight.name].format) for weight in own.matrices] for own in layout.on_gpus],
+        shares,
+        tuple(card for card in hardware.cards if all(card != share.card for share in shares)),
+        filling.long_steps,
+        gpu_bounds_context=capacity.context == filling.cache_tokens,
+    )
+
+
+def _fit_beside(
+    filling: Filling, memory: Memory, needs: Footprint, trained_context: int, context: int | None
+) -> Capacity:
+    """The CPU's layers and the GPUs' have the same pages and states."""
+    try:
+        capacity = fit_in_memory(memory, needs, min(trained_context, filling.cache_tokens), context, filling.sequences)
+    except MachineError as error:
+        raise MachineError(
+            f"{error} Or try --device cpu, since a GPU takes {format_bytes(_TORCH_BYTES)} of RAM too."
+        ) from None
+    return capacity._replace(cache_tokens=min(filling.cache_tokens, capacity.cache_tokens))
 
 
 def _layout_of(graph: Graph, filling: Filling) -> Layout:

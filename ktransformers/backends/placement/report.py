@@ -17,7 +17,10 @@ def describe(placement: Placement) -> dict[str, str]:
     cpu = f"{' and '.join(parts)}, in {format_bytes(placement.footprint.weights)}" if parts else "only sampling"
     if placement.long_steps:
         cpu += f"; a prompt of {placement.long_steps.start:,} tokens or more streams experts through the GPU"
-    return {f"cuda:{share.card.number}": _describe(share, placement) for share in placement.shares} | {"cpu": cpu}
+    rows = {f"cuda:{share.card.number}": _describe(share, placement) for share in placement.shares}
+    for card in placement.idle:
+        rows[f"cuda:{card.number}"] = f"nothing on {card.name}, whose {format_bytes(card.free)} free would not help"
+    return rows | {"cpu": cpu}
 
 
 def outline(placement: Placement) -> list[dict[str, object]]:

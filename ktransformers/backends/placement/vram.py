@@ -15,6 +15,7 @@ from ktransformers.settings import Settings
 _USUAL_CONTEXT = 32768  # the KV cache comes before experts up to here, and then shares with them
 _STATE_SHARE = 0.1  # of what the dense parts leave, at most, for the recurrent state of more than one sequence
 _LONGEST_STEP = 8192
+_LEAST_GAIN = 1.25  # of the longest step over the CPU, for streaming to be worth its memory
 _LEAN_GRAPHS_FROM = (12, 4)
 
 
@@ -39,7 +40,7 @@ class Share(NamedTuple):
 class Filling(NamedTuple):
     shares: tuple[Share, ...]
     starts: tuple[int, ...]
-    resident: Mapping[int | None, int]
+    resident: Mapping[int, int]
     cache_tokens: int
     sequences: int
     long_steps: range  # the sizes of step that stream the CPU's experts through the GPU
@@ -80,6 +81,9 @@ class _Load:
             + 2 * self.per_sequence
         )
 
+    def fits(self, tokens: int, experts: int) -> bool:
+        return self.needs(tokens, experts) <= usable(self.card.free)
+
 
 def fill(
     cards: Sequence[Card],
@@ -94,8 +98,11 @@ def fill(
     usual = settings.context or min(trained_context, _USUAL_CONTEXT)
     if not (loads := _deal_layers(cards, costs, working, least, usual, settings)):
         return None
+    asked, every = settings.gpu_experts, max(cost.experts for cost in costs)
+    if asked is None and all(load.fits(usual, every) for load in loads):
+        asked = every
     for load in loads:
-        load.spare = usable(load.card.free) - load.needs(least, settings.gpu_experts or 0)
+        load.spare = usable(load.card.free) - load.needs(least, asked or 0)
 
     def take(most: int, price: Callable[[_Load], int], share: float = 1) -> int:
         """As many as every GPU can pay for, with a share of its spare memory."""
@@ -110,19 +117,16 @@ def fill(
     sequences = 1 + take(MOST_RUNNING - 1, lambda load: load.per_sequence, _STATE_SHARE)
     tokens = least + take_tokens(usual - least)
     context, long_steps = settings.context or trained_context, range(0)
-    asked = settings.gpu_experts
     resident = {cost.layer: min(asked or 0, cost.experts) for load in loads for cost in load.costs if cost.experts}
-    if asked is None:
-        on_cpu = any(load.all_experts > load.spare for load in loads)
-    else:
-        on_cpu = any(cost.experts > asked for load in loads for cost in load.costs)
-    if on_cpu:
-        shortest = max(streaming_from, STEP_TOKENS + 1)
+    if any(cost.experts > (asked or 0) for load in loads for cost in load.costs):
         room = min(load.spare for load in loads) // 2 // working.per_step_token
-        if (longest := min(_LONGEST_STEP, tokens, STEP_TOKENS + room)) >= shortest:
+        longest = min(_LONGEST_STEP, tokens, STEP_TOKENS + room)
+        if longest > max(STEP_TOKENS, _LEAST_GAIN * streaming_from):
             take(longest - STEP_TOKENS, lambda _: working.per_step_token)
-            long_steps = range(shortest, longest + 1)
-        tokens += take_tokens(context - tokens, share=0.5)
+            long_steps = range(max(streaming_from, STEP_TOKENS + 1), longest + 1)
+        # The smaller the part of the experts that would fit, the less they gain from the memory.
+        fitting = sum(load.spare for load in loads) / sum(load.all_experts for load in loads)
+        tokens += take_tokens(context - tokens, share=(1 - fitting) / 2)
     if asked is None:
         for load in loads:
             resident |= _take_experts(load)
@@ -138,7 +142,7 @@ def fill(
         return Share(load.card, range(own[0].layer, own[-1].layer + 1), dense, cache, experts, rest)
 
     starts = tuple(load.costs[0].ops.start for load in loads)
-    return Filling(tuple(map(share_of, loads)), starts, dict(resident.items()), tokens, sequences, long_steps)
+    return Filling(tuple(map(share_of, loads)), starts, resident, tokens, sequences, long_steps)
 
 
 def _take_experts(load: _Load) -> dict[int, int]:
@@ -158,11 +162,11 @@ def _deal_layers(
 ) -> list[_Load]:
     """The last layers, as many as fit or as were asked for."""
 
-    def deal(layers: int, experts: int = 0, fullness: float = 1) -> list[_Load] | None:
+    def deal(layers: int, experts: int = 0, content: Callable[[_Load], bool] = lambda _: True) -> list[_Load] | None:
         loads, left = [], list(costs[len(costs) - layers :])
         for card in reversed(cards):
             own: list[Cost] = []
-            while left and _Load(card, [left[-1], *own], working).needs(least, experts) <= usable(card.free) * fullness:
+            while left and (load := _Load(card, [left[-1], *own], working)).fits(least, experts) and content(load):
                 own.insert(0, left.pop())
             loads += [_Load(card, own, working)] if own else []
         return None if left else loads[::-1]
@@ -187,12 +191,17 @@ def _deal_layers(
             f"{largest(experts, lambda count: deal(layers, count))} beside the dense parts and a KV cache of "
             f"{least:,} tokens. Ask for that or fewer, or for fewer --gpu-layers."
         )
-    alone = _Load(max(cards, key=lambda card: card.free), costs[-layers:], working)
-    if alone.needs(usual, most_experts if settings.gpu_experts is None else experts) <= usable(alone.card.free):
+    wished = most_experts if settings.gpu_experts is None else experts
+    if (alone := _Load(max(cards, key=lambda card: card.free), costs[-layers:], working)).fits(usual, wished):
         return [alone]
-    # The least fullness at which they fit shares them out in proportion to the memory.
-    low, high = 0.0, 1.0
-    for _ in range(12):
-        middle = (low + high) / 2
-        low, high = (low, middle) if deal(layers, experts, middle) else (middle, high)
-    return deal(layers, experts, high) or []
+
+    def deal_within(times: float) -> list[_Load] | None:
+        """With no GPU wishing for more than so many times its memory."""
+        return deal(layers, experts, lambda load: load.needs(usual, wished) <= times * usable(load.card.free))
+
+    # The least such factor shares the layers out in proportion to the memory.
+    low, high = 1 / 256, 65536.0
+    for _ in range(16):
+        middle = (low * high) ** 0.5
+        low, high = (low, middle) if deal_within(middle) else (middle, high)
+    return deal_within(high) or deal(layers, experts) or []

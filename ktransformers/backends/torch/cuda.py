@@ -26,7 +26,7 @@ class CudaDevice(Device):
 
     def card(self) -> Card:
         with torch.cuda.device(self.where):
-            torch.cuda.empty_cache()  # what an earlier model of this process left
+            release_memory()
             return Card(self.where.index, torch.cuda.get_device_name(), torch.cuda.mem_get_info()[0])
 
     @property
@@ -62,6 +62,11 @@ class CudaDevice(Device):
 
     def staging(self, shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.zeros(shape, dtype=dtype, pin_memory=True)
+
+
+def release_memory() -> None:
+    """torch keeps what was freed, where no other program can have it."""
+    torch.cuda.empty_cache()
 
 
 @contextmanager

@@ -52,7 +52,8 @@ class Device:
 
     def call_in_order(self, callback: object) -> None:
         """After the work that is queued, and before any that follows."""
-        if self.extension and self.trusts(CALLBACKS):
+        if self.has_kernel(CALLBACKS):
+            assert self.extension
             self.extension.call_in_order(self.stream, self.where.index or 0, callback)
         else:
             self.mark()()

@@ -21,8 +21,8 @@ class _Buffers(NamedTuple):
     y: Tensor
 
 
-class Handoff:
-    """One device's. Layers take two sets of pinned buffers in turn, so none writes what the last may be reading."""
+class Link:
+    """One device's link to the CPU. Layers take two sets of pinned buffers in turn."""
 
     def __init__(self, store: Store, weights: Weights, packings: Sequence[Packing], native: core.Handoff) -> None:
         self.store, self.native, self.weights = store, native, weights
@@ -39,18 +39,18 @@ class Handoff:
 
 
 class CpuExperts:
-    def __init__(self, op: ops.Experts, first: int, only_outputs: bool, handoff: Handoff) -> None:
+    def __init__(self, op: ops.Experts, first: int, only_outputs: bool, link: Link) -> None:
         """`op` has just these experts, which are those of its layer from `first` on."""
-        self._device, self._buffers, self._wait = handoff.store.device, handoff.next_buffers(op), handoff.native.wait()
-        gate, up, down = matrices = [handoff.weights.matrices[weight.name] for weight in op.matrices]
+        self._device, self._buffers, self._wait = link.store.device, link.next_buffers(op), link.native.wait()
+        gate, up, down = matrices = [link.weights.matrices[weight.name] for weight in op.matrices]
         x, routing, y = (buffer.numpy() for buffer in self._buffers)
-        self._submit = handoff.native.add(
+        self._submit = link.native.add(
             gate, up, down, expert_options(op), first, op.chosen, only_outputs, x, routing, y
         )
-        packings = [handoff.packings[weight.name] for weight in op.matrices]
+        packings = [link.packings[weight.name] for weight in op.matrices]
         self.streamed = Source(
             range(first, first + op.count),
-            lambda part, *some: handoff.store.fetch(matrices[part], packings[part], *some),
+            lambda part, *some: link.store.fetch(matrices[part], packings[part], *some),
             max(packing.packed_bytes for packing in packings) // op.count,
         )
 

@@ -14,7 +14,7 @@ from ktransformers.backends.torch.batch import Batch
 from ktransformers.backends.torch.device import CALLBACKS
 from ktransformers.backends.torch.experts import DeviceExperts
 from ktransformers.backends.torch.gated_delta import GatedDelta
-from ktransformers.backends.torch.handoff import CpuExperts, Handoff
+from ktransformers.backends.torch.handoff import CpuExperts, Link
 from ktransformers.backends.torch.rotary import Rotary
 from ktransformers.backends.torch.route import Router
 from ktransformers.graph import ops
@@ -34,9 +34,9 @@ class Task(NamedTuple):
 class Lowering:
     """`tasks` are in the order to run them. If they are `capturable`, a decode step's launches are always the same."""
 
-    def __init__(self, own: Sequence[Op], layout: Layout, handoff: Handoff, pages: int, states: int) -> None:
-        self._layout, self._handoff, self._pages, self._states = layout, handoff, pages, states
-        self._store, self._device = handoff.store, handoff.store.device
+    def __init__(self, own: Sequence[Op], layout: Layout, link: Link, pages: int, states: int) -> None:
+        self._layout, self._link, self._pages, self._states = layout, link, pages, states
+        self._store, self._device = link.store, link.store.device
         self._rotary = functools.cache(functools.partial(Rotary, self._device))
         self._router_logits = {op.logits for op in own if isinstance(op, ops.Route)}
         self._selected: set[Value] = set()
@@ -93,9 +93,9 @@ class Lowering:
         return run
 
     def _experts(self, op: ops.Experts) -> Run:
-        resident = self._layout.resident.get(op.layer, 0)
+        resident = self._layout.resident_of(op)
         here, in_ram = DeviceExperts(op, self._store, resident), self._layout.cpu_experts(op)
-        cpu = in_ram and CpuExperts(in_ram, resident, op.x in self._selected, self._handoff)
+        cpu = in_ram and CpuExperts(in_ram, resident, op.x in self._selected, self._link)
         self.capturable &= here.has_kernel and (not cpu or self._device.has_kernel(CALLBACKS))
 
         def submit(_: Batch, x: Tensor, routing: Tensor) -> Sequence[Tensor]:

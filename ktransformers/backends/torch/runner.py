@@ -18,7 +18,7 @@ from ktransformers.backends.native.runner import NativeRunner, native_draw
 from ktransformers.backends.native.weights import Weights
 from ktransformers.backends.placement.layout import Layout
 from ktransformers.backends.torch.device import Device
-from ktransformers.backends.torch.handoff import Handoff
+from ktransformers.backends.torch.handoff import Link
 from ktransformers.backends.torch.stage import Stage
 from ktransformers.backends.torch.store import Store
 from ktransformers.backends.torch.watch import Watch
@@ -59,8 +59,8 @@ class HybridRunner:
         self.stages: list[Stage] = []
         for store, own in zip(stores, layout.gpu_ops, strict=True):
             with _loading(store.device):
-                handoff = Handoff(store, self.weights, in_ram, self.handoff)
-                self.stages.append(Stage(own, layout, handoff, page_count, state_count))
+                link = Link(store, self.weights, in_ram, self.handoff)
+                self.stages.append(Stage(own, layout, link, page_count, state_count))
                 self.stages[-1].capture()
                 store.device.mark()()
         self._logits = devices[-1].staging([MOST_RUNNING, layout.graph.logits.width])

@@ -12,7 +12,7 @@ from torch import Tensor
 from ktransformers.backends.placement.layout import Layout
 from ktransformers.backends.torch.batch import Batch, indices_of, singles_in, spans_of
 from ktransformers.backends.torch.device import GRAPHS, Replay
-from ktransformers.backends.torch.handoff import Handoff
+from ktransformers.backends.torch.handoff import Link
 from ktransformers.backends.torch.lowering import Lowering, Task
 from ktransformers.graph.ops import Op, Value
 from ktransformers.graph.step import Piece, Step
@@ -21,7 +21,7 @@ _log = logging.getLogger(__name__)
 _BUCKETS = (1, 2, 4, 8, 16, 32, 64)
 _INDICES_PER_SEQUENCE = 6  # beside its pages
 
-Watch = Callable[[Task, Sequence[Tensor]], None]
+OnResults = Callable[[Task, Sequence[Tensor]], None]
 
 
 class _Graph(NamedTuple):
@@ -31,10 +31,10 @@ class _Graph(NamedTuple):
 
 
 class Stage:
-    def __init__(self, own: Sequence[Op], layout: Layout, handoff: Handoff, pages: int, states: int) -> None:
-        self.device, self._pages, self._states = handoff.store.device, pages, states
+    def __init__(self, own: Sequence[Op], layout: Layout, link: Link, pages: int, states: int) -> None:
+        self.device, self._pages, self._states = link.store.device, pages, states
         # One more of each, for the rows that pad a bucket.
-        lowering = Lowering(own, layout, handoff, pages + 1, states + 1)
+        lowering = Lowering(own, layout, link, pages + 1, states + 1)
         self._tasks, self.capturable = lowering.tasks, lowering.capturable
         self._input, self._result = next(iter(own[0].inputs), None), own[-1].outputs[0]
         self._dying: dict[int, list[Value]] = defaultdict(list)
@@ -55,7 +55,7 @@ class Stage:
             reason = str(error).partition("\n")[0]
             _log.warning("A CUDA graph could not be captured (%s), so decoding is slower. Please report this.", reason)
 
-    def run(self, step: Step, x: Tensor | None, watch: Watch) -> Tensor:
+    def run(self, step: Step, x: Tensor | None, watch: OnResults) -> Tensor:
         indices = self.device.put(indices_of(step))
         batch = Batch(indices, len(step.tokens), len(step.output_rows), spans_of(step), singles_in(step))
         return self._evaluate(batch, None if x is None else x.to(self.device.where), watch)
@@ -86,7 +86,7 @@ class Stage:
             return step
         return Step.of([*step.pieces(), *[Piece([0], 0, [self._pages], [None], self._states)] * missing])
 
-    def _evaluate(self, batch: Batch, x: Tensor | None, watch: Watch | None) -> Tensor:
+    def _evaluate(self, batch: Batch, x: Tensor | None, watch: OnResults | None) -> Tensor:
         values = {} if self._input is None or x is None else {self._input: x}
         for index, task in enumerate(self._tasks):
             if task.only_outputs and not len(batch.output_rows):  # a part of a prompt that is not its last
