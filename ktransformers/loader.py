@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from ktransformers.backends.torch.runner import HybridRunner
 
 _log = logging.getLogger(__name__)
+_PREFIX_CACHE_TOKENS = 131072  # or one whole context, so that the longest conversation is not computed twice
 
 Advance = Callable[[int], None]
 # Given the bytes to read, it opens a display and gives the function to call with each number of bytes read.
@@ -100,7 +101,8 @@ def load(
         cache_bytes_per_token=graph.state_bytes_per_token,
         template_fault=tokenizer.chat_template.fault(),
     )
-    return Loaded(Service(name, Engine(runner), tokenizer, graph.logits.width, context), summary, runner)
+    engine = Engine(runner, idle_tokens=max(context, _PREFIX_CACHE_TOKENS))
+    return Loaded(Service(name, engine, tokenizer, graph.logits.width, context), summary, runner)
 
 
 def _remark_on(placement: Placement, model: str, settings: Settings, hardware: Hardware) -> None:

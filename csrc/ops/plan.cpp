@@ -65,6 +65,18 @@ StepResult Plan::run(const Step& step, std::span<const std::optional<Draw>> draw
   return {std::move(tokens), std::move(origins)};
 }
 
+void Plan::copy_state(int source, int target) {
+  expect(source != target && std::min(source, target) >= 0 && std::max(source, target) < states_.count(),
+         "a state is out of range");
+  constexpr size_t kPart = 64 << 10;
+  pool_->lead([&] {
+    pool_->for_each(static_cast<int>(divide_up(states_.bytes(), kPart)), Pool::kAnySize, [&](size_t part, int) {
+      const size_t first = part * kPart;
+      std::copy_n(states_.page(source) + first, std::min(kPart, states_.bytes() - first), states_.page(target) + first);
+    });
+  });
+}
+
 std::vector<double> Plan::seconds() {
   std::vector<double> copy;
   pool_->lead([&] { copy = seconds_; });

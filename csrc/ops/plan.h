@@ -27,6 +27,8 @@ class Plan {
   // Runs a step and draws a token for each output row that has a draw. The other rows are copied to `logits`.
   StepResult run(const Step& step, std::span<const std::optional<Draw>> draws, std::span<float> logits);
 
+  void copy_state(int source, int target);
+
   // The time that each op has taken so far, and last that of sampling.
   std::vector<double> seconds();
 

@@ -52,7 +52,7 @@ void bind_machine(nb::module_& m) {
   m.def("seconds_to_read", seconds_to_read, ReleaseGil());
 
   nb::class_<Node>(m, "Node").def(nb::init<int, int, std::vector<int>>());
-  nb::class_<Pool>(m, "Pool").def(nb::init<std::vector<Node>>());
+  nb::class_<Pool>(m, "Pool").def(nb::init<std::vector<Node>>()).def("quiet_seconds", &Pool::quiet_seconds);
   nb::class_<Region>(m, "Region")
       .def(nb::init<size_t>())
       .def("interleave",
@@ -180,6 +180,7 @@ void bind_plan(nb::module_& m) {
                           int slots) { new (self) Plan(std::move(pool), find_kernels(kernels), slots); })
       .def("watch", &Plan::watch)
       .def("finish", &Plan::finish)
+      .def("copy_state", &Plan::copy_state, ReleaseGil())
       .def("seconds", &Plan::seconds, ReleaseGil())
       .def(
           "run",

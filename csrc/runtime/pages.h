@@ -26,6 +26,7 @@ class Pages {
   }
 
   int count() const { return count_; }
+  size_t bytes() const { return declared_; }
   const Region& region() const { return region_.value(); }
   std::byte* page(int index) const { return region_->data() + stride_ * index; }
 

@@ -82,6 +82,7 @@ void Pool::run_phase(int count, int largest, const void* body, Call call) {
     const std::lock_guard lock(mutex_);
     phase_began_.notify_all();
   }
+  phase_time_.store(Clock::now(), std::memory_order_relaxed);
   drain(0, 0);
   while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <climits>
 #include <condition_variable>
 #include <deque>
@@ -27,6 +28,8 @@ class Pool {
 
   int threads() const { return threads_; }
   const std::vector<Node>& nodes() const { return nodes_; }
+  // Since a phase last began. Any thread may ask.
+  double quiet_seconds() const { return std::chrono::duration<double>(Clock::now() - phase_time_.load()).count(); }
 
   // Runs a job with the calling thread as the leader. Only such a job may call for_ranges().
   template <class Job>
@@ -61,6 +64,7 @@ class Pool {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
   using Call = void (*)(const void* body, int begin, int end, int worker);
 
   // A successful claim keeps the phase alive, so the other fields are read only after one.
@@ -85,6 +89,7 @@ class Pool {
   std::atomic<bool> stopping_{false};
   alignas(kCacheLine) std::atomic<int> unfinished_{0};
   alignas(kCacheLine) std::atomic<int> sleepers_{0};
+  alignas(kCacheLine) std::atomic<Clock::time_point> phase_time_{Clock::now()};
   std::mutex mutex_, leadership_;
   std::condition_variable phase_began_, jobs_changed_;
   std::exception_ptr task_error_, job_error_;

@@ -3,25 +3,45 @@
 import logging
 import os
 import threading
+import time
+import weakref
+from typing import NamedTuple
 
 from ktransformers.engine.pages import Pages
 from ktransformers.engine.request import Event, Finish, Request
 from ktransformers.engine.scheduler import Scheduler
+from ktransformers.engine.states import States
 from ktransformers.errors import GenerationError
 from ktransformers.graph.sampling import Draw
-from ktransformers.graph.step import NOT_FINITE, Piece, Runner, Step
+from ktransformers.graph.step import MOST_RUNNING, NOT_FINITE, Piece, Runner, Step
 
 _log = logging.getLogger(__name__)
 _CLOSED = "The model is closed. Load it again to use it."
 _FORKED = "A model does not survive a fork. Load it in the process that uses it."
 
+STUCK_SECONDS = 120
+
+
+class Load(NamedTuple):
+    running: int
+    waiting: int
+    used_tokens: int  # of the KV cache, in whole pages
+    idle_tokens: int  # that only the prefix cache holds
+    capacity: int
+
 
 class Engine:
     """Any thread may call its methods."""
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, idle_tokens: int = 0) -> None:
+        """`idle_tokens` bounds the prefix cache: what is kept of requests that have ended."""
         self._capacity = runner.page_count * runner.page_tokens
-        self._scheduler = Scheduler(Pages(runner.page_count, runner.page_tokens), runner.state_count, runner.long_steps)
+        self._runner: Runner = weakref.proxy(runner)
+        self._pages = Pages(runner.page_count, runner.page_tokens, -(-idle_tokens // runner.page_tokens))
+        proxy = self._runner
+        copy = (lambda source, target: proxy.copy_state(source, target)) if runner.recurrent else None
+        self._scheduler = Scheduler(self._pages, States(min(runner.state_count, MOST_RUNNING), copy), runner.long_steps)
+        self._step_began: float | None = None
         self._changed = threading.Condition()
         self._arrived: list[Request] = []
         self._closed: str | None = None  # why
@@ -33,6 +53,22 @@ class Engine:
     @property
     def alive(self) -> bool:
         return not self._closed
+
+    @property
+    def stuck(self) -> bool:
+        """A slow step is not stuck while the CPU goes on from one part of it to the next."""
+        if (began := self._step_began) is None or time.monotonic() - began < STUCK_SECONDS:
+            return False
+        try:
+            return self._runner.quiet_seconds() >= STUCK_SECONDS
+        except ReferenceError:  # it has just ended
+            return False
+
+    @property
+    def load(self) -> Load:
+        scheduler, pages = self._scheduler, self._pages
+        tokens = pages.in_use * pages.page_tokens, pages.idle * pages.page_tokens, self._capacity
+        return Load(len(scheduler.running), len(scheduler.waiting) + len(self._arrived), *tokens)
 
     def submit(self, request: Request) -> None:
         if not 0 < len(request.tokens) <= self._capacity - max(0, request.max_tokens - 1):
@@ -69,8 +105,10 @@ class Engine:
                 for request in self._scheduler.requests:
                     if request.cancelled:
                         self._emit(request, Event(finish="cancelled"))
+                self._step_began = time.monotonic()
                 if batch := self._scheduler.next_batch():
                     self._step(runner, batch)
+                self._step_began = None
         finally:
             self.stop()
             self._take_requests()
@@ -98,12 +136,13 @@ class Engine:
             return
         tokens, row = iter(result.tokens), 0
         for sequence, ((request, count), piece) in enumerate(zip(batch, pieces, strict=True)):
-            request.cached += count
             token = next(tokens) if request.max_tokens and piece.outputs else None
             first, row = row, row + piece.outputs.count(None)
             if sequence in result.faults or token == NOT_FINITE:
                 self._emit(request, _not_finite(result.faults.get(sequence, "sampling")))
-            elif token is not None:
+                continue
+            self._scheduler.computed(request, count)
+            if token is not None:
                 self._emit(request, _append(request, token))
             elif piece.outputs:
                 request.scored = request.cached

@@ -38,11 +38,23 @@ class Request:
         self.scored = 0  # rows of logits emitted, which a recomputation must not repeat
         self.pages: list[int] = []
         self.state = 0  # its own while it runs
+        self.reused: int | None = None  # tokens of the prompt that it found in the cache, once it has started
+        self.stops: set[int] = set()  # lengths at which a step must end, for a snapshot of its recurrent state
+        self.latest_snapshot: int | None = None  # a page
         self.cancelled = False
 
     @property
     def uncached(self) -> int:
         return len(self.tokens) - self.cached
+
+    @property
+    def until_stop(self) -> int:
+        return min([self.uncached, *(stop - self.cached for stop in self.stops if stop > self.cached)])
+
+    @property
+    def reusable(self) -> int:
+        """The first tokens, whose logits it does not need."""
+        return len(self.tokens) - 1 if self.max_tokens else self.scored
 
     @property
     def generated(self) -> int:

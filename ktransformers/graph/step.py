@@ -105,4 +105,13 @@ class Runner(Protocol):
     def long_steps(self) -> range:
         """Sizes beyond STEP_TOKENS at which a prompt runs faster. Such a step has at most MOST_RUNNING outputs."""
 
+    @property
+    def recurrent(self) -> bool:
+        """Whether a sequence has state beside its pages."""
+
+    def copy_state(self, source: int, target: int) -> None: ...
+
+    def quiet_seconds(self) -> float:
+        """How long ago the CPU last began some work. Any thread may ask, at any time."""
+
     def run(self, step: Step) -> StepResult: ...

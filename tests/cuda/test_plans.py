@@ -224,6 +224,11 @@ def test_too_much_is_refused_with_the_most_that_fits(model, card, name, words):
         plan(model, card, **{name: most + 1})
 
 
+def test_no_card_extends_the_models_context():
+    with pytest.raises(KTransformersError, match="more than the model's 32,768"):
+        plan("Qwen2-7B", 80, context=32769)
+
+
 def test_a_tied_embedding_is_held_once():
     graph = invent_tiny("granitemoe")
     assert not place(graph, 1024, Settings(), hardware(8)).packings

@@ -1,98 +1,14 @@
 """The engine's invariants, over a runner that needs no model."""
 
-import queue
-import threading
-
-import numpy as np
 import pytest
 
-from ktransformers.engine.loop import Engine
 from ktransformers.engine.pages import Pages
 from ktransformers.engine.request import Request
 from ktransformers.engine.scheduler import STEP_TOKENS_BESIDE_DECODE, Scheduler, step_size
+from ktransformers.engine.states import States
 from ktransformers.errors import GenerationError
-from ktransformers.graph.step import MOST_RUNNING, NOT_FINITE, STEP_TOKENS, StepResult
-
-POISON, CRASH = 1001, 1002
-
-
-def following(tokens):
-    return NOT_FINITE if POISON in tokens else hash(tuple(tokens)) % 1000
-
-
-def expected(prompt, count):
-    tokens = list(prompt)
-    for _ in range(count):
-        tokens.append(following(tokens))
-    return tokens[len(prompt) :]
-
-
-class HashingRunner:
-    """Its next token is a hash of what it finds in the sequence's pages, so any mix-up of pages or states shows."""
-
-    page_tokens = 4
-    long_steps = range(0)
-
-    def __init__(self, page_count, state_count):
-        self.page_count, self.state_count = page_count, state_count
-        self.states = [[] for _ in range(state_count)]  # the tokens that each has seen
-        self.cache = np.full((page_count, self.page_tokens), -1)
-        self.steps = []  # for each step, the tokens of each of its sequences
-        self.entered, self.released = threading.Event(), threading.Event()
-
-    def run(self, step):
-        self.entered.set()
-        self.released.wait()
-        if CRASH in step.tokens:
-            raise RuntimeError("no luck")
-        self.steps.append(np.diff(step.offsets).tolist())
-        results = []
-        for s in range(len(step.offsets) - 1):
-            pages = step.pages[step.page_offsets[s] : step.page_offsets[s + 1]]
-            for row in range(step.offsets[s], step.offsets[s + 1]):
-                position = step.positions[row]
-                self.cache[pages[position // 4], position % 4] = step.tokens[row]
-                seen = self.states[step.states[s]]
-                seen[:] = [*(seen if position else []), step.tokens[row]]
-                assert seen == self.cache[pages].ravel()[: position + 1].tolist()
-                if row in step.output_rows:
-                    results.append(following(self.cache[pages].ravel()[: position + 1].tolist()))
-        paired = list(zip(results, step.draws, strict=True))
-        return StepResult([r for r, draw in paired if draw], np.array([[r] for r, draw in paired if not draw]), {})
-
-
-class Client:
-    def __init__(self, engine, prompt, max_tokens, **options):
-        self.events = queue.SimpleQueue()
-        self.request = Request(list(prompt), max_tokens, self.events.put, **options)
-        engine.submit(self.request)
-
-    def read(self):
-        """The tokens or the scores, and how it ended."""
-        values = []
-        while True:
-            event = self.events.get(timeout=60)
-            values += [event.token] if event.token is not None else []
-            values += event.logits[:, 0].tolist() if event.logits is not None else []
-            if event.finish or event.error:
-                return values, event.finish or str(event.error)
-
-
-@pytest.fixture
-def start():
-    started = []
-
-    def start(pages=1000, held=False, states=1000):
-        runner = HashingRunner(pages, states)
-        if not held:
-            runner.released.set()
-        started.append((Engine(runner), runner))
-        return started[-1]
-
-    yield start
-    for engine, runner in started:
-        runner.released.set()
-        engine.close()
+from ktransformers.graph.step import MOST_RUNNING, STEP_TOKENS
+from support.hashing import CRASH, POISON, Client, expected, following
 
 
 def test_a_long_prompt_is_chunked(start):
@@ -102,8 +18,8 @@ def test_a_long_prompt_is_chunked(start):
 
 
 def test_a_short_prompt_passes_a_long_one_and_cannot_starve_it():
-    scheduler = Scheduler(Pages(10_000, 4))
-    long, middle, short = (Request([1] * length, 1, print) for length in (5000, 1000, 10))
+    scheduler = Scheduler(Pages(10_000, 4), States(64))
+    long, middle, short = (Request([length] * length, 1, print) for length in (5000, 1000, 10))
     for request in (long, middle, short):
         scheduler.add(request)
     assert scheduler.next_batch() == [(long, STEP_TOKENS // 2), (middle, STEP_TOKENS // 2 - 10), (short, 10)]
@@ -116,12 +32,12 @@ def test_a_prompt_that_is_long_enough_takes_long_steps(waiting, size):
 
 def test_no_long_step_holds_up_a_stream_or_computes_every_logit():
     def first_step(*requests):
-        scheduler = Scheduler(Pages(10_000, 4), long_steps=range(2000, 3001))
+        scheduler = Scheduler(Pages(10_000, 4), States(64), long_steps=range(2000, 3001))
         for request in requests:
             scheduler.add(request)
         return sum(count for _, count in scheduler.next_batch())
 
-    assert first_step(Request([1] * 1500, 1, print), Request([1] * 1000, 1, print)) == 2500
+    assert first_step(Request([1] * 1500, 1, print), Request([2] * 1000, 1, print)) == 2500
     assert first_step(Request([1] * 2500, 1, print), Request([1], 1, print)) == STEP_TOKENS_BESIDE_DECODE
     assert first_step(Request([1] * 2500, 0, print)) == STEP_TOKENS
 
@@ -140,7 +56,7 @@ def test_a_new_request_joins_a_running_one_in_small_chunks(start):
 
 @pytest.mark.parametrize(("pages", "states"), [(1000, 1000), (1000, 3), (16, 5)])
 def test_answers_do_not_depend_on_the_crowd_even_when_pages_run_out(start, pages, states, random):
-    engine, runner = start(pages, held=True, states=states)
+    engine, runner = start(pages, held=True, states=states, recurrent=True)
     asks = [
         (random.integers(0, 1000, random.integers(1, 30)).tolist(), int(random.integers(0, 35))) for _ in range(100)
     ]

@@ -6,7 +6,7 @@ from doctor.facts.cpu import Cpu, Node, Workers, place_threads
 from doctor.facts.memory import Memory
 from ktransformers import KTransformersError
 from ktransformers.backends.native.packing import plan_packing
-from ktransformers.backends.placement import Footprint, fit_in_memory
+from ktransformers.backends.placement.ram import Footprint, check_context, fit_in_memory
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.models import build_graph
 from support.tiny import save_tiny
@@ -15,6 +15,7 @@ GB = 10**9
 
 
 def fit(available, context=None, mappable=0, per_sequence=0):
+    check_context(context, 131_072)
     needs = Footprint(2 * GB, mappable, 0, 50_000, per_sequence)
     return fit_in_memory(Memory(64 * GB, available, None, None), needs, 131_072, context, 64)
 

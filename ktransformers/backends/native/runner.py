@@ -20,6 +20,7 @@ class NativeRunner:
     @reserving_memory()
     def __init__(self, graph: Graph, weights: Weights, page_count: int, state_count: int = 1) -> None:
         self.page_count, self.state_count, self.weights = page_count, state_count, weights
+        self.recurrent = graph.state_bytes_per_sequence > 0
         self._op_labels = [op.label for op in graph.ops]
         self._op_names = [*(op.name for op in graph.ops), "sample"]
         self._vocabulary = graph.logits.width
@@ -30,6 +31,12 @@ class NativeRunner:
         logits = np.empty((draws.count(None), self._vocabulary), np.float32)
         tokens, origins = self._plan.run(step.arrays, draws, logits)
         return StepResult(tokens, logits, {s: self._op_labels[op] for s, op in enumerate(origins) if op >= 0})
+
+    def copy_state(self, source: int, target: int) -> None:
+        self._plan.copy_state(source, target)
+
+    def quiet_seconds(self) -> float:
+        return self.weights.host.pool.quiet_seconds()
 
     def seconds_by_op(self) -> dict[str, float]:
         """The time spent so far, summed over the layers."""

@@ -34,6 +34,10 @@ class GatedDelta:
         # An infinite strength or step would become a plausible gate.
         return (torch.cat(results) + (strengths + steps)[..., None] * 0).flatten(1)
 
+    def copy_state(self, source: int, target: int) -> None:
+        for states in (self._history, self._memory):
+            states[target].copy_(states[source])
+
     def _heads_of(self, past: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """From [..., history and tokens, channels] to the queries, keys and values of each token and value head."""
         tokens = past.shape[-2] + 1 - len(self._taps)

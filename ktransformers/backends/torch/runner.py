@@ -44,6 +44,7 @@ class HybridRunner:
     ) -> None:
         self.page_count, self.state_count, self.long_steps = page_count, state_count, long_steps
         self._graph, self._order = layout.graph, {op: index for index, op in enumerate(layout.graph.ops)}
+        self.recurrent = layout.graph.state_bytes_per_sequence > 0
         self.handoff = core.Handoff(host.pool, host.kernels)
         self._seconds: dict[str, float] = defaultdict(float)
         # The devices come first: what they refuse is then known before the long wait for the experts.
@@ -78,6 +79,15 @@ class HybridRunner:
             faulty[is_drawn], faulty[~is_drawn] = np.equal(tokens, NOT_FINITE), ~np.isfinite(kept).all(1)
             faults = self._trace(step, np.flatnonzero(faulty).tolist()) | faults
         return StepResult(tokens, kept, faults)
+
+    def copy_state(self, source: int, target: int) -> None:
+        if self._first_layers:
+            self._first_layers.copy_state(source, target)
+        for stage in self.stages:
+            stage.copy_state(source, target)
+
+    def quiet_seconds(self) -> float:
+        return self.weights.host.pool.quiet_seconds()
 
     def seconds_by_op(self) -> dict[str, float]:
         """The time spent so far. A device's ops are not timed apart, since that would keep them from overlapping."""

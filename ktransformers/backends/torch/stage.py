@@ -12,6 +12,7 @@ from torch import Tensor
 from ktransformers.backends.placement.layout import Layout
 from ktransformers.backends.torch.batch import Batch, indices_of, singles_in, spans_of
 from ktransformers.backends.torch.device import GRAPHS, Replay
+from ktransformers.backends.torch.gated_delta import GatedDelta
 from ktransformers.backends.torch.handoff import Link
 from ktransformers.backends.torch.lowering import Lowering, Task
 from ktransformers.graph.ops import Op, Value
@@ -59,6 +60,12 @@ class Stage:
         indices = self.device.put(indices_of(step))
         batch = Batch(indices, len(step.tokens), len(step.output_rows), spans_of(step), singles_in(step))
         return self._evaluate(batch, None if x is None else x.to(self.device.where), watch)
+
+    def copy_state(self, source: int, target: int) -> None:
+        with self.device.in_use():
+            for task in self._tasks:
+                if isinstance(task.run, GatedDelta):
+                    task.run.copy_state(source, target)
 
     def can_replay(self, step: Step) -> bool:
         count = len(step.states)

@@ -1,0 +1,58 @@
+"""Who has which slot of recurrent state. Slots that no request needs hold snapshots, each of the end of a page."""
+
+import heapq
+from collections import OrderedDict
+from collections.abc import Callable
+
+MOST_SNAPSHOTS = 16
+
+
+class States:
+    """The lowest slots go first, since one takes memory when it is first used."""
+
+    def __init__(self, count: int, copy: Callable[[int, int], None] | None = None) -> None:
+        """`copy(source, target)` is None for a model that has no recurrent state."""
+        self._free, self._copy = list(range(count)), copy
+        self._snapshots: OrderedDict[int, int] = OrderedDict()  # by page, the longest unused first
+
+    @property
+    def recurrent(self) -> bool:
+        return self._copy is not None
+
+    @property
+    def has_room(self) -> bool:
+        return bool(self._free or self._snapshots)
+
+    def resumes_after(self, page: int) -> bool:
+        return not self.recurrent or page in self._snapshots
+
+    def take(self, after: int | None = None) -> int:
+        """A slot, with the state that follows a page."""
+        if after is None or self._copy is None:
+            return self._vacate()
+        self._snapshots.move_to_end(after)
+        source = self._snapshots[after]
+        if (slot := self._vacate()) != source:
+            self._copy(source, slot)
+        return slot
+
+    def release(self, slot: int) -> None:
+        heapq.heappush(self._free, slot)
+
+    def save(self, slot: int, page: int) -> bool:
+        """Whether a new snapshot was made."""
+        if self._copy is None or page in self._snapshots or not self.has_room:
+            return False
+        if len(self._snapshots) == MOST_SNAPSHOTS:
+            self.forget(next(iter(self._snapshots)))
+        target = self._vacate()
+        self._copy(slot, target)
+        self._snapshots[page] = target
+        return True
+
+    def forget(self, page: int) -> None:
+        if page in self._snapshots:
+            self.release(self._snapshots.pop(page))
+
+    def _vacate(self) -> int:
+        return heapq.heappop(self._free) if self._free else self._snapshots.popitem(last=False)[1]
