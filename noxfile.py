@@ -162,6 +162,13 @@ def benchmark(session: nox.Session) -> None:
 
 
 @nox.session
+def serving(session: nox.Session) -> None:
+    """A server under load: its cache, streams and a soak. Arguments after `--` go to benchmarks/serving.py."""
+    install(session, "test")
+    session.run("python", "benchmarks/serving.py", *session.posargs)
+
+
+@nox.session
 def formats(session: nox.Session) -> None:
     """Each GGML type's speed beside ik_llama.cpp. Arguments after `--` go to benchmarks/formats.py."""
     install(session, "test")

@@ -2,6 +2,7 @@
 
 import asyncio
 import queue
+import time
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from ktransformers.engine.loop import Engine
 from ktransformers.engine.request import Event, Finish, Request
-from ktransformers.errors import RequestError
+from ktransformers.errors import GenerationError, RequestError
 from ktransformers.graph.sampling import Sampling
 from ktransformers.text.chat_template import Message
 from ktransformers.text.stream import Detokenizer, StopStrings
@@ -60,10 +61,18 @@ class Generation:
     ) -> None:
         self.prompt_tokens = len(prompt)
         self.token_ids: list[int] = []
+        self.first_token_time = self.last_token_time = 0.0  # by time.monotonic
+        self.failed = False
+        self._request: Request | None = None
         self.finish_reason: Finish | None = None
         self._engine, self._prompt, self._max_tokens = engine, prompt, max_tokens
         self._sampling, self._stop_tokens = options.sampling, stop_tokens
         self._detokenizer, self._stops = detokenizer, StopStrings(options.stop_strings)
+
+    @property
+    def cached_tokens(self) -> int:
+        """Those of the prompt that were not computed again."""
+        return (self._request and self._request.reused) or 0
 
     def pieces(self) -> Generator[str, None, None]:
         events: queue.SimpleQueue[Event] = queue.SimpleQueue()
@@ -87,15 +96,21 @@ class Generation:
             self._engine.cancel(request)
 
     def _submit(self, emit: Callable[[Event], object]) -> Request:
-        request = Request(self._prompt, self._max_tokens, emit, self._sampling, self._stop_tokens)
-        self._engine.submit(request)
+        self._request = request = Request(self._prompt, self._max_tokens, emit, self._sampling, self._stop_tokens)
+        try:
+            self._engine.submit(request)
+        except GenerationError as error:
+            emit(Event(error=error))
         return request
 
     def _text_of(self, event: Event) -> str:
         if event.error:
+            self.failed = True
             raise event.error
         text = ""
         if event.token is not None:
+            self.last_token_time = time.monotonic()
+            self.first_token_time = self.first_token_time or self.last_token_time
             self.token_ids.append(event.token)
             if event.finish != "stop":
                 text = self._detokenizer.push(event.token)

@@ -1,6 +1,7 @@
 """The little of OpenAI's API that `kt chat` needs, to talk to a running server."""
 
 import json
+import os
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 
@@ -12,6 +13,8 @@ from ktransformers.errors import GenerationError, MachineError
 class Client:
     def __init__(self, url: str) -> None:
         self._url = url.rstrip("/").removesuffix("/v1")
+        key = os.environ.get("KT_API_KEY", "").strip()
+        self._headers = {"authorization": f"Bearer {key}"} if key else {}
         with self._request("GET", "models") as response:
             self._model = json.loads(response.read())["data"][0]["id"]
 
@@ -31,7 +34,11 @@ class Client:
     def _request(self, method: str, route: str, body: object = None) -> Iterator[httpx.Response]:
         timeout = httpx.Timeout(10, read=None)  # a long prompt can take minutes
         try:
-            with httpx.stream(method, f"{self._url}/v1/{route}", json=body, timeout=timeout) as response:
+            with httpx.stream(
+                method, f"{self._url}/v1/{route}", json=body, timeout=timeout, headers=self._headers
+            ) as response:
+                if response.status_code == 401:
+                    raise MachineError(f"{self._url} wants its API key. Put that in KT_API_KEY.")
                 if response.is_error:
                     raise GenerationError(json.loads(response.read())["error"]["message"])
                 yield response

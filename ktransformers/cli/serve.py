@@ -1,3 +1,5 @@
+import os
+import re
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -24,6 +26,16 @@ def serve(
     model: Model,
     host: Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="The port; 0 takes a free one.")] = 10002,
+    api_key: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="The key that every route but /health asks for.  [default: KT_API_KEY]"),
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, typer.Option(metavar="ORIGIN", help="Let web pages from there call, or from anywhere with *.")
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="On loopback, also answer to this name, as behind a proxy.")
+    ] = None,
     skip_doctor: Annotated[bool, typer.Option("--skip-doctor", help="Do not check the machine first.")] = False,
     threads: Threads = None,
     context: Context = None,
@@ -37,16 +49,21 @@ def serve(
     from ipaddress import ip_address
 
     from doctor.facts.machine import Machine
+    from ktransformers.server.access import Access
     from ktransformers.server.listener import listen, url_of
 
     settings, machine = settings_from(threads, context, device, quantize, experts, gpu_layers, gpu_experts), Machine()
+    api_key, origins = _checked_key(api_key), [_checked_origin(origin) for origin in allow_origin or ()]
+    if odd := next((name for name in allow_host or () if not re.fullmatch(r"[\w.-]+", name, re.ASCII)), None):
+        raise typer.BadParameter(f"Give a name alone, such as llm.example.org, not {odd!r}.", param_hint="--allow-host")
     with listen(host, port) as listener:
         if not skip_doctor:
             _check_machine(machine)
-        if not ip_address(listener.getsockname()[0]).is_loopback:
-            _say(
-                f"warning: Anyone who can reach {host} can use this server. Put a proxy with authentication before it."
-            )
+        on_loopback = ip_address(listener.getsockname()[0]).is_loopback
+        if not on_loopback and not api_key:
+            _say(f"warning: Anyone who can reach {host} can use this server. Give it an --api-key.")
+        hosts = {name.lower().rstrip(".") for name in (host, *(allow_host or ()))} if on_loopback else None
+        access = Access(api_key, origins, hosts)
 
         from ktransformers.cli.loading import loaded
 
@@ -54,8 +71,30 @@ def serve(
             from ktransformers.server.run import run_server
 
             run_server(
-                result.service, result.summary.placement, listener, lambda: _say(f"Ready at {url_of(listener)}/v1")
+                result.service,
+                result.summary.placement,
+                access,
+                listener,
+                lambda: _say(f"Ready at {url_of(listener)}/v1"),
             )
+
+
+def _checked_key(given: str | None) -> str | None:
+    """An empty one is most likely a variable that was not set, and must not open the server in silence."""
+    key = os.environ.get("KT_API_KEY") if given is None else given
+    if key is not None and not re.fullmatch(r"[!-~]+", key := key.strip()):
+        message = "A key must be ASCII letters, digits or signs, with no spaces, and cannot be empty."
+        raise typer.BadParameter(message, param_hint="KT_API_KEY" if given is None else "--api-key")
+    return key
+
+
+def _checked_origin(origin: str) -> str:
+    """As a browser writes it."""
+    if not re.fullmatch(r"\*|[a-z][a-z0-9+.-]*://[^/\s*]+", plain := origin.lower().rstrip("/")):
+        raise typer.BadParameter(
+            f"Give *, or one such as http://localhost:3000, not {origin!r}.", param_hint="--allow-origin"
+        )
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", plain)
 
 
 def _check_machine(machine: "Machine") -> None:

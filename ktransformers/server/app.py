@@ -3,41 +3,53 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 
-from ktransformers.errors import GenerationError, RequestError
+from ktransformers.errors import RequestError
 from ktransformers.server import openai
-from ktransformers.server.transport import BodyLimit
+from ktransformers.server.access import Access, HostGuard, KeyGuard
+from ktransformers.server.limits import Limits
+from ktransformers.server.metrics import Metrics, Recorder
+from ktransformers.server.refusals import refusal
 from ktransformers.service import Service
 
 
-def create_app(service: Service, placement: Mapping[str, object]) -> FastAPI:
+def create_app(service: Service, placement: Mapping[str, object], access: Access) -> FastAPI:
     # The documentation pages would load scripts from the internet.
     app = FastAPI(title="ktransformers", docs_url=None, redoc_url=None)
-    app.add_middleware(BodyLimit)
+    metrics = Metrics(service.engine)
+    # The last to be added is the first to see a request.
+    app.add_middleware(Limits)
+    if access.key:
+        app.add_middleware(KeyGuard, access.key)
+    if access.origins:  # a preflight has no key
+        app.add_middleware(CORSMiddleware, allow_origins=[*access.origins], allow_methods=["*"], allow_headers=["*"])
+    app.add_middleware(HostGuard, access)
+    app.add_middleware(Recorder, metrics)
     app.include_router(openai.routes(service))
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")
     async def health() -> JSONResponse:
-        if service.engine.alive:
-            return JSONResponse({"status": "ok", "placement": placement})
-        return JSONResponse({"status": "stopped", "placement": placement}, 503)
+        status = "stopped" if not service.engine.alive else "stuck" if service.engine.stuck else "ok"
+        return JSONResponse({"status": status, "placement": placement}, 200 if status == "ok" else 503)
+
+    @app.get("/metrics")
+    async def scrape() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.exception_handler(RequestError)
     async def refused(_: Request, error: RequestError) -> JSONResponse:
-        return _error(400, str(error), error.parameter, error.code)
+        return refusal(400, str(error), error.parameter, error.code)
 
     @app.exception_handler(RequestValidationError)
     async def malformed(_: Request, error: RequestValidationError) -> JSONResponse:
-        return _error(400, *_explain(error.errors()[0]))
-
-    @app.exception_handler(GenerationError)
-    async def failed(_: Request, error: GenerationError) -> JSONResponse:
-        return _error(500, str(error))
+        return refusal(400, *_explain(error.errors()[0]))
 
     @app.exception_handler(HTTPException)
     async def unroutable(request: Request, error: HTTPException) -> JSONResponse:
@@ -49,15 +61,9 @@ def create_app(service: Service, placement: Mapping[str, object]) -> FastAPI:
             message = f"There is no {request.method} {request.url.path}. The routes are: {', '.join(known)}."
         elif error.status_code == 400:
             message = "The body cannot be parsed. Send a JSON object in UTF-8."
-        response = _error(error.status_code, message)
-        response.headers.update(error.headers or {})
-        return response
+        return refusal(error.status_code, message, headers=error.headers)
 
     return app
-
-
-def _error(status: int, message: str, parameter: str | None = None, code: str | None = None) -> JSONResponse:
-    return JSONResponse(openai.error_body(status, message, parameter, code), status)
 
 
 def _explain(problem: Mapping[str, Any]) -> tuple[str, str | None]:

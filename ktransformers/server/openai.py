@@ -1,4 +1,4 @@
-"""OpenAI's models, completions and chat completions routes, and its shape of errors."""
+"""OpenAI's models, completions and chat completions routes."""
 
 import asyncio
 import json
@@ -12,21 +12,15 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
 from ktransformers.errors import GenerationError
+from ktransformers.server.metrics import GENERATION
 from ktransformers.server.openai_schema import Body, ChatBody, CompletionBody
-from ktransformers.server.transport import EventStream, unless_disconnected
+from ktransformers.server.refusals import error_body, refusal
+from ktransformers.server.transport import Awaited, EventStream
 from ktransformers.service import Generation, Service
 
 Json = dict[str, Any]
 
 _COMPLETION_TOKENS = 16  # OpenAI's default, for completions only
-_CLIENT_LEFT = 499
-
-
-def error_body(status: int, message: str, parameter: str | None = None, code: str | None = None) -> Json:
-    kind = "server_error" if status >= 500 else "invalid_request_error"
-    # A message may quote the request, and half of a surrogate pair cannot be encoded.
-    printable = message.encode(errors="backslashreplace").decode()
-    return {"error": {"message": printable, "type": kind, "param": parameter, "code": code}}
 
 
 def routes(service: Service) -> APIRouter:
@@ -47,13 +41,13 @@ def routes(service: Service) -> APIRouter:
     async def completions(body: CompletionBody, request: Request) -> Response:
         options = body.options(_COMPLETION_TOKENS if body.max_tokens is None else body.max_tokens)
         generation = await asyncio.to_thread(service.complete, body.only_prompt(), options)
-        return await _CompletionReply(service.name, generation).respond(body, request)
+        return _CompletionReply(service.name, generation).respond(body, request)
 
     @router.post("/chat/completions")
     async def chat_completions(body: ChatBody, request: Request) -> Response:
         options = body.options(body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens)
         generation = await asyncio.to_thread(service.chat, body.messages, options)
-        return await _ChatReply(service.name, generation).respond(body, request)
+        return _ChatReply(service.name, generation).respond(body, request)
 
     return router
 
@@ -72,13 +66,17 @@ class _CompletionReply:
     def part(self, text: str) -> Json:
         return {"text": text}
 
-    async def respond(self, body: Body, request: Request) -> Response:
+    def respond(self, body: Body, request: Request) -> Response:
+        request.scope[GENERATION] = self._generation
         if body.stream:
             return EventStream(self._events(bool(body.stream_options and body.stream_options.include_usage)))
-        return await unless_disconnected(request.receive, self._at_once()) or Response(status_code=_CLIENT_LEFT)
+        return Awaited(self._at_once)
 
     async def _at_once(self) -> Response:
-        text = "".join([piece async for piece in self._generation.pieces_async()])
+        try:
+            text = "".join([piece async for piece in self._generation.pieces_async()])
+        except GenerationError as error:
+            return refusal(500, str(error))
         choices = _choices(self.whole(text), self._generation.finish_reason)
         return JSONResponse(self._header | {"object": self.whole_object, "choices": choices, "usage": self._usage()})
 
@@ -100,7 +98,12 @@ class _CompletionReply:
 
     def _usage(self) -> Json:
         prompt, completion = self._generation.prompt_tokens, len(self._generation.token_ids)
-        return {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+        return {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": self._generation.cached_tokens},
+        }
 
 
 class _ChatReply(_CompletionReply):

@@ -10,6 +10,7 @@ from types import FrameType
 
 import uvicorn
 
+from ktransformers.server.access import Access
 from ktransformers.server.app import create_app
 from ktransformers.service import Service
 
@@ -18,7 +19,11 @@ _STOPPING = "The server is stopping. Send the request again once it is back."
 
 
 def run_server(
-    service: Service, placement: Mapping[str, object], listener: socket.socket, on_ready: Callable[[], None]
+    service: Service,
+    placement: Mapping[str, object],
+    access: Access,
+    listener: socket.socket,
+    on_ready: Callable[[], None],
 ) -> None:
     class Server(uvicorn.Server):
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
@@ -39,7 +44,7 @@ def run_server(
             deadline.cancel()
 
     config = uvicorn.Config(
-        create_app(service, placement),
+        create_app(service, placement, access),
         log_config=None,
         access_log=False,
         lifespan="off",

@@ -1,16 +1,16 @@
-"""The ASGI parts that no protocol owns: noticing a client that left, streaming events, and bounding a body."""
+"""The ASGI parts that no protocol owns: noticing a client that left, and keeping one that waits."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Coroutine
-from contextlib import aclosing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import aclosing, asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from starlette.exceptions import HTTPException
 from starlette.responses import Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
-# Several times the longest context of any model, as text. Tokenizing takes over 100 bytes of memory for each byte.
-LARGEST_BODY = 16 << 20
+# Node's clients give up after 300 s without a byte, and nginx after 60, which a long prompt can exceed.
+KEEP_ALIVE_SECONDS, PATIENT_SECONDS = 10.0, 50.0
+_UNBUFFERED = {"cache-control": "no-cache", "x-accel-buffering": "no"}  # the second is for nginx
 
 T = TypeVar("T")
 
@@ -33,40 +33,81 @@ async def unless_disconnected(receive: Receive, work: Coroutine[Any, Any, T]) ->
 
 
 class EventStream(Response):
-    """Server-sent events, each a line of data."""
+    """Server-sent events, each a line of data, with a comment whenever there has been none for a while."""
 
     media_type = "text/event-stream"
 
     def __init__(self, events: AsyncGenerator[str, None]) -> None:
         self._events = events
         self.status_code, self.background = 200, None
-        self.init_headers({"cache-control": "no-cache", "x-accel-buffering": "no"})  # the second is for nginx
+        self.init_headers(_UNBUFFERED)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         await unless_disconnected(receive, self._send_all(send))
 
     async def _send_all(self, send: Send) -> None:
+        loop = asyncio.get_running_loop()
+        latest = loop.time()
+
+        async def keep_alive() -> None:
+            while True:
+                await asyncio.sleep(KEEP_ALIVE_SECONDS / 2)
+                if loop.time() - latest >= KEEP_ALIVE_SECONDS / 2:
+                    await _send_part(send, b": keep-alive\n\n")
+
         with suppress(OSError):  # how some servers report a client that left
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-            async with aclosing(self._events):
+            async with aclosing(self._events), _meanwhile(keep_alive()):
                 async for data in self._events:
-                    await send({"type": "http.response.body", "body": f"data: {data}\n\n".encode(), "more_body": True})
+                    await _send_part(send, f"data: {data}\n\n".encode())
+                    latest = loop.time()
             await send({"type": "http.response.body"})
 
 
-class BodyLimit:
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+class Awaited(Response):
+    """A JSON response that takes long. After a while its 200 goes ahead, with the white space that JSON allows."""
+
+    media_type = "application/json"
+
+    def __init__(self, work: Callable[[], Awaitable[Response]]) -> None:
+        self._work = work
+        self.status_code, self.background = 200, None
+        self.init_headers(_UNBUFFERED)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        received = 0
+        begun = False
 
-        async def counting() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            if received > LARGEST_BODY:
-                raise HTTPException(413, f"The request is larger than {LARGEST_BODY >> 20} MiB. Send a shorter prompt.")
-            return message
+        async def keep_alive() -> None:
+            nonlocal begun
+            await asyncio.sleep(PATIENT_SECONDS)
+            begun = True
+            await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+            while True:
+                await _send_part(send, b" ")
+                await asyncio.sleep(KEEP_ALIVE_SECONDS)
 
-        await self._app(scope, counting, send)
+        async def respond() -> None:
+            async with _meanwhile(keep_alive()):
+                response = await self._work()
+            with suppress(OSError):
+                await (
+                    send({"type": "http.response.body", "body": response.body})
+                    if begun
+                    else response(scope, receive, send)
+                )
+
+        await unless_disconnected(receive, respond())
+
+
+@asynccontextmanager
+async def _meanwhile(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
+    task = asyncio.create_task(work)
+    try:
+        yield
+    finally:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
+
+
+async def _send_part(send: Send, data: bytes) -> None:
+    await send({"type": "http.response.body", "body": data, "more_body": True})

@@ -48,7 +48,7 @@ def test_one_model_can_be_retrieved_and_health_answers_head(server, client):
 
 def test_it_says_what_runs_where(server):
     labels = [line.split()[0] for line in server.log().splitlines()]
-    assert labels[-7:] == ["model", "weights", "device", "kernels", "threads", "context", "Ready"]
+    assert labels[: labels.index("Ready")][-6:] == ["model", "weights", "device", "kernels", "threads", "context"]
 
 
 def test_chat_streamed_and_not(client):
@@ -173,7 +173,8 @@ def test_a_bad_request_gets_a_400_before_any_stream(server, route, body, paramet
         (b"", "application/json", 400, "JSON object"),
         (b"[1]", "application/json", 400, "JSON object"),
         (b'{"prompt": "\xff"}', "application/json", 400, "UTF-8"),
-        (b"[" * 100_000, "application/json", 400, "cannot be parsed"),
+        (b"[" * 100_000, "application/json", 400, "64 levels"),
+        ('{"prompt": "a"}'.encode("utf-16"), "application/json", 400, "UTF-8"),
         (b'{"prompt": "a"}', "application/x-www-form-urlencoded", 400, "Content-Type"),
         (b" " * (17 << 20), "application/json", 413, "16 MiB"),
     ],
