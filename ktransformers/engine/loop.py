@@ -55,6 +55,10 @@ class Engine:
         return not self._closed
 
     @property
+    def why_closed(self) -> str | None:
+        return self._closed
+
+    @property
     def stuck(self) -> bool:
         """A slow step is not stuck while the CPU goes on from one part of it to the next."""
         if (began := self._step_began) is None or time.monotonic() - began < STUCK_SECONDS:
@@ -109,6 +113,9 @@ class Engine:
                 if batch := self._scheduler.next_batch():
                     self._step(runner, batch)
                 self._step_began = None
+        except Exception as error:
+            _log.exception("The engine failed")
+            self.stop(f"The engine failed: {error!r}. Load the model again, and please report this as a bug.")
         finally:
             self.stop()
             self._take_requests()

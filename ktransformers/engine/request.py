@@ -39,7 +39,8 @@ class Request:
         self.pages: list[int] = []
         self.state = 0  # its own while it runs
         self.reused: int | None = None  # tokens of the prompt that it found in the cache, once it has started
-        self.stops: set[int] = set()  # lengths at which a step must end, for a snapshot of its recurrent state
+        # Lengths at which a step must end, for a snapshot of its recurrent state, and whether others branch off there.
+        self.stops: dict[int, bool] = {}
         self.latest_snapshot: int | None = None  # a page
         self.cancelled = False
 

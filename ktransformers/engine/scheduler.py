@@ -24,7 +24,7 @@ class Scheduler:
         pages.on_eviction = states.forget
         self.waiting: list[Request] = []
         self.running: list[Request] = []  # oldest first
-        self._advancing: list[Request] = []  # the prompts of the last step
+        self._awaited: dict[Request, tuple[Request, int]] = {}  # who computes a waiting request's prefix, and its end
 
     @property
     def requests(self) -> list[Request]:
@@ -36,6 +36,7 @@ class Scheduler:
     def remove(self, request: Request) -> None:
         if request in self.waiting:
             self.waiting.remove(request)
+            self._awaited.pop(request, None)
             return
         self.running.remove(request)
         self._states.release(request.state)
@@ -53,14 +54,15 @@ class Scheduler:
             draws = all(request.max_tokens for request in wanted)
             budget = step_size(sum(wanted.values()), self._long_steps if draws else range(0))
         # The oldest prompt is sure of half, so that it cannot starve, and short ones pass it with the other half.
-        counts, oldest = dict.fromkeys(wanted, 0), list(wanted)[:1]
-        for share, prompts in ((budget // 2, oldest), (budget, sorted(wanted, key=lambda request: request.uncached))):
+        counts, left = dict.fromkeys(wanted, 0), {request: request.uncached for request in wanted}
+        for other, end in self._awaited.values():  # a prefix that others wait for counts as a prompt of its own
+            left[other] = min(left.get(other, 0), end - other.cached)
+        for share, prompts in ((budget // 2, list(wanted)[:1]), (budget, sorted(wanted, key=left.__getitem__))):
             for request in prompts:
                 count = min(wanted[request] - counts[request], share, budget)
                 counts[request] += count
                 budget -= count
-        self._advancing = [request for request, count in counts.items() if count]
-        return batch + [(request, counts[request]) for request in self._advancing]
+        return batch + [(request, count) for request, count in counts.items() if count]
 
     def computed(self, request: Request, count: int) -> None:
         """For tokens that ran without a fault, so that others may build on them."""
@@ -72,7 +74,9 @@ class Scheduler:
         if request.latest_snapshot is not None:
             self._states.forget(request.latest_snapshot)
         page = request.pages[request.cached // self._pages.page_tokens - 1]
-        is_new = self._states.save(request.state, page)
+        if request.cached in request.stops:
+            self._states.supersede(request.pages)
+        is_new = self._states.save(request.state, page, shared=request.stops.get(request.cached, False))
         request.latest_snapshot = page if is_new and request.cached not in request.stops else None
 
     def _make_room(self) -> None:
@@ -88,16 +92,27 @@ class Scheduler:
 
     def _admit(self) -> None:
         """In order, so that a long prompt is not starved by short ones. Only one that waits for a prefix is passed."""
-        advancing = [request for request in self._advancing if request in self.running]
+        prompts = [request for request in self.running if request.uncached > 1]
+        self._awaited = {
+            r: (other, end) for r, (other, end) in self._awaited.items() if other in prompts and other.cached < end
+        }
         for request in list(self.waiting):
             if not self._states.has_room:
                 return
-            found = self._pages.find(request.tokens, request.reusable)
-            if self._waits_for_prefix(request, len(found), advancing):
+            if request in self._awaited:
                 continue
-            if not self._start(request, found):
+            found = self._pages.find(request.tokens, request.reusable)
+            known = len(found)
+            while found and not self._states.resumes_after(found[-1]):
+                found.pop()
+            if self._waits_for_prefix(request, len(found), prompts):
+                continue
+            # It would take the slot of the very snapshot that those behind it are likely to need.
+            if found and self._states.is_last_room(found[-1]) and self.running and len(self.waiting) > 1:
                 return
-            advancing.append(request)
+            if not self._start(request, found, known):
+                return
+            prompts.append(request)
 
     def _waits_for_prefix(self, request: Request, found: int, others: Collection[Request]) -> bool:
         """Whether another request is about to compute its next page."""
@@ -107,15 +122,15 @@ class Scheduler:
             while end + size <= most and request.tokens[end : end + size] == other.tokens[end : end + size]:
                 end += size
             if end > max(found * size, other.cached) and request.tokens[:end] == other.tokens[:end]:
+                self._awaited[request] = other, end
                 if self._states.recurrent:
-                    other.stops.add(end)
+                    other.stops[end] = True
                 return True
         return False
 
-    def _start(self, request: Request, found: list[int]) -> bool:
-        size, branch = self._pages.page_tokens, len(found)
-        while found and not self._states.resumes_after(found[-1]):
-            found.pop()
+    def _start(self, request: Request, found: list[int], known: int) -> bool:
+        """It resumes after `found`. The cache has `known` of its pages, which is more if they have no snapshot."""
+        size = self._pages.page_tokens
         last, reused = found[-1] if found else None, len(found) * size
         self._pages.hold(found)
         if not self._pages.grow(found, len(request.tokens)):
@@ -125,8 +140,8 @@ class Scheduler:
         request.latest_snapshot = None
         if request.reused is None:
             request.reused = reused
-        if self._states.recurrent:  # where it leaves a known prefix, and where the next turn may leave it
-            request.stops |= {branch * size, (request.prompt_length - _OPENING_TOKENS) // size * size}
+        if self._states.recurrent:  # where the next turn may leave it, and where it leaves a known prefix
+            request.stops = {(request.prompt_length - _OPENING_TOKENS) // size * size: False, known * size: True}
         self.waiting.remove(request)
         self.running.append(request)
         return True

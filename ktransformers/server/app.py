@@ -30,7 +30,6 @@ def create_app(service: Service, placement: Mapping[str, object], access: Access
     if access.origins:  # a preflight has no key
         app.add_middleware(CORSMiddleware, allow_origins=[*access.origins], allow_methods=["*"], allow_headers=["*"])
     app.add_middleware(HostGuard, access)
-    app.add_middleware(Recorder, metrics)
     app.include_router(openai.routes(service))
 
     @app.head("/health", include_in_schema=False)
@@ -63,6 +62,7 @@ def create_app(service: Service, placement: Mapping[str, object], access: Access
             message = "The body cannot be parsed. Send a JSON object in UTF-8."
         return refusal(error.status_code, message, headers=error.headers)
 
+    app.add_middleware(Recorder, metrics, set(app.openapi()["paths"]))
     return app
 
 

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -61,8 +61,8 @@ class Metrics:
 
 
 class Recorder:
-    def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
-        self._app, self._metrics = app, metrics
+    def __init__(self, app: ASGIApp, metrics: Metrics, routes: Collection[str]) -> None:
+        self._app, self._metrics, self._routes = app, metrics, routes
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         arrival, status, ended = time.monotonic(), CLIENT_LEFT, False
@@ -87,7 +87,7 @@ class Recorder:
         if generation and generation.failed:  # which may be long after the 200 was sent
             status = 500
         # The route's pattern and not the path, which a client could fill with anything.
-        route = getattr(scope.get("route"), "path", "other")
+        route = getattr(scope.get("route"), "path", scope["path"] if scope["path"] in self._routes else "other")
         self._metrics.requests.labels(route, str(status)).inc()
         now, seconds = time.strftime("%Y-%m-%d %H:%M:%S"), time.monotonic() - arrival
         line = f"{now} {scope['method']:.10} {route} {status} in {seconds:.2f} s"

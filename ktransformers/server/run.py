@@ -10,6 +10,7 @@ from types import FrameType
 
 import uvicorn
 
+from ktransformers.errors import GenerationError
 from ktransformers.server.access import Access
 from ktransformers.server.app import create_app
 from ktransformers.service import Service
@@ -29,6 +30,9 @@ def run_server(
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             await super().startup(sockets)
             on_ready()
+
+        async def on_tick(self, counter: int) -> bool:
+            return not service.engine.alive or await super().on_tick(counter)
 
         def handle_exit(self, sig: int, frame: FrameType | None) -> None:
             if self.should_exit and sig == signal.SIGINT:
@@ -51,4 +55,6 @@ def run_server(
         ws="none",
         timeout_graceful_shutdown=3 * _DRAIN_SECONDS,
     )
-    Server(config).run([listener])
+    (server := Server(config)).run([listener])
+    if not server.should_exit:  # so that whatever started the process starts it again
+        raise GenerationError(service.engine.why_closed)

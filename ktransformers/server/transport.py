@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 # Node's clients give up after 300 s without a byte, and nginx after 60, which a long prompt can exceed.
 KEEP_ALIVE_SECONDS, PATIENT_SECONDS = 10.0, 50.0
+DEAF_SECONDS = 300.0  # a client that reads nothing for so long loses its stream, and its place in the queue
 _UNBUFFERED = {"cache-control": "no-cache", "x-accel-buffering": "no"}  # the second is for nginx
 
 T = TypeVar("T")
@@ -55,7 +56,7 @@ class EventStream(Response):
                 if loop.time() - latest >= KEEP_ALIVE_SECONDS / 2:
                     await _send_part(send, b": keep-alive\n\n")
 
-        with suppress(OSError):  # how some servers report a client that left
+        with suppress(OSError, asyncio.TimeoutError):  # the first is how some servers report a client that left
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
             async with aclosing(self._events), _meanwhile(keep_alive()):
                 async for data in self._events:
@@ -110,4 +111,4 @@ async def _meanwhile(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 async def _send_part(send: Send, data: bytes) -> None:
-    await send({"type": "http.response.body", "body": data, "more_body": True})
+    await asyncio.wait_for(send({"type": "http.response.body", "body": data, "more_body": True}), DEAF_SECONDS)

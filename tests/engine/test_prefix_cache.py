@@ -7,7 +7,10 @@ import torch
 from ktransformers.backends.torch.device import Device
 from ktransformers.engine import loop
 from ktransformers.engine.loop import Engine
-from ktransformers.engine.states import MOST_SNAPSHOTS
+from ktransformers.engine.pages import Pages
+from ktransformers.engine.request import Request
+from ktransformers.engine.scheduler import Scheduler
+from ktransformers.engine.states import MOST_SNAPSHOTS, States
 from support.hashing import POISON, Client, expected, following
 from support.hybrid import hybrid, native
 from support.invented import invent_tiny
@@ -58,6 +61,54 @@ def test_requests_that_arrive_together_compute_their_prefix_once(start, recurren
     runner.released.set()
     assert [client.read()[0] for client in (other, *clients)] == [expected([1], 1), *(expected(p, 5) for p in prompts)]
     assert computed(runner) == 1 + 1200 + 8 * 5
+
+
+@BOTH
+@pytest.mark.parametrize("case", ["behind another prompt", "known without a snapshot", "more than the slots"])
+def test_a_burst_computes_its_prefix_once(start, recurrent, case):
+    engine, runner = start(3000, recurrent=recurrent, idle_tokens=12000, states=6 if "slots" in case else 64)
+    shared = [*range(800)] * 2
+    runner.released.set()
+    if "known" in case:
+        ask(engine, [*shared, *[900] * 40])
+    runner.released.clear()
+    runner.entered.clear()
+    other = Client(engine, [999] * (2000 if "behind" in case else 1), 1)
+    runner.entered.wait()
+    clients = [Client(engine, [*shared, user], 2) for user in range(12)]
+    runner.released.set()
+    assert [client.read()[1] for client in (other, *clients)] == ["length"] * 13
+    assert sum(client.request.reused < len(shared) for client in clients) == (recurrent or "known" not in case)
+
+
+def test_waiting_for_a_prefix_is_searched_once_and_not_held_up_by_the_leaders_length(monkeypatch):
+    scheduler, searches = Scheduler(pages := Pages(10_000, 4), States(64)), []
+    monkeypatch.setattr(pages, "find", lambda *given, find=pages.find: searches.append(1) or find(*given))
+    prompts = [2] * 9000, [3] * 5000, [1] * 1000 + [4] * 8000, [1] * 1001
+    for request in (requests := [Request(prompt, 1, print) for prompt in prompts]):
+        scheduler.add(request)
+    for _ in range(5):
+        for request, count in scheduler.next_batch():
+            scheduler.computed(request, count)
+    assert (requests[-1].reused, len(searches)) == (1000, 5)
+
+
+def test_seven_conversations_that_take_turns_keep_their_snapshots(start):
+    engine, _ = start(recurrent=True, idle_tokens=4000)
+    histories = [[number] for number in range(7)]
+    for turn in range(5):
+        for history in histories:
+            known = len(history)
+            history += [turn] * 30
+            assert ask(engine, history, 9) == (known - 1) // 4 * 4
+            history += expected(history, 9)
+
+
+def test_a_failure_outside_a_step_closes_the_engine_with_its_reason(start):
+    engine, runner = start(recurrent=True)
+    runner.copy_state = lambda *_: 1 / 0
+    assert "The engine failed: ZeroDivisionError" in Client(engine, range(40), 1).read()[1]
+    assert not engine.alive
 
 
 def test_the_same_page_after_another_beginning_is_another_page(start):

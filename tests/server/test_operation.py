@@ -1,5 +1,6 @@
 """The queue, keep-alives, health and metrics. The server runs in this process, over a runner that can be held."""
 
+import asyncio
 import json
 import socket
 import threading
@@ -16,10 +17,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.engine import loop
 from ktransformers.engine.loop import Engine
+from ktransformers.errors import GenerationError
 from ktransformers.server import limits, transport
 from ktransformers.server.access import Access
 from ktransformers.server.app import create_app
 from ktransformers.server.listener import listen, url_of
+from ktransformers.server.run import run_server
 from ktransformers.service import Service
 from ktransformers.text.tokenizer import Tokenizer
 from support.hashing import POISON, HashingRunner
@@ -76,6 +79,7 @@ def test_a_full_queue_answers_429_and_a_client_that_leaves_frees_its_place(serve
                 assert (refused.status_code, refused.headers["retry-after"]) == (429, "5")
             assert server.http.get("/health").status_code == 200
             assert metrics(server)["kt_requests_waiting"] >= 1
+            assert metrics(server)["kt_requests_total", "/v1/completions", "429"] == 2
         until(lambda: ("kt_requests_total", "/v1/completions", "499") in metrics(server))
         late = pool.submit(server.ask)
         until(lambda: sum(server.engine.load[:2]) == 4)
@@ -128,6 +132,31 @@ def test_the_official_client_reads_past_the_filler(server, stream, monkeypatch):
     with openai.OpenAI(base_url=f"{server.http.base_url}/v1", api_key="none") as client:
         answer = client.completions.create(model="", prompt=[1], max_tokens=2, stream=stream)
         assert (list(answer)[-1] if stream else answer).choices[0].finish_reason == "length"
+
+
+def test_a_client_that_never_reads_loses_its_stream(monkeypatch):
+    monkeypatch.setattr(transport, "DEAF_SECONDS", 0.01)
+    closed = []
+
+    async def events():
+        try:
+            while True:
+                yield "more"
+        finally:
+            closed.append(True)
+
+    async def send(message):
+        await asyncio.sleep(999 * ("body" in message))
+
+    asyncio.run(transport.EventStream(events())({}, lambda: asyncio.sleep(999), send))
+    assert closed
+
+
+def test_the_server_ends_with_an_error_once_its_engine_has(tiny_gguf):
+    engine = Engine(HashingRunner(100, 2))
+    service = Service("tiny", engine, Tokenizer.of(Checkpoint.open(tiny_gguf)), 2000, 400)
+    with listen("127.0.0.1", 0) as listener, pytest.raises(GenerationError, match="It broke"):
+        run_server(service, {}, Access(), listener, lambda: engine.stop("It broke."))
 
 
 def test_a_quick_failure_keeps_its_status(server):
