@@ -132,7 +132,7 @@ class Engine:
             return not self._closed
 
     def _step(self, runner: Runner, batch: list[tuple[Request, int]]) -> None:
-        pieces = [_piece(request, count) for request, count in batch]
+        pieces, began = [_piece(request, count) for request, count in batch], time.monotonic()
         try:
             result = runner.run(Step.of(pieces))
         except Exception as error:
@@ -141,6 +141,9 @@ class Engine:
             for request, _ in batch:
                 self._emit(request, Event(error=GenerationError(f"The model failed to run: {error!r}. {cure}")))
             return
+        of_prompts = [count for request, count in batch if request.uncached > 1]
+        if 0 < len(of_prompts) < len(batch):
+            self._scheduler.pace.note(sum(of_prompts), time.monotonic() - began)
         tokens, row = iter(result.tokens), 0
         for sequence, ((request, count), piece) in enumerate(zip(batch, pieces, strict=True)):
             token = next(tokens) if request.max_tokens and piece.outputs else None

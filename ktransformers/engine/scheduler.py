@@ -2,13 +2,12 @@
 
 from collections.abc import Collection
 
+from ktransformers.engine.pace import Pace
 from ktransformers.engine.pages import Pages
 from ktransformers.engine.request import Request
 from ktransformers.engine.states import States
 from ktransformers.graph.step import STEP_TOKENS
 
-# Prefill is more efficient in large chunks, but every stream that is decoding waits for the whole step.
-STEP_TOKENS_BESIDE_DECODE = 128
 # A template may open the answer with tokens, such as <think>, that the next turn's history leaves out.
 _OPENING_TOKENS = 8
 
@@ -22,6 +21,7 @@ class Scheduler:
     def __init__(self, pages: Pages, states: States, long_steps: range = range(0)) -> None:
         self._pages, self._states, self._long_steps = pages, states, long_steps
         pages.on_eviction = states.forget
+        self.pace = Pace()
         self.waiting: list[Request] = []
         self.running: list[Request] = []  # oldest first
         self._awaited: dict[Request, tuple[Request, int]] = {}  # who computes a waiting request's prefix, and its end
@@ -49,7 +49,7 @@ class Scheduler:
         batch = [(request, 1) for request in self.running if request.uncached == 1]
         wanted = {request: request.until_stop for request in self.running if request.uncached > 1}
         if batch:
-            budget = STEP_TOKENS_BESIDE_DECODE - len(batch)
+            budget = self.pace.tokens
         else:  # a request for logits has an output for each token, which is too many for a long step
             draws = all(request.max_tokens for request in wanted)
             budget = step_size(sum(wanted.values()), self._long_steps if draws else range(0))

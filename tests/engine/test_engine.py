@@ -2,9 +2,10 @@
 
 import pytest
 
+from ktransformers.engine.pace import Pace
 from ktransformers.engine.pages import Pages
 from ktransformers.engine.request import Request
-from ktransformers.engine.scheduler import STEP_TOKENS_BESIDE_DECODE, Scheduler, step_size
+from ktransformers.engine.scheduler import Scheduler, step_size
 from ktransformers.engine.states import States
 from ktransformers.errors import GenerationError
 from ktransformers.graph.step import MOST_RUNNING, STEP_TOKENS
@@ -38,11 +39,23 @@ def test_no_long_step_holds_up_a_stream_or_computes_every_logit():
         return sum(count for _, count in scheduler.next_batch())
 
     assert first_step(Request([1] * 1500, 1, print), Request([2] * 1000, 1, print)) == 2500
-    assert first_step(Request([1] * 2500, 1, print), Request([1], 1, print)) == STEP_TOKENS_BESIDE_DECODE
+    assert first_step(Request([1] * 2500, 1, print), Request([1], 1, print)) == 1 + Pace().tokens
     assert first_step(Request([1] * 2500, 0, print)) == STEP_TOKENS
 
 
-def test_a_new_request_joins_a_running_one_in_small_chunks(start):
+@pytest.mark.parametrize(("per_token", "settled"), [(0.0001, 128), (0.004, 57), (0.1, 16)])
+def test_the_chunks_beside_a_stream_settle_at_a_quarter_of_a_second(per_token, settled):
+    pace = Pace()
+    for _ in range(20):
+        pace.note(pace.tokens, 0.02 + per_token * pace.tokens)
+    assert pace.tokens == pytest.approx(settled, abs=1)
+    before = pace.tokens
+    pace.note(3, 0.05)
+    assert pace.tokens == before
+
+
+def test_a_new_request_joins_a_running_one_in_small_chunks(start, monkeypatch):
+    monkeypatch.setattr("ktransformers.engine.pace._STEP_SECONDS", 1e9)
     engine, runner = start(held=True)
     first = Client(engine, [1], 20)
     runner.entered.wait()
@@ -50,7 +63,7 @@ def test_a_new_request_joins_a_running_one_in_small_chunks(start):
     runner.released.set()
     assert first.read()[0] == expected([1], 20)
     assert second.read()[0] == expected(range(300), 2)
-    assert runner.steps.count([1, STEP_TOKENS_BESIDE_DECODE - 1]) == 2
+    assert runner.steps[1:5] == [[1, 32], [1, 64], [1, 128], [1, 76]]
     assert [1, 1] in runner.steps
 
 
