@@ -49,7 +49,8 @@ def gpu_failure(faults: dict[int, dict[str, str]], driver: Driver) -> Finding:
             failed = "; ".join(f"{', '.join(names)} ({how})" for how, names in ways.items())
             sentences.append(f"On {name}, torch's slower path runs in place of what failed its self-test: {failed}.")
     fix = step(
-        "Free the GPU's memory, and turn any overclocking off. If it stays, report it with:", "kt doctor --deep --json"
+        "Use torch 2.8 or newer, free the GPU's memory, and turn any overclocking off. If it stays, report it with:",
+        "kt doctor --deep --json",
     )
     return Finding("fail", " ".join(sentences), fix)
 

@@ -6,6 +6,7 @@ import logging
 import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from doctor.checks.deep import gpu_failure
@@ -59,12 +60,13 @@ def open_gpus(numbers: Sequence[int], driver: Driver, settings: Settings) -> "di
     """Those that pass their self-test. torch is imported only here."""
     with ThreadPoolExecutor() as pool:
         tests = {number: pool.submit(_self_test, number) for number in numbers}
-        cuda = importlib.import_module(_CUDA)  # meanwhile, since it takes seconds
+        with suppress(Exception):  # meanwhile, since it takes seconds. The self-test reports a failure
+            importlib.import_module(_CUDA)
     devices, faults = {}, {number: test.result() for number, test in tests.items()}
     for number in numbers:
         try:
             if TORCH_ITSELF not in faults[number]:
-                device = cuda.CudaDevice(number, faults[number])
+                device = importlib.import_module(_CUDA).CudaDevice(number, faults[number])
                 devices[device.card()._replace(driver=driver.cuda or ())] = device
         except RuntimeError as error:
             faults[number] = {TORCH_ITSELF: str(error).strip().partition("\n")[0]}

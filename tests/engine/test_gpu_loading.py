@@ -183,6 +183,16 @@ def test_auto_beside_a_gpu_that_it_cannot_use_says_so_in_every_command(stage, ti
     assert says(stage.doctor(tiny_gguf)["model.placement"], "cpu: everything.", "will go unused", "pip install")
 
 
+def test_a_torch_that_lacks_what_the_back_end_imports_is_a_reason_and_no_traceback(stage, tiny_gguf):
+    stage.driver("4090", wheel="cu130.torch2.13")
+    stage.torch("13.0")
+    for device, code in (("auto", 0), ("cuda", 1)):
+        result = stage.run("bench", tiny_gguf, "--prompt", 4, "--generate", 0, "--device", device)
+        assert result.returncode == code
+        assert "torch's own operators fail there: ImportError" in " ".join(result.stderr.split())
+        assert "torch 2.8 or newer" in " ".join(result.stderr.split())
+
+
 def test_the_doctor_prints_the_plan(stage, tiny_gguf):
     stage.driver("4090", wheel="cu130.torch2.13", free=20 * 10**9)
     stage.torch("13.0")
