@@ -103,8 +103,7 @@ def _place(graph: ops.Graph, context: int, machine: Machine, gpus: GpuChoice, fa
 
 def _cpu_work(placement: Placement) -> ops.Graph:
     layout = placement.layout
-    routed = (op for part in layout.gpu_ops for op in part if isinstance(op, ops.Experts))
-    return ops.Graph((*layout.cpu_ops, *routed), layout.graph.logits)
+    return ops.Graph((*layout.cpu_ops, *layout.routed_on_gpus), layout.graph.logits)
 
 
 def _gauge(cpu: Cpu, memory: Memory) -> Gauge:

@@ -27,20 +27,16 @@ class HostGuard:
     """Outside the CORS middleware, so that a foreign name gets no answer to a preflight either."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
-        self._app, self._access = app, access
+        self._app, self._hosts, self._origins = app, access.hosts, set(access.origins)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
-        host, origin, (hosts, origins) = (
-            headers.get("host"),
-            headers.get("origin"),
-            (self._access.hosts, self._access.origins),
-        )
+        host, origin = headers.get("host"), headers.get("origin")
         app = self._app
-        if host and hosts is not None and not _is_local(name := _name_in(host)) and name not in hosts:
+        if host and self._hosts is not None and not _is_local(name := _name_in(host)) and name not in self._hosts:
             app = refusal(403, f"This server does not answer to the name {host:.100}. Start it with --allow-host NAME.")
         # Desktop programs send origins of their own kinds, such as vscode-file://. A sandboxed page sends null.
-        elif origin and origin.startswith(("http:", "https:", "null")) and not {"*", origin} & set(origins):
+        elif origin and origin.startswith(("http:", "https:", "null")) and not {"*", origin} & self._origins:
             app = refusal(
                 403, f"Pages from {origin:.100} may not call this server. Start it with --allow-origin ORIGIN."
             )

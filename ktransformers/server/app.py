@@ -15,7 +15,7 @@ from ktransformers.server import openai
 from ktransformers.server.access import Access, HostGuard, KeyGuard
 from ktransformers.server.limits import Limits
 from ktransformers.server.metrics import Metrics, Recorder
-from ktransformers.server.refusals import refusal
+from ktransformers.server.refusals import UNREADABLE, refusal
 from ktransformers.service import Service
 
 
@@ -59,7 +59,7 @@ def create_app(service: Service, placement: Mapping[str, object], access: Access
             )
             message = f"There is no {request.method} {request.url.path}. The routes are: {', '.join(known)}."
         elif error.status_code == 400:
-            message = "The body cannot be parsed. Send a JSON object in UTF-8."
+            message = UNREADABLE
         return refusal(error.status_code, message, headers=error.headers)
 
     app.add_middleware(Recorder, metrics, set(app.openapi()["paths"]))

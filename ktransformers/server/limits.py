@@ -5,7 +5,7 @@ import asyncio
 import numpy as np
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ktransformers.server.refusals import refusal
+from ktransformers.server.refusals import UNREADABLE, refusal
 
 MOST_REQUESTS = 256  # running or waiting
 # Several times the longest context of any model, as text. Tokenizing takes over 100 bytes of memory for each byte.
@@ -49,7 +49,7 @@ class Limits:
                 return refusal(413, f"The request is larger than {LARGEST_BODY >> 20} MiB. Send a shorter prompt.")
         # Python would also parse UTF-16 and UTF-32, whose depth this cannot count.
         if b"\0" in body:
-            return refusal(400, "The body cannot be parsed. Send a JSON object in UTF-8.")
+            return refusal(400, UNREADABLE)
         if depth_of(unread := bytes(body)) > DEEPEST_BODY:
             return refusal(400, f"The body is nested more than {DEEPEST_BODY} levels deep. Send a flatter one.")
         first: list[Message] = [{"type": "http.request", "body": unread}]

@@ -5,6 +5,8 @@ from typing import Any
 
 from starlette.responses import JSONResponse
 
+UNREADABLE = "The body cannot be parsed. Send a JSON object in UTF-8."
+
 
 def error_body(status: int, message: str, parameter: str | None = None, code: str | None = None) -> dict[str, Any]:
     kind = "server_error" if status >= 500 else "rate_limit_error" if status == 429 else "invalid_request_error"

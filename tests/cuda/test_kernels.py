@@ -15,7 +15,7 @@ from ktransformers.backends.native.packing import Packing
 from ktransformers.backends.torch import attention as attention_module
 from ktransformers.backends.torch import matrix as matrix_module
 from ktransformers.backends.torch.attention import PagedAttention
-from ktransformers.backends.torch.batch import Batch, indices_of, spans_of
+from ktransformers.backends.torch.batch import Batch
 from ktransformers.backends.torch.device import DECODE_ATTENTION, FUSED_ATTENTION, Device
 from ktransformers.backends.torch.selftest import attention_agrees, format_agrees
 from ktransformers.backends.torch.store import Store
@@ -112,7 +112,7 @@ def test_scores_beyond_float16_and_long_splits_find_their_key(open_gpu, distrust
     with device.in_use():
         attention = PagedAttention(device, 47, 1, 16, 16)
         attention.cache.copy_(device.put(cache))
-        batch = Batch(device.put(indices_of(step)), 1, 0, spans_of(step), 1)
+        batch = Batch.of(step, device)
         actual = attention(batch, device.zeros(1, 1, 16) + 200, device.zeros(1, 1, 32)).cpu().numpy()
     assert actual[0].tolist() == cache[20, 7, 0, 16:].tolist()
 

@@ -26,10 +26,14 @@ class Layout:
         return [self.graph.ops[start:end] for start, end in zip(self.starts, (*self.starts[1:], None), strict=False)]
 
     @property
+    def routed_on_gpus(self) -> list[ops.Experts]:
+        """The expert ops of the GPUs' layers, whoever holds their weights."""
+        return [op for part in self.gpu_ops for op in part if isinstance(op, ops.Experts)]
+
+    @property
     def in_ram(self) -> Graph:
         """The CPU's ops, and its experts of the GPUs' layers. It is for sizing and loading, and cannot run."""
-        routed = (op for part in self.gpu_ops for op in part if isinstance(op, ops.Experts))
-        return Graph((*self.cpu_ops, *filter(None, map(self.cpu_experts, routed))), self.graph.logits)
+        return Graph((*self.cpu_ops, *filter(None, map(self.cpu_experts, self.routed_on_gpus))), self.graph.logits)
 
     @property
     def on_gpus(self) -> list[Graph]:

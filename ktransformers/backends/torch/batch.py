@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from ktransformers.backends.native.extension import core
+from ktransformers.backends.torch.device import Device
 from ktransformers.graph.step import Indices, Step
 
 PAGE_TOKENS = core.PAGE_TOKENS
@@ -33,6 +34,11 @@ class Batch:
         self.tokens, self.positions, self._slots, self.output_rows, self._states, self.page_offsets, self.pages = parts
         self.turns: dict[object, tuple[Tensor, Tensor]] = {}  # each rotation's cosines and sines, for all layers
 
+    @classmethod
+    def of(cls, step: Step, device: Device) -> "Batch":
+        indices = device.put(indices_of(step))
+        return cls(indices, len(step.tokens), len(step.output_rows), _spans_of(step), _singles_in(step))
+
     @cached_property
     def slots(self) -> Tensor:
         """Each token's row in a cache."""
@@ -43,19 +49,19 @@ class Batch:
         return self._states.long()
 
 
-def spans_of(step: Step) -> list[Span]:
+def _spans_of(step: Step) -> list[Span]:
     offsets = step.offsets.tolist()
     columns = step.positions[offsets[:-1]].tolist(), step.page_offsets[:-1].tolist(), step.states.tolist()
     return list(map(Span, map(slice, offsets, offsets[1:]), *columns))
 
 
-def singles_in(step: Step) -> int:
+def _singles_in(step: Step) -> int:
     return int(np.cumprod(np.diff(step.offsets) == 1).sum())
 
 
 def indices_of(step: Step) -> Indices:
     """What a Batch is cut from."""
-    singles, first_pages = singles_in(step), np.repeat(step.page_offsets[:-1], np.diff(step.offsets))
+    singles, first_pages = _singles_in(step), np.repeat(step.page_offsets[:-1], np.diff(step.offsets))
     slots = step.pages[first_pages + step.positions // PAGE_TOKENS] * PAGE_TOKENS + step.positions % PAGE_TOKENS
     by_sequence = step.states[:singles], step.page_offsets[:singles]
     return np.concatenate([step.tokens, step.positions, slots, step.output_rows, *by_sequence, step.pages])

@@ -20,7 +20,7 @@ from ktransformers.backends.native.runner import NativeRunner
 from ktransformers.backends.native.weights import Weights
 from ktransformers.backends.placement.layout import Layout
 from ktransformers.backends.torch.attention import PagedAttention
-from ktransformers.backends.torch.batch import Batch, indices_of, singles_in, spans_of
+from ktransformers.backends.torch.batch import Batch
 from ktransformers.backends.torch.cuda import CudaDevice
 from ktransformers.backends.torch.device import CALLBACKS, DECODE_ATTENTION, FUSED_ATTENTION, GRAPHS, Device
 from ktransformers.backends.torch.runner import HybridRunner
@@ -112,7 +112,7 @@ def attention_agrees(device: Device, tokens: int) -> bool:
         step = Step.of(
             Piece([0] * tokens, length - tokens, own, []) for own, length in zip(pages, lengths, strict=True)
         )
-        batch = Batch(device.put(indices_of(step)), 2 * tokens, 0, spans_of(step), singles_in(step))
+        batch = Batch.of(step, device)
         new = np.concatenate([own[-tokens:] for own in rows])
         actual = attention(batch, device.put(np.concatenate(queries)).float(), device.put(new).float())
         values = slice(value_width) if latent else slice(key_width, None)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ktransformers.backends.placement.layout import Layout
-from ktransformers.backends.torch.batch import Batch, indices_of, singles_in, spans_of
+from ktransformers.backends.torch.batch import Batch, indices_of
 from ktransformers.backends.torch.device import GRAPHS, Replay
 from ktransformers.backends.torch.gated_delta import GatedDelta
 from ktransformers.backends.torch.handoff import Link
@@ -57,9 +57,7 @@ class Stage:
             _log.warning("A CUDA graph could not be captured (%s), so decoding is slower. Please report this.", reason)
 
     def run(self, step: Step, x: Tensor | None, watch: OnResults) -> Tensor:
-        indices = self.device.put(indices_of(step))
-        batch = Batch(indices, len(step.tokens), len(step.output_rows), spans_of(step), singles_in(step))
-        return self._evaluate(batch, None if x is None else x.to(self.device.where), watch)
+        return self._evaluate(Batch.of(step, self.device), None if x is None else x.to(self.device.where), watch)
 
     def copy_state(self, source: int, target: int) -> None:
         with self.device.in_use():
