@@ -111,4 +111,11 @@ async def _meanwhile(work: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
 
 
 async def _send_part(send: Send, data: bytes) -> None:
-    await asyncio.wait_for(send({"type": "http.response.body", "body": data, "more_body": True}), DEAF_SECONDS)
+    # Not wait_for, which before Python 3.12 loses a cancellation that comes just as the send ends.
+    sending = asyncio.ensure_future(send({"type": "http.response.body", "body": data, "more_body": True}))
+    try:
+        if not (await asyncio.wait((sending,), timeout=DEAF_SECONDS))[0]:
+            raise asyncio.TimeoutError
+        sending.result()
+    finally:
+        sending.cancel()

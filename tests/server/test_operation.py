@@ -152,6 +152,18 @@ def test_a_client_that_never_reads_loses_its_stream(monkeypatch):
     assert closed
 
 
+def test_a_cancellation_that_meets_the_end_of_a_send_is_not_lost():
+    async def late():
+        async def send(message):
+            asyncio.get_running_loop().call_soon(sending.cancel)
+
+        sending = asyncio.create_task(transport._send_part(send, b" "))
+        await asyncio.wait([sending])
+        return sending.cancelled()
+
+    assert asyncio.run(late())
+
+
 def test_the_server_ends_with_an_error_once_its_engine_has(tiny_gguf):
     engine = Engine(HashingRunner(100, 2))
     service = Service("tiny", engine, Tokenizer.of(Checkpoint.open(tiny_gguf)), 2000, 400)
