@@ -193,6 +193,8 @@ def test_usage_metrics_and_the_log_agree_and_hold_no_content(server, capsys):
     server.runner.released.set()
     usages = [server.ask([*range(700, 710)], user="private").json()["usage"] for _ in range(2)]
     assert [usage["prompt_tokens_details"]["cached_tokens"] for usage in usages] == [0, 8]
+    # A request is logged a moment after its answer, so a quick one could overtake it.
+    until(lambda: metrics(server).get(("kt_requests_total", "/v1/completions", "200")) == 2)
     server.http.get("/private?key=private")
     server.ask([POISON], stream=True)
     until(lambda: ("kt_requests_total", "/v1/completions", "500") in metrics(server))
