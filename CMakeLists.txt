@@ -29,7 +29,10 @@ add_library(kt_native STATIC
   csrc/ops/experts.cpp
   csrc/ops/gated_delta.cpp
   csrc/ops/handoff.cpp
-  csrc/ops/latent_attention.cpp
+  csrc/ops/latent/absorbed.cpp
+  csrc/ops/latent/attention.cpp
+  csrc/ops/latent/expanded.cpp
+  csrc/ops/latent/layer.cpp
   csrc/ops/linear.cpp
   csrc/ops/matrix.cpp
   csrc/ops/plan.cpp

@@ -101,7 +101,7 @@ def work_per_token(graph: ops.Graph) -> tuple[float, float]:
         selected |= isinstance(op, ops.SelectRows)
         for weight in () if isinstance(op, ops.Embed) else op.matrices:
             rows = weight.shape[-2] * (op.routing.width // 2 if isinstance(op, ops.Experts) else 1)
-            rows *= weight.shape[0] if isinstance(op, ops.HeadLinear) else 1
+            rows *= weight.shape[0] if isinstance(op, ops.LatentAttention) else 1
             read += rows * stored_bytes(weight.type, weight.shape[-1])
             multiplied += 0 if selected else rows * weight.shape[-1]
     return read, multiplied

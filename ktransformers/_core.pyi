@@ -7,6 +7,7 @@ from ktransformers.stored import Rows
 
 COMPILER: str
 HUGE_PAGE: int
+FEWEST_EXPANDED_TOKENS: int
 PAGE_TOKENS: int
 
 def cpu_features() -> list[str]: ...
@@ -107,6 +108,9 @@ class AttentionOptions:
         self, heads: int, kv_heads: int, width: int, scale: float, window: int, sinks: Floats, in_bytes: bool, /
     ) -> None: ...
 
+class LatentOptions:
+    def __init__(self, to_latent: Matrix, to_values: Matrix, scale: float, in_bytes: bool, /) -> None: ...
+
 class DeltaOptions:
     def __init__(
         self,
@@ -129,7 +133,6 @@ class Plan:
     def embed(self, table: Matrix, scale: float, out: int, /) -> None: ...
     def rms_norm(self, x: int, weight: Floats, epsilon: float, out: int, /) -> None: ...
     def linear(self, x: int, projections: Sequence[Projection], scale: float, residual: int | None, /) -> None: ...
-    def head_linear(self, x: int, weight: Matrix, out: int, /) -> None: ...
     def split(self, x: int, widths: Sequence[int], outs: Sequence[int], /) -> None: ...
     def gate(self, x: int, logits: int, residual: int | None, out: int, /) -> None: ...
     def glu(self, gate: int, up: int, out: int, /) -> None: ...
@@ -156,10 +159,7 @@ class Plan:
         rope_queries: int,
         latents: int,
         rope_keys: int,
-        heads: int,
-        rank: int,
-        scale: float,
-        in_bytes: bool,
+        options: LatentOptions,
         rotary: Rotary,
         out: int,
         /,

@@ -41,6 +41,7 @@ inline constexpr int kPageTokens = 32;
 inline constexpr int kValueStrip = 32;
 inline constexpr int kSegmentPages = 8;  // the keys under one softmax maximum, and the unit that threads share
 inline constexpr int kSegmentTokens = kSegmentPages * kPageTokens;
+inline constexpr int kBlockRows = 48;  // query rows that share a segment while it is in cache
 
 // In a cache of bytes, this stands for each kValueStrip rows of keys, and for each strip. Each token has its own step.
 struct ByteBlock {
@@ -97,6 +98,7 @@ struct Kernels {
   void (*merge)(float* earlier, const float* later, int value_width);
   void (*delta_rule)(const DeltaStep& step);
   void (*to_halves)(const float* x, int count, Half* out);
+  void (*from_halves)(const Half* x, int count, float* out);  // of whole vectors
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int count, float* out);
   void (*swiglu)(const float* gate, const float* up, int count, float* out);
   // gate * sigmoid(alpha * gate) * (up + 1), with the gate at most `limit`, and up within it on both sides.

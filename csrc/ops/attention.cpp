@@ -4,12 +4,11 @@
 #include <cmath>
 
 #include "ops/byte_cache.h"
+#include "ops/half_cache.h"
 #include "ops/ops.h"
 
 namespace kt {
 namespace {
-
-constexpr int kBlockRows = 48;  // query rows that share a segment while it is in cache
 
 class Attention : public Op {
  public:
@@ -117,7 +116,6 @@ class Attention : public Op {
 
   void remember(const Context& context, const Block& block, const Rows& keys, const Rows& values, int worker) const {
     float* turned = context.scratch<float>(worker, 0, head_width_);
-    Half* key = context.scratch<Half>(worker, 1, head_width_);
     for (int token = block.first_token; token < block.first_token + block.tokens; token++) {
       const int position = context.step.positions[token], lane = position % kPageTokens;
       Half* page = head_page(context, block, position / kPageTokens);
@@ -129,13 +127,9 @@ class Attention : public Op {
                        blocks + value_width_ / kValueStrip);
         continue;
       }
-      context.kernels.to_halves(turned, head_width_, key);
-      for (int i = 0; i < head_width_; i++) page[i * kPageTokens + lane] = nan_if_infinite(key[i]);
-      for (int column = 0; column < head_width_; column += kValueStrip) {
-        context.kernels.to_halves(values[token] + block.head * head_width_ + column,
-                                  std::min(kValueStrip, head_width_ - column),
-                                  page + (head_width_ + column) * kPageTokens + lane * kValueStrip);
-      }
+      write_key(context.kernels, turned, 0, head_width_, lane, page);
+      write_value(context.kernels, values[token] + block.head * head_width_, 0, head_width_, lane,
+                  page + head_width_ * kPageTokens);
     }
   }
 

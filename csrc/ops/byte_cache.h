@@ -1,4 +1,4 @@
-// Writes to a KV cache of bytes. See ByteBlock.
+// Writes and reads a KV cache of bytes. See ByteBlock.
 #pragma once
 
 #include <cmath>
@@ -20,6 +20,13 @@ inline void to_byte_blocks(const float* values, int count, int token, bool trans
       (transposed ? blocks->codes[i][token] : blocks->codes[token][i]) =
           static_cast<uint8_t>(code + (ByteBlock::kZero + 0.5f));
     }
+  }
+}
+
+// The reverse, for whole runs that are not transposed.
+inline void from_byte_blocks(const ByteBlock* blocks, int count, int token, float* out) {
+  for (; count > 0; count -= kValueStrip, blocks++) {
+    for (const uint8_t code : blocks->codes[token]) *out++ = float(code - ByteBlock::kZero) * blocks->steps[token];
   }
 }
 

@@ -1,6 +1,4 @@
 // Several projections of one input run as one phase, and prepare that input once.
-#include <array>
-
 #include "ops/narrow_linear.h"
 #include "ops/ops.h"
 #include "ops/product.h"
@@ -64,46 +62,7 @@ class Linear : public Op {
   PreparedInputs inputs_;
 };
 
-class HeadLinear : public Op {
- public:
-  HeadLinear(Slot x, Matrix weight, Slot out) : x_(x), out_(out), weight_(std::move(weight)) {}
-
-  void run(const Context& context) override {
-    const int heads = weight_.experts();
-    const Rows& x = context.input(x_, heads * weight_.columns());
-    const Rows& y = context.output(out_, x.count(), heads * weight_.rows());
-    if (x.count() == 0) return;
-    inputs_.prepare(context, x, std::array{&weight_}, heads);
-
-    // A job is one batch of tokens times one head.
-    const int batch = divide_up(x.count(), divide_up(x.count(), inputs_.tokens_at_once()));
-    const int jobs = divide_up(x.count(), batch) * heads;
-    for_strips(context, std::array{weight_.panels()}, jobs, x.count(),
-               [&](const Strip& strip, const Strip* next, int worker) {
-                 const int head = strip.job % heads, first = strip.job / heads * batch,
-                           tokens = std::min(batch, x.count() - first);
-                 const std::byte* inputs[kMostTokensAtOnce];
-                 for (int t = 0; t < tokens; t++) inputs[t] = inputs_.row(weight_, (first + t) * heads + head);
-                 float* tile = context.scratch<float>(worker, 0, tokens * kStripRows);
-                 multiply(context, worker, weight_, head, strip, inputs, tokens, tile,
-                          next ? weight_.panel(next->job % heads, next->first_panel) : nullptr);
-                 for (int t = first; t < first + tokens; t++, tile += kStripRows) {
-                   std::copy_n(tile, strip.rows_of(weight_), y[t] + head * weight_.rows() + strip.first_row());
-                 }
-               });
-  }
-
- private:
-  const Slot x_, out_;
-  const Matrix weight_;
-  PreparedInputs inputs_;
-};
-
 }  // namespace
-
-std::unique_ptr<Op> make_head_linear(Slot x, Matrix weight, Slot out) {
-  return std::make_unique<HeadLinear>(x, std::move(weight), out);
-}
 
 std::unique_ptr<Op> make_linear(Slot x, std::vector<Projection> projections, float scale,
                                 std::optional<Slot> residual) {

@@ -49,6 +49,10 @@ struct Workspace {
   std::vector<Scratch> per_worker;
   std::deque<Buffer> inputs;  // activations in the form that the products take
   Rows intermediate;
+  // Latent attention's.
+  Rows latents;
+  Buffer expanded, rope_keys;
+  std::shared_ptr<Region> turned;
 };
 
 struct Context {

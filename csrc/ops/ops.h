@@ -32,8 +32,6 @@ struct Projection {
 
 std::unique_ptr<Op> make_linear(Slot x, std::vector<Projection> projections, float scale, std::optional<Slot> residual);
 
-std::unique_ptr<Op> make_head_linear(Slot x, Matrix weight, Slot out);
-
 struct Routing {
   int chosen;
   bool sigmoid, normalize;
@@ -64,9 +62,17 @@ struct AttentionOptions {
 std::unique_ptr<Op> make_attention(Slot queries, Slot keys, Slot values, AttentionOptions options,
                                    std::shared_ptr<Rotary> rotary, Slot out);
 
-std::unique_ptr<Op> make_latent_attention(Slot queries, Slot rope_queries, Slot latents, Slot rope_keys, int heads,
-                                          int rank, float scale, bool in_bytes, std::shared_ptr<Rotary> rotary,
-                                          Slot out);
+struct LatentOptions {
+  Matrix to_latent, to_values;  // one for each head
+  float scale;
+  bool in_bytes;
+};
+
+// From this many tokens of one sequence in a step, expanding its cache costs less than attending to the latents.
+inline constexpr int kFewestExpandedTokens = 112;
+
+std::unique_ptr<Op> make_latent_attention(Slot queries, Slot rope_queries, Slot latents, Slot rope_keys,
+                                          LatentOptions options, std::shared_ptr<Rotary> rotary, Slot out);
 
 struct DeltaOptions {
   int key_heads, key_width, value_heads, value_width;

@@ -41,6 +41,7 @@ Step step_of(const StepArrays& arrays) {
 void bind_machine(nb::module_& m) {
   m.attr("COMPILER") = KT_COMPILER;
   m.attr("HUGE_PAGE") = kHugePage;
+  m.attr("FEWEST_EXPANDED_TOKENS") = kFewestExpandedTokens;
   m.attr("PAGE_TOKENS") = kPageTokens;
   m.def("cpu_features", cpu_features);
   m.def("kernel_sets", [] {
@@ -169,6 +170,7 @@ void bind_plan(nb::module_& m) {
   nb::class_<Routing>(m, "Routing").def(nb::init<int, bool, bool, Floats, int, int, int>());
   nb::class_<ExpertOptions>(m, "ExpertOptions").def(nb::init<Floats, Floats, Floats, float, float>());
   nb::class_<AttentionOptions>(m, "AttentionOptions").def(nb::init<int, int, int, float, int, Floats, bool>());
+  nb::class_<LatentOptions>(m, "LatentOptions").def(nb::init<Matrix, Matrix, float, bool>());
   nb::class_<DeltaOptions>(m, "DeltaOptions").def(nb::init<int, int, int, int, bool, Floats, Floats, Floats>());
   nb::class_<Watch::Result>(m, "Result").def(nb::init<int, Slot>());
   nb::class_<Draw>(m, "Draw").def(
@@ -182,7 +184,6 @@ void bind_plan(nb::module_& m) {
   def_op("embed", make_embed);
   def_op("rms_norm", make_rms_norm);
   def_op("linear", make_linear);
-  def_op("head_linear", make_head_linear);
   def_op("glu", make_glu);
   def_op("gate", make_gate);
   def_op("split", make_split);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 
@@ -9,6 +10,10 @@ namespace kt {
 struct Step {
   std::span<const int32_t> tokens, positions, offsets, pages, page_offsets, states, output_rows;
 
+  int tokens_of(int sequence) const { return offsets[sequence + 1] - offsets[sequence]; }
+  int sequence_of(int token) const {
+    return static_cast<int>(std::upper_bound(offsets.begin(), offsets.end(), token) - offsets.begin()) - 1;
+  }
   int sequences() const { return static_cast<int>(offsets.size()) - 1; }
 
   // Throws std::invalid_argument unless every index is in bounds, so that no op has to check.

@@ -29,9 +29,6 @@ class Builder:
         self._add(ops.Linear(name, outputs, x, projections, 1.0, None))
         return outputs
 
-    def head_linear(self, name: str, x: Value, weight: Weight) -> Value:
-        return self._add(ops.HeadLinear(name, (Value(weight.shape[0] * weight.shape[1]),), x, weight))
-
     def split(self, x: Value, *widths: int) -> tuple[Value, ...]:
         outputs = tuple(Value(x.width // sum(widths) * width) for width in widths)
         self._add(ops.Split("split", outputs, x, widths))
@@ -77,12 +74,18 @@ class Builder:
         )
 
     def latent_attention(
-        self, queries: Value, rope_queries: Value, latents: Value, rope_keys: Value, scale: float, rope: Rope
+        self,
+        queries: Value,
+        rope_queries: Value,
+        latents: Value,
+        rope_keys: Value,
+        to_latent: Weight,
+        to_values: Weight,
+        scale: float,
+        rope: Rope,
     ) -> Value:
-        output = (Value(queries.width),)
-        return self._add(
-            ops.LatentAttention("attention", output, queries, rope_queries, latents, rope_keys, scale, rope)
-        )
+        output, inputs = (Value(to_values.shape[0] * to_values.shape[1]),), (queries, rope_queries, latents, rope_keys)
+        return self._add(ops.LatentAttention("attention", output, *inputs, to_latent, to_values, scale, rope))
 
     def gated_delta(
         self, queries: Value, keys: Value, values: Value, strengths: Value, steps: Value, rule: DeltaRule

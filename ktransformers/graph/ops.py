@@ -90,18 +90,6 @@ class Linear(BaseOp):
 
 
 @dataclass(frozen=True, eq=False)
-class HeadLinear(BaseOp):
-    """weight[h] @ x[h], for each head h."""
-
-    x: Value
-    weight: Weight
-
-    @property
-    def matrices(self) -> tuple[Weight, ...]:
-        return (self.weight,)
-
-
-@dataclass(frozen=True, eq=False)
 class Split(BaseOp):
     """Deals out runs of x: widths[0] columns to the first output, widths[1] to the second, and around again."""
 
@@ -200,15 +188,29 @@ class Attention(BaseOp):
 
 @dataclass(frozen=True, eq=False)
 class LatentAttention(BaseOp):
-    """Causal softmax(scale * (q @ latents.T + rope(rope_q) @ rope(rope_keys).T)) @ latents. All heads share a cache."""
+    """Causal softmax(scale * (q @ k.T + rope(rope_q) @ rope(rope_keys).T)) @ v. All heads share a cache of latents.
+
+    In head h, k = latents @ to_latent[h] and v = latents @ to_values[h].T.
+    """
 
     queries: Value
     rope_queries: Value
     latents: Value
     rope_keys: Value
+    to_latent: Weight
+    to_values: Weight
     scale: float
     rope: Rope
     in_bytes: bool = False
+
+    @property
+    def matrices(self) -> tuple[Weight, ...]:
+        return (self.to_latent, self.to_values)
+
+    @property
+    def absorbed_width(self) -> int:
+        """Of a token's queries, once they are taken to the latent."""
+        return self.to_latent.shape[0] * self.latents.width
 
     @property
     def state_bytes_per_token(self) -> int:
@@ -262,7 +264,6 @@ Op = (
     Embed
     | RmsNorm
     | Linear
-    | HeadLinear
     | Split
     | Gate
     | Glu

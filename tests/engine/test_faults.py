@@ -21,7 +21,7 @@ from support.weights import edited_weights
         ("qwen3_next", "layers.0.linear_attn.A_log", np.inf, "layer 0, in the op gated_delta"),
         ("llama", "lm_head.weight", np.nan, "the op head"),
         ("deepseek_v3", "layers.1.mlp.gate.e_score_correction_bias", np.nan, "layer 1, in the op route\\."),
-        ("deepseek_v3", "layers.0.self_attn.kv_b_proj.weight", np.nan, "layer 0, in the op attention_absorb"),
+        ("deepseek_v3", "layers.0.self_attn.kv_b_proj.weight", np.nan, "layer 0, in the op attention\\."),
         (
             "gpt_oss",
             "layers.0.mlp.experts.gate_up_proj_bias",

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.graph.ops import Rope
 from ktransformers.graph.step import Piece, Step
+from support.attention import make_rope, turn
 from support.graphs import PAGE, assert_within, compute, in_pieces, rows_of, runner_for, softmax
 
 
@@ -15,25 +15,8 @@ def make_inputs(random, tokens, heads, kv_heads, width):
     return [random.normal(size=(tokens, count * width)).astype(np.float32) for count in (heads, kv_heads, kv_heads)]
 
 
-def make_rope(turned, interleaved=False):
-    return Rope(tuple((1000.0 ** (-np.arange(0, turned, 2) / turned)).tolist()), interleaved)
-
-
 def attention(width, scale, rope):
     return lambda graph, q, k, v: graph.attention(q, k, v, width, scale, rope)
-
-
-def turn(x, rope):
-    pairs = len(rope.frequencies)
-    angles = np.outer(np.arange(x.shape[1], dtype=np.float32), np.float32(rope.frequencies)).astype(np.float64)
-    first, second = (
-        (np.s_[0 : 2 * pairs : 2], np.s_[1 : 2 * pairs : 2])
-        if rope.interleaved
-        else (np.s_[:pairs], np.s_[pairs : 2 * pairs])
-    )
-    turned, x = (x[..., first] + 1j * x[..., second]) * np.exp(1j * angles), x.copy()
-    x[..., first], x[..., second] = turned.real, turned.imag
-    return x
 
 
 def in_float64(inputs, width, scale, rope):
@@ -148,32 +131,6 @@ def test_a_window_and_sinks(kernels, window, random):
     np.testing.assert_array_equal(in_pieces(runner_for(body, inputs, kernels, threads=5), 600), whole)
 
 
-@pytest.mark.parametrize(("tokens", "heads", "rank", "turned"), [(1, 1, 1, 2), (530, 16, 64, 32), (290, 21, 40, 6)])
-def test_latent_attention(kernels, tokens, heads, rank, turned, random):
-    inputs = [
-        random.normal(size=(tokens, width)).astype(np.float32) for width in (heads * rank, heads * turned, rank, turned)
-    ]
-    rope, scale = make_rope(turned, interleaved=True), 2 / np.sqrt(rank + turned)
-
-    def body(graph, *values):
-        return graph.latent_attention(*values, scale, rope)
-
-    # It is plain attention with one key-value head, whose values are the keys without their turned part.
-    q = np.concatenate([x.reshape(tokens, heads, -1) for x in inputs[1::-1]], axis=-1).reshape(tokens, -1)
-    k = np.hstack(inputs[:1:-1])
-    expected, bound = (
-        x.reshape(tokens, heads, -1)[..., turned:].reshape(tokens, -1)
-        for x in in_float64([q, k, k], rank + turned, scale, rope)
-    )
-    whole = compute(body, inputs, kernels)
-    assert_within(whole, expected, bound)
-    np.testing.assert_array_equal(in_pieces(runner_for(body, inputs, kernels, threads=5), tokens), whole)
-
-
 def test_a_key_past_float16_does_not_vanish(kernels):
     ones, keys = np.ones((2, 2), np.float32), np.array([[1, 1], [-1e5, 1]], np.float32)
     assert np.isnan(compute(attention(2, 1, make_rope(0)), [ones, keys, ones], kernels)[1]).all()
-    latent = compute(
-        lambda graph, *x: graph.latent_attention(*x, 1, Rope((0.0,), True)), [ones, ones, ones, keys], kernels
-    )
-    assert np.isnan(latent[1]).all()

@@ -44,8 +44,10 @@ def layer_phases(config, nodes, threads):
         sizes, read = [packings[weight.name].packed_bytes for weight in op.matrices], [0] * len(phases)
         if isinstance(op, ops.Experts):  # other phases only prepare inputs, or join results
             read[0], read[-1] = (size * op.chosen // op.count for size in (sizes[0] + sizes[1], sizes[2]))
-        elif isinstance(op, ops.Attention | ops.LatentAttention):
+        elif isinstance(op, ops.Attention):
             read[0] = DEPTH * op.state_bytes_per_token
+        elif isinstance(op, ops.LatentAttention):
+            read[0], read[1], read[-1] = sizes[0], DEPTH * op.state_bytes_per_token, sizes[1]
         elif phases:
             read[-1] = sum(sizes)
         yield from ((op.name, size, queues) for size, queues in zip(read, phases, strict=True))

@@ -151,16 +151,6 @@ def test_fp8_has_no_silent_nan(format, kernels, random):
     assert np.isfinite(y[:, :16]).all()
 
 
-@pytest.mark.parametrize(("format", "columns"), [("F16", 37), ("Q8_0", 64), ("FP8", 130)])
-@pytest.mark.parametrize("tokens", [1, 150])
-def test_each_head_has_its_own_matrix(format, columns, tokens, kernels, random):
-    weight = MemoryWeight.random("w", format, (3, 140, columns), random)
-    x = np.hstack([exact_activations(random, tokens, columns) for _ in range(3)])
-    y = compute(lambda graph, x: graph.head_linear("heads", x, weight), [x], kernels)
-    for ours, own, matrix in zip(np.hsplit(y, 3), np.hsplit(x, 3), weight.floats(), strict=True):
-        assert_product(ours, own, MemoryWeight.of("w", matrix))
-
-
 @pytest.mark.parametrize("format", ["F32", "F16", "BF16"])
 @pytest.mark.parametrize(("rows", "columns"), [(1, 256), (40, 896), (256, 7168)])
 def test_a_routers_columns_are_cut_into_parts_without_a_trace(format, kernels, rows, columns, random):

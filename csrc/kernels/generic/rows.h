@@ -13,6 +13,10 @@ struct RowKernels {
     for_vectors<S>(count, [&](int i, auto part) KT_INLINED { part.store(out + i, part.load(x + i)); });
   }
 
+  static void from_halves(const Half* x, int count, float* out) {
+    for (int i = 0; i < count; i += 16) S::store(out + i, S::load(x + i));
+  }
+
   static float mean_square(const float* x, float factor, int count) {
     Floats squares = S::splat(0);
     for_vectors<S>(count, [&](int i, auto part) KT_INLINED {

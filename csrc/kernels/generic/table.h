@@ -32,6 +32,7 @@ constexpr Kernels kernel_table(FormatList<Formats...>) {
       .merge = AttentionKernels<S>::merge,
       .delta_rule = delta_rule<S>,
       .to_halves = RowKernels<S>::to_halves,
+      .from_halves = RowKernels<S>::from_halves,
       .rms_norm = RowKernels<S>::rms_norm,
       .swiglu = RowKernels<S>::swiglu,
       .clamped_swiglu = RowKernels<S>::clamped_swiglu,

@@ -4,6 +4,7 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -52,19 +53,38 @@ def least_seconds(
 
 
 def _work(op: ops.Op, packings: list[Packing], step: Step, rows: int) -> Work:
-    if isinstance(op, ops.Attention | ops.LatentAttention):
-        seen = np.minimum(step.positions + 1, getattr(op, "window", None) or math.inf)
-        turned = op.rope_queries.width if isinstance(op, ops.LatentAttention) else 0
-        cached = seen[step.offsets[1:] - 1].sum() * op.state_bytes_per_token
-        return Work(cached, 0, seen.sum() * (2 * op.queries.width + turned))
+    if isinstance(op, ops.Attention):
+        seen = np.minimum(step.positions + 1, op.window or math.inf)
+        return Work(seen[step.offsets[1:] - 1].sum() * op.state_bytes_per_token, 0, seen.sum() * 2 * op.queries.width)
+    if isinstance(op, ops.LatentAttention):
+        return _latent_work(op, packings, step)
     if isinstance(op, ops.GatedDelta):  # it decays, reads, updates and reads its memory
         return Work(len(step.states) * op.state_bytes_per_sequence, 0, rows * op.state_bytes_per_sequence)
     if isinstance(op, ops.Embed) or not rows:
         return Work()
     used = op.chosen / op.count if isinstance(op, ops.Experts) else 1
     read = sum(packing.packed_bytes for packing in packings) * (1 - (1 - used) ** rows)  # if all are equally busy
+    return Work(read, *_multiply_adds(packings, rows * used))
+
+
+def _latent_work(op: ops.LatentAttention, packings: list[Packing], step: Step) -> Work:
+    """In the form that csrc/ops/latent takes for each sequence."""
+    work = np.array([sum(packing.packed_bytes for packing in packings), 0.0, 0.0])
+    for seen in np.split(step.positions + 1, step.offsets[1:-1]):
+        if len(seen) < core.FEWEST_EXPANDED_TOKENS:
+            width, products = 2 * op.absorbed_width, _multiply_adds(packings, len(seen))
+        else:
+            width = op.queries.width + op.outputs[0].width
+            products = _multiply_adds([replace(packings[0], format="F16"), packings[1]], seen[-1])
+        scores = seen.sum() * (width + op.rope_queries.width)
+        work += seen[-1] * op.state_bytes_per_token, products[0], products[1] + scores
+    return Work(*work)
+
+
+def _multiply_adds(packings: list[Packing], rows: float) -> list[float]:
+    """Of integers, and of floats."""
     products = [0.0, 0.0]
     for packing in packings:
         is_float = packing.format in FLOAT_TYPES or packing.format.startswith("FP8")
-        products[is_float] += rows * used * math.prod(packing.shape)
-    return Work(read, *products)
+        products[is_float] += float(rows) * math.prod(packing.shape)
+    return products

@@ -51,8 +51,6 @@ def _add(
         case ops.Linear():
             biases = (_floats(projection.bias) for projection in op.projections)
             plan.linear(slots[op.x], list(map(core.Projection, matrices, biases, outs)), op.scale, residual)
-        case ops.HeadLinear():
-            plan.head_linear(slots[op.x], matrices[0], out)
         case ops.Split():
             plan.split(slots[op.x], op.widths, outs)
         case ops.Gate():
@@ -68,20 +66,9 @@ def _add(
             queries, keys, values = slots[op.queries], slots[op.keys], slots[op.values]
             plan.attention(queries, keys, values, _attention_options(op), rotary(op.rope), out)
         case ops.LatentAttention():
-            queries, keys, rank = slots[op.queries], slots[op.latents], op.latents.width
-            heads, turned = op.queries.width // rank, rotary(op.rope)
-            plan.latent_attention(
-                queries,
-                slots[op.rope_queries],
-                keys,
-                slots[op.rope_keys],
-                heads,
-                rank,
-                op.scale,
-                op.in_bytes,
-                turned,
-                out,
-            )
+            queries, rope_queries, latents, rope_keys = (slots[value] for value in op.inputs)
+            options = core.LatentOptions(matrices[0], matrices[1], op.scale, op.in_bytes)
+            plan.latent_attention(queries, rope_queries, latents, rope_keys, options, rotary(op.rope), out)
         case ops.GatedDelta():
             queries, keys, values = slots[op.queries], slots[op.keys], slots[op.values]
             plan.gated_delta(queries, keys, values, slots[op.strengths], slots[op.steps], _delta_options(op), out)

@@ -67,6 +67,8 @@ def footprint_of(graph: ops.Graph, packings: list[Packing], step_tokens: int) ->
     # A product copies its input, and the experts' hidden rows are in no slot.
     widths += max((value.width for op in graph.ops if op.matrices for value in op.inputs), default=0)
     widths += max((op.routing.width * op.gate.weight.shape[1] for op in routed), default=0)
+    # Latent attention keeps absorbed queries, a product's copy of them, and about as much for an expanded cache.
+    widths += max((3 * op.absorbed_width for op in graph.ops if isinstance(op, ops.LatentAttention)), default=0)
     return Footprint(
         weights=sum(packing.packed_bytes for packing in packings)
         + sum(4 * math.prod(bias.shape) for bias in biases if bias),

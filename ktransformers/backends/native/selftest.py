@@ -54,7 +54,8 @@ def _other_ops() -> Graph:
     x = graph.rms_norm(
         graph.gated_delta(x, x, x, small, small, rule), MemoryWeight.of("norm", np.ones(_ROWS)), _EPSILON
     )
-    x = graph.latent_attention(x, turned, x, turned, 0.1, rope)
+    to_latent, to_values = (weight(name, 1, _ROWS, _ROWS) for name in ("to_latent", "to_values"))
+    x = graph.latent_attention(x, turned, x, turned, to_latent, to_values, 0.1, rope)
     return graph.finish(graph.attention(x, x, x, _HEAD_WIDTH, 0.1, rope, window=40))
 
 

@@ -58,9 +58,6 @@ class Lowering:
                 return lambda _, x: rms_norm(_heads(x, len(weight)), [len(weight)], weight, op.epsilon).flatten(1)
             case ops.Linear():
                 return self._linear(op)
-            case ops.HeadLinear():
-                matrix = matrices[op.weight.name]
-                return lambda _, x: matrix.multiply(_heads(x, matrix.columns)).flatten(1)
             case ops.Split():
                 return lambda _, x: [part.flatten(1) for part in _heads(x, sum(op.widths)).split([*op.widths], 2)]
             case ops.Gate():
@@ -146,13 +143,16 @@ class Lowering:
         rank, width = op.latents.width, op.rope_keys.width
         attend = PagedAttention(self._device, self._pages, 1, rank + width, rank, latent=True)
         turn = self._rotary(op.rope, width)
+        to_latent, to_values = (self._store.matrices[weight.name] for weight in op.matrices)
         self.capturable &= attend.has_kernel
 
         def run(batch: Batch, queries: Tensor, rope_queries: Tensor, latents: Tensor, rope_keys: Tensor) -> Tensor:
             def joined(plain: Tensor, turning: Tensor) -> Tensor:
                 return torch.cat([_heads(plain, rank), turn(batch, _heads(turning, width))], 2)
 
-            return attend(batch, joined(queries, rope_queries).mul_(op.scale), joined(latents, rope_keys))
+            queries = joined(to_latent.multiply(_heads(queries, to_latent.columns)).flatten(1), rope_queries)
+            mixed = attend(batch, queries.mul_(op.scale), joined(latents, rope_keys))
+            return to_values.multiply(_heads(mixed, rank)).flatten(1)
 
         return run
 

@@ -39,8 +39,8 @@ def trial_model() -> Graph:
     x = add(graph.gated_delta(queries, keys, values, strengths, steps, rule), x)
     fused, latents, rope_keys = project(x, 32, 16, 8)
     queries, rope_queries = graph.split(fused, 8, 8)
-    queries = graph.head_linear("absorb", queries, weight(2, 16, 8))
-    x = add(graph.latent_attention(queries, rope_queries, latents, rope_keys, 0.2, rope), x)
+    matrices = weight(2, 16, 8), weight(2, 8, 16)
+    x = add(graph.latent_attention(queries, rope_queries, latents, rope_keys, *matrices, 0.2, rope), x)
     x = experts(x, Routing(2), None)
     graph.layer = 1
     queries, keys, values, logits = project(x, 32, 16, 16, 32)

@@ -1,4 +1,4 @@
-"""DeepSeek's latent attention. Only the latent is cached: the queries go to it, and the result comes back."""
+"""DeepSeek's latent attention. Only a latent is cached, from which each head's keys and values follow."""
 
 from functools import cached_property
 
@@ -32,11 +32,9 @@ class LatentAttention:
         queries, rope_queries = graph.split(queries, self._plain, self._turned)
         latents, rope_keys = graph.split(compressed, self._rank, self._turned)
         latents = layer.norm("attn_kv_a_norm", latents, epsilon=_INNER_EPSILON)
-        to_latent, to_values = self._head_matrices(layer)
-        queries = graph.head_linear("attention_absorb", queries, to_latent)
-        mixed = graph.latent_attention(queries, rope_queries, latents, rope_keys, self._scale, self._rope)
-        mixed, x = layer.for_output(mixed, x)
-        return layer.add("attention_output", "attn_output", graph.head_linear("attention_values", mixed, to_values), x)
+        matrices = self._head_matrices(layer)
+        mixed = graph.latent_attention(queries, rope_queries, latents, rope_keys, *matrices, self._scale, self._rope)
+        return layer.add("attention_output", "attn_output", *layer.for_output(mixed, x))
 
     def _head_matrices(self, layer: Layer) -> tuple[Tensor, Tensor]:
         """llama.cpp now parts kv_b, and turns its first part. ik_llama.cpp may keep both forms, and stacks no heads."""

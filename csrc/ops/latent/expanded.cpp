@@ -1,0 +1,168 @@
+// For many tokens: each head's keys and values are made from the cache, a window at a time, for plain attention.
+#include <array>
+
+#include "ops/half_cache.h"
+#include "ops/latent/layer.h"
+#include "ops/product.h"
+
+namespace kt {
+namespace {
+
+constexpr int kWindowTokens = 2 * kSegmentTokens;  // 42 MB for DeepSeek-V3, however long the context is
+constexpr int kBatchTokens = 2 * kPageTokens;      // expanded together; whole pages, so that no two tasks share a line
+
+class Expanded {
+ public:
+  Expanded(const Context& context, const LatentLayer& layer, const LatentRows& rows)
+      : context_(context), layer_(layer), rows_(rows), to_keys_(turn_back()) {
+    pages_ = context.workspace.expanded.reserve<Half>(layer.heads * kWindowTokens / kPageTokens * page_halves_);
+  }
+
+  void run(int sequence) {
+    const int first = context_.step.offsets[sequence], tokens = context_.step.tokens_of(sequence);
+    const int depth = context_.step.positions[first], blocks = divide_up(tokens, kBlockRows);
+    totals_.reshape(layer_.heads * tokens, partial_width_);
+    for (int start = 0; start < depth + tokens; start += kWindowTokens) {
+      expand(sequence, start, std::min(kWindowTokens, depth + tokens - start));
+      context_.pool.for_each(layer_.heads * blocks, 1, [&](int task, int worker) {
+        const int head = task / blocks, end = tokens - task % blocks * kBlockRows;  // the costliest first
+        const int begin = std::max({0, end - kBlockRows, start - depth});
+        if (begin < end) attend(worker, head, first + begin, end - begin, start, totals_[head * tokens + begin]);
+      });
+    }
+  }
+
+ private:
+  // A model has this matrix only transposed. Turning it costs a hundredth of a step, and keeping it a gigabyte.
+  Matrix turn_back() const {
+    const Format& halves = find_format(F16::kName);
+    const Matrix& source = layer_.to_latent;
+    const size_t bytes = Matrix::packed_bytes(halves, layer_.heads, layer_.plain_width, layer_.rank);
+    std::shared_ptr<Region>& region = context_.workspace.turned;
+    if (!region || region->size() < bytes) region = std::make_shared<Region>(bytes);
+    const Matrix turned(region, std::array{size_t{0}}, halves, layer_.heads, layer_.plain_width, layer_.rank);
+
+    const auto read_row = context_.kernels.products[source.format().index].read_row;
+    context_.pool.for_each(layer_.heads * source.panels(), Pool::kAnySize, [&](int item, int worker) {
+      const int head = item / source.panels(), panel = item % source.panels(), padded = turned.panels() * kPanelRows;
+      const std::byte* packed = source.panels_at(head, panel, 1, context_.workspace.per_worker[worker].panels);
+      float* row = context_.scratch<float>(worker, 0, padded);
+      std::fill_n(row, padded, 0.0f);
+      for (int r = panel * kPanelRows; r < std::min(layer_.rank, (panel + 1) * kPanelRows); r++) {
+        read_row(packed, r % kPanelRows, layer_.plain_width, row);
+        for (int to = 0; to < turned.panels(); to++) {
+          Half* column = reinterpret_cast<Half*>(turned.panel(head, to)) + r * kPanelRows;
+          context_.kernels.to_halves(row + to * kPanelRows, kPanelRows, column);
+        }
+      }
+    });
+    return turned;
+  }
+
+  // `token` counts from the window's start.
+  Half* page_of(int head, int token) const {
+    return pages_ + (head * kWindowTokens + token) / kPageTokens * page_halves_;
+  }
+
+  void expand(int sequence, int start, int count) {
+    Rows& latents = context_.workspace.intermediate;
+    latents.reshape(count, layer_.rank);
+    Half* rope_keys = context_.workspace.rope_keys.reserve<Half>(kWindowTokens * layer_.rope_width);
+    const auto rope_page = [&](int token) { return rope_keys + token / kPageTokens * kPageTokens * layer_.rope_width; };
+    context_.pool.for_each(divide_up(count, kPageTokens), Pool::kAnySize, [&](int page, int worker) {
+      float* row = context_.scratch<float>(worker, 0, layer_.row_width);
+      for (int token = page * kPageTokens; token < std::min(count, (page + 1) * kPageTokens); token++) {
+        layer_.recall(context_, sequence, start + token, row);
+        std::copy_n(row, layer_.rank, latents[token]);
+        write_key(context_.kernels, row + layer_.rope_column, 0, layer_.rope_width, token % kPageTokens,
+                  rope_page(token));
+      }
+    });
+
+    const std::array weights{&to_keys_, &layer_.to_values};
+    PreparedInputs prepared;
+    prepared.prepare(context_, latents, weights);
+    // A round is one batch of tokens times one head's two matrices.
+    const int batches = divide_up(count, kBatchTokens);
+    const std::array panels{to_keys_.panels(), layer_.to_values.panels()};
+    for_strips(context_, panels, layer_.heads * batches, count, [&](const Strip& strip, const Strip*, int worker) {
+      const bool are_keys = strip.job % 2 == 0;
+      const Matrix& weight = *weights[strip.job % 2];
+      const int head = strip.job / 2 / batches, first = strip.job / 2 % batches * kBatchTokens;
+      const int tokens = std::min(kBatchTokens, count - first), column = strip.first_row();
+      const std::byte* inputs[kBatchTokens];
+      for (int t = 0; t < tokens; t++) inputs[t] = prepared.row(weight, first + t);
+      float* tile = context_.scratch<float>(worker, 0, tokens * kStripRows);
+      multiply(context_, worker, weight, head, strip, inputs, tokens, tile, nullptr);
+      for (int token = first; token < first + tokens; token++, tile += kStripRows) {
+        Half* page = page_of(head, token);
+        const int lane = token % kPageTokens;
+        if (are_keys && column == 0 && lane == 0) {
+          std::copy_n(rope_page(token), layer_.rope_width * kPageTokens, page + layer_.plain_width * kPageTokens);
+        }
+        (are_keys ? write_key : write_value)(context_.kernels, tile, column, strip.rows_of(weight), lane,
+                                             are_keys ? page : page + key_width_ * kPageTokens);
+      }
+    });
+  }
+
+  // Adds the window from `start` on to the totals of some tokens, and finishes those that see nothing later.
+  void attend(int worker, int head, int first_token, int rows, int start, float* totals) const {
+    const int first_position = context_.step.positions[first_token], plain = layer_.plain_width;
+    float* queries = context_.scratch<float>(worker, 0, size_t(rows) * key_width_);
+    float* latest = context_.scratch<float>(worker, 1, size_t(rows) * partial_width_);
+    for (int row = 0, token = first_token; row < rows; row++, token++) {
+      float* query = queries + row * key_width_;
+      context_.kernels.scale_add(rows_.queries[token] + head * plain, layer_.scale, nullptr, plain, query);
+      layer_.rotary->apply(token, rows_.rope_queries[token] + head * layer_.rope_width, layer_.rope_width, layer_.scale,
+                           query + plain);
+    }
+
+    const int end = std::min(start + kWindowTokens, first_position + rows);
+    for (int from = start; from < end; from += kSegmentTokens) {
+      const int first_row = std::max(0, from - first_position);  // earlier rows see none of it
+      Visible visible[kBlockRows];
+      for (int row = first_row; row < rows; row++) {
+        visible[row] = {0, std::min(kSegmentTokens, first_position + row + 1 - from)};
+      }
+      Segment segment{.pages = {},
+                      .head_width = key_width_,
+                      .value_strips = sum_width_ / kValueStrip,
+                      .queries = queries + first_row * key_width_,
+                      .visible = visible + first_row,
+                      .rows = rows - first_row,
+                      .partials = (from ? latest : totals) + first_row * partial_width_};
+      for (int page = 0; page < kSegmentPages; page++) {
+        segment.pages[page] = page_of(head, from - start + page * kPageTokens);
+      }
+      context_.kernels.attend(segment);
+      for (int row = first_row; from && row < rows; row++) {
+        context_.kernels.merge(totals + row * partial_width_, latest + row * partial_width_, sum_width_);
+      }
+    }
+    for (int row = 0; first_position + row < end; row++, totals += partial_width_) {
+      float* out = rows_.out[first_token + row] + head * layer_.value_width;
+      context_.kernels.scale_add(totals, 1 / totals[sum_width_ + 1], nullptr, layer_.value_width, out);
+    }
+  }
+
+  const Context& context_;
+  const LatentLayer& layer_;
+  const LatentRows& rows_;
+  const int key_width_ = layer_.plain_width + layer_.rope_width;
+  const int sum_width_ = round_up(layer_.value_width, kValueStrip), partial_width_ = sum_width_ + kPartialTail;
+  const size_t page_halves_ = size_t(key_width_ + sum_width_) * kPageTokens;
+  const Matrix to_keys_;
+  Rows& totals_ = context_.workspace.latents;  // by head, and then by token
+  Half* pages_;
+};
+
+}  // namespace
+
+void attend_expanded(const Context& context, const LatentLayer& layer, const LatentRows& rows,
+                     std::span<const int> sequences) {
+  Expanded expanded(context, layer, rows);
+  for (const int sequence : sequences) expanded.run(sequence);
+}
+
+}  // namespace kt
