@@ -127,6 +127,7 @@ struct Simd : X86 {
   struct Dot {
     static constexpr int kSafeSteps = 32767 / (2 * 127 * (Zero ? Zero : (1 << Bits) - 1));
     static constexpr bool kNeedsStart = Zero != 0;
+    static_assert(Bits < 8);
 
     template <int Columns>
     static KT_INLINE int32_t start(const int8_t* codes) {
@@ -150,33 +151,22 @@ struct Simd : X86 {
     static KT_INLINE Ints widened(Ints dot) { return scaled(dot, both(_mm256_set1_epi16(1))); }
   };
 
-  // Full bytes would saturate the int16 multiply, so their signs move to the activations and each step is widened.
-  template <int Zero>
-  struct Dot<8, Zero> {
-    static_assert(Zero == 128);
-    static constexpr int kSafeSteps = kSliceSteps;
-    static constexpr bool kNeedsStart = false;
+  // For kernels/avx2/short_sums.h, which has the codes of a full byte.
+  static KT_INLINE Ints add_shorts(Ints a, Ints b) { return KT_BOTH(_mm256_add_epi16, a, b); }
+  static KT_INLINE Ints low_bytes(Ints v) { return bits<0, 0x00ff00ff>(v); }
+  static KT_INLINE Ints high_bytes(Ints v) { return {_mm256_srli_epi16(v.lo, 8), _mm256_srli_epi16(v.hi, 8)}; }
+  template <int Byte>
+  static KT_INLINE Ints byte_as_int(Ints bytes) {
+    const Ints on_top = shift_left<24 - 8 * Byte>(bytes);
+    return {_mm256_srai_epi32(on_top.lo, 24), _mm256_srai_epi32(on_top.hi, 24)};
+  }
 
-    struct Weights {
-      Ints signs, magnitudes;
-    };
-    static KT_INLINE Weights weights(Ints codes) {
-      const Ints top_bit = both(_mm256_set1_epi8(-128)), values = KT_BOTH(_mm256_xor_si256, codes, top_bit);
-      return {values, {_mm256_abs_epi8(values.lo), _mm256_abs_epi8(values.hi)}};
-    }
-    static KT_INLINE Ints add(Ints dot, const Weights& weights, Ints activations) {
-      const Ints flipped = KT_BOTH(_mm256_sign_epi8, activations, weights.signs);
-      const Ints products = KT_BOTH(_mm256_maddubs_epi16, weights.magnitudes, flipped);
-      return in_order(add_pair_products(dot, products, both(_mm256_set1_epi16(1))));
-    }
-    template <int Byte>
-    static KT_INLINE Ints scale(Ints bytes) {
-      const Ints on_top = shift_left<24 - 8 * Byte>(bytes);
-      return {_mm256_srai_epi32(on_top.lo, 24), _mm256_srai_epi32(on_top.hi, 24)};
-    }
-    static KT_INLINE Ints scaled(Ints dot, Ints scale) { return dot * scale; }
-    static KT_INLINE Ints widened(Ints dot) { return dot; }
-  };
+  // Left alone, the compiler regroups integer sums to do every multiply first, and spills the products.
+  static KT_INLINE Ints in_order(Ints v) {
+    __m256i lo = v.lo, hi = v.hi;
+    asm volatile("" : "+x"(lo), "+x"(hi));
+    return {lo, hi};
+  }
 
  protected:
   static KT_INLINE Ints both(__m256i v) { return {v, v}; }
@@ -184,12 +174,6 @@ struct Simd : X86 {
   template <int Shift>
   static KT_INLINE Ints shift_left(Ints v) {
     return {_mm256_slli_epi32(v.lo, Shift), _mm256_slli_epi32(v.hi, Shift)};
-  }
-  // Left alone, the compiler regroups integer sums to do every multiply first, and spills the products.
-  static KT_INLINE Ints in_order(Ints v) {
-    __m256i lo = v.lo, hi = v.hi;
-    asm volatile("" : "+x"(lo), "+x"(hi));
-    return {lo, hi};
   }
 
 #undef KT_BOTH

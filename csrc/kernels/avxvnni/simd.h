@@ -33,7 +33,7 @@ struct AvxVnniSimd : Simd {
     }
     template <int Byte>
     static KT_INLINE Ints scale(Ints bytes) {
-      const Ints whole = Simd::Dot<8, 128>::scale<Byte>(bytes);
+      const Ints whole = byte_as_int<Byte>(bytes);
       return kShortSums ? bits<0, 0xffff>(whole) : whole;
     }
     static KT_INLINE Ints scaled(Ints dot, Ints scale) {

@@ -26,6 +26,39 @@ class FloatProduct {
     }
   }
 
+  template <int T>
+  static KT_INLINE void add_block(Floats (&total)[T], const Block& block, const Activation* const* x, size_t b) {
+    if constexpr (kPairInstruction) {
+      const auto pairs = S::load_words(&block);
+      KT_UNROLL(t, T, { total[t] = S::add_bfloat_products(total[t], pairs, S::splat_word(x[t] + 2 * b)); });
+    } else {
+      KT_UNROLL(Column, kColumns, {
+        const Floats column = column_of<Column>(block);
+        KT_UNROLL(t, T, { total[t] = S::fma(column, S::splat(x[t][kColumns * b + Column]), total[t]); });
+      });
+    }
+  }
+
+  static size_t blocks_of(const Product& product) { return (product.columns + kColumns - 1) / kColumns; }
+
+  static void one_token(const Product& product) {
+    const size_t blocks = blocks_of(product), panels = product.panel_count / 2;
+    const Block* weights = reinterpret_cast<const Block*>(product.panels);
+    const Activation* x = reinterpret_cast<const Activation*>(product.inputs[0]);
+    Prefetcher<S> prefetchers[2];
+    KT_UNROLL(p, 2, { prefetchers[p] = Prefetcher<S>(product, blocks * sizeof(Block), S::kStreamAhead, p, 2); });
+    for (size_t panel = 0; panel < panels; panel++, weights += blocks) {
+      Floats totals[2][1] = {{S::splat(0)}, {S::splat(0)}};
+      for (size_t b = 0; b < blocks; b++) {
+        KT_UNROLL(p, 2, {
+          prefetchers[p].template advance<sizeof(Block)>();
+          add_block(totals[p], weights[p * panels * blocks + b], &x, b);
+        });
+      }
+      KT_UNROLL(p, 2, { S::store(product.out + (p * panels + panel) * kPanelRows, totals[p][0]); });
+    }
+  }
+
   // The first tile of a panel brings it from memory, and prefetches as it goes.
   template <int T, bool Prefetch>
   [[gnu::noinline]] static void tile(const Block* weights, int blocks, const std::byte* const* inputs, float* out,
@@ -39,18 +72,24 @@ class FloatProduct {
     });
     for (size_t b = 0; b < size_t(blocks); b++) {
       if constexpr (Prefetch) prefetcher.template advance<sizeof(Block)>();
-      if constexpr (kPairInstruction) {
-        const auto pairs = S::load_words(weights + b);
-        KT_UNROLL(t, T, { total[t] = S::add_bfloat_products(total[t], pairs, S::splat_word(x[t] + 2 * b)); });
-      } else {
-        KT_UNROLL(Column, kColumns, {
-          const Floats column = column_of<Column>(weights[b]);
-          KT_UNROLL(t, T, { total[t] = S::fma(column, S::splat(x[t][kColumns * b + Column]), total[t]); });
-        });
-      }
+      add_block(total, weights[b], x, b);
     }
     KT_UNROLL(t, T, { S::store(out + t * out_stride, total[t]); });
     if constexpr (Prefetch) shared_prefetcher = prefetcher;
+  }
+
+  static void in_tiles(const Product& product) {
+    const int blocks = static_cast<int>(blocks_of(product));
+    const Block* weights = reinterpret_cast<const Block*>(product.panels);
+    Prefetcher<S> prefetcher(product, blocks * sizeof(Block), S::kStreamAhead);
+    const Tiles<S, S::kFloatTile> tiles(product.tokens);
+    for (int panel = 0; panel < product.panel_count; panel++, weights += blocks) {
+      tiles.for_each([&]<int T>(int token) KT_INLINED {
+        float* out = product.out + token * product.out_stride + panel * kPanelRows;
+        (token ? tile<T, false> : tile<T, true>)(weights, blocks, product.inputs + token, out, product.out_stride,
+                                                 prefetcher);
+      });
+    }
   }
 
  public:
@@ -72,17 +111,8 @@ class FloatProduct {
   }
 
   static void multiply(const Product& product) {
-    const int blocks = (product.columns + kColumns - 1) / kColumns;
-    const Block* weights = reinterpret_cast<const Block*>(product.panels);
-    Prefetcher<S> prefetcher(product, blocks * sizeof(Block), S::kStreamAhead);
-    const Tiles<S, S::kFloatTile> tiles(product.tokens);
-    for (int panel = 0; panel < product.panel_count; panel++, weights += blocks) {
-      tiles.for_each([&]<int T>(int token) KT_INLINED {
-        float* out = product.out + token * product.out_stride + panel * kPanelRows;
-        (token ? tile<T, false> : tile<T, true>)(weights, blocks, product.inputs + token, out, product.out_stride,
-                                                 prefetcher);
-      });
-    }
+    if (product.tokens > 1) return in_tiles(product);
+    in_two_streams<S>(product, blocks_of(product) * sizeof(Block), in_tiles, one_token);
   }
 };
 

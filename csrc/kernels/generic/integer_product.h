@@ -14,12 +14,13 @@ class IntegerProduct : public IntegerTile<S, typename Block::Shape> {
   static constexpr int kChunkBlocks = 512 / kColumns;  // unpacked, a third of a 32 KB L1 cache
   static constexpr size_t kSliceBytes = sizeof(Block) / kSlices / sizeof(Line) * sizeof(Line);
   // Beside a slow unpacking, a trip through L1 costs nothing, and each streamed tile takes long to compile.
-  static constexpr int kStreamTile = requires { Block::kSlowToUnpack; } ? 1 : S::kStreamTile;
+  static constexpr bool kSlowToUnpack = requires { Block::kSlowToUnpack; };
+  static constexpr int kStreamTile = kSlowToUnpack ? 1 : S::kStreamTile;
 
   // Few tokens: the weights go from memory straight into the multiplier.
   struct Streamed {
     const Block* block;
-    Prefetcher<S>& prefetcher;
+    Prefetcher<S> prefetcher;
     typename Tile::Factors unpacked;
 
     KT_INLINE const auto& factors() {
@@ -33,26 +34,26 @@ class IntegerProduct : public IntegerTile<S, typename Block::Shape> {
     }
   };
 
-  template <int T>
-  static void stream(const Product& product) {
-    const int blocks = product.columns / kColumns;
-    Prefetcher<S> prefetcher(product, blocks * sizeof(Block), S::kStreamAhead);
-    Streamed source{reinterpret_cast<const Block*>(product.panels), prefetcher, {}};
-    for (int panel = 0; panel < product.panel_count; panel++) {
-      Tile::template tile<T>(source, 0, blocks, product.inputs, product.out + panel * kPanelRows, product.out_stride);
-    }
-  }
+  static size_t panel_bytes(const Product& product) { return product.columns / kColumns * sizeof(Block); }
 
-  template <class Ints>
-  static KT_INLINE void unpack_slice(const Block& block, int index, Ints (&codes)[kSliceSteps]) {
-    const auto slice = block.template slice<S>(index);
-    KT_UNROLL(Step, kSliceSteps, { codes[Step] = slice.template step<Step>(); });
+  template <int T, int P>
+  [[gnu::noinline]] static void stream(const Product& product) {
+    const int blocks = product.columns / kColumns, panels = product.panel_count / P;
+    Streamed sources[P];
+    KT_UNROLL(p, P, {
+      sources[p].block = reinterpret_cast<const Block*>(product.panels) + p * panels * blocks;
+      sources[p].prefetcher = Prefetcher<S>(product, panel_bytes(product), S::kStreamAhead, p, P);
+    });
+    for (int panel = 0; panel < panels; panel++) {
+      Tile::template tile<T>(sources, 0, blocks, product.inputs, product.out + panel * kPanelRows, product.out_stride,
+                             panels * kPanelRows);
+    }
   }
 
   static void reuse(const Product& product) {
     const int blocks = product.columns / kColumns;
     const Block* block = reinterpret_cast<const Block*>(product.panels);
-    Prefetcher<S> prefetcher(product, blocks * sizeof(Block), kChunkBlocks * sizeof(Block));
+    Prefetcher<S> prefetcher(product, panel_bytes(product), kChunkBlocks * sizeof(Block));
     const Tiles<S, S::kIntegerTile> tiles(product.tokens);
     UnpackedBlock chunk[kChunkBlocks];
     for (int panel = 0; panel < product.panel_count; panel++) {
@@ -62,14 +63,14 @@ class IntegerProduct : public IntegerTile<S, typename Block::Shape> {
         for (int b = 0; b < count; b++, block++) {
           chunk[b].factors.unpack(block->template factors<S>());
 #pragma GCC unroll 1
-          for (int slice = 0; slice < kSlices; slice++) unpack_slice(*block, slice, chunk[b].codes[slice]);
+          for (int slice = 0; slice < kSlices; slice++) chunk[b].slices[slice].unpack(block->template slice<S>(slice));
         }
         // The next chunk arrives from memory, a little with each tile, while this one is multiplied.
         prefetcher.spread(count * sizeof(Block), tiles.count);
         tiles.for_each([&]<int T>(int token) KT_INLINED {
           prefetcher.advance_share();
           float* out = product.out + token * product.out_stride + panel * kPanelRows;
-          Tile::template cached_tile<T>({chunk}, first, count, product.inputs + token, out, product.out_stride);
+          Tile::template cached_tile<T>(chunk, first, count, product.inputs + token, out, product.out_stride);
         });
       }
     }
@@ -78,8 +79,11 @@ class IntegerProduct : public IntegerTile<S, typename Block::Shape> {
  public:
   static void multiply(const Product& product) {
     if (product.tokens > kStreamTile) return reuse(product);
+    if (product.tokens == 1 && !kSlowToUnpack) {
+      return in_two_streams<S>(product, panel_bytes(product), stream<1, 1>, stream < 1, kSlowToUnpack ? 1 : 2 >);
+    }
     KT_UNROLL(I, kStreamTile, {
-      if (product.tokens == I + 1) stream<I + 1>(product);
+      if (product.tokens == I + 1) stream<I + 1, 1>(product);
     });
   }
 
@@ -94,7 +98,10 @@ class IntegerProduct : public IntegerTile<S, typename Block::Shape> {
 #pragma GCC unroll 1
       for (int group = 0; group < Block::kGroups; group++) {
         const int first = group * Block::kGroup % kSliceColumns;
-        if (first == 0) unpack_slice(*block, group * Block::kGroup / kSliceColumns, codes);
+        if (first == 0) {
+          const auto slice = block->template slice<S>(group * Block::kGroup / kSliceColumns);
+          KT_UNROLL(Step, kSliceSteps, { codes[Step] = slice.template step<Step>(); });
+        }
         float step = d(Block::kHasFloats ? group : 0), offset = 0;
         if constexpr (Block::kHasScales) step *= byte(group);
         if constexpr (Block::kHasMins) offset = -d(1) * byte(Block::kGroups + group);

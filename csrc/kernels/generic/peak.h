@@ -38,7 +38,7 @@ struct PeakKernels {
       Sum sums[kSums];
       KT_UNROLL(I, kSums, { sums[I] = zero; });
       const uint8_t* word = static_cast<const uint8_t*>(words);
-#pragma GCC unroll 2
+#pragma GCC unroll 1
       for (int step = 0; step < kSteps; step++, word += 4 * kSums) {
         KT_UNROLL(I, kSums, { sums[I] = add(sums[I], word + 4 * I); });
       }

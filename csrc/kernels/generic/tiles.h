@@ -1,5 +1,5 @@
-// Two helpers of every product: cutting rows into register tiles, and prefetching weights.
-// Both take the instruction set S, so that no copy compiled for one set can be linked into another.
+// Helpers of every product: cutting rows into register tiles, and reading weights at the memory's pace.
+// All take the instruction set S, so that no copy compiled for one set can be linked into another.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -31,10 +31,15 @@ struct Tiles {
 template <class S>
 class Prefetcher {
  public:
-  Prefetcher(const Product& product, size_t panel_bytes, size_t distance)
-      : at_(address(product.panels) + distance),
-        end_(address(product.panels) + product.panel_count * panel_bytes),
-        jump_(product.next ? address(product.next) - end_ : 0) {
+  Prefetcher() = default;
+
+  // For one of `parts` equal runs of the panels, which share the distance. The next panels are taken to be cut alike.
+  Prefetcher(const Product& product, size_t panel_bytes, size_t distance, int part = 0, int parts = 1) {
+    const size_t bytes = product.panel_count / parts * panel_bytes;
+    const uintptr_t begin = address(product.panels) + part * bytes;
+    at_ = begin + distance / parts;
+    end_ = begin + bytes;
+    jump_ = product.next ? address(product.next) + part * bytes - end_ : 0;
     cross();
   }
 
@@ -74,5 +79,20 @@ class Prefetcher {
   uintptr_t at_, end_, jump_;
   size_t owed_ = 0, share_ = 0;
 };
+
+// One token waits for memory, and a core reads two runs of it a tenth faster than one. `both` takes an even number of
+// panels, and reads their halves side by side.
+template <class S>
+KT_INLINE void in_two_streams(Product product, size_t panel_bytes, void (*one)(const Product&),
+                              void (*both)(const Product&)) {
+  if (product.panel_count % 2) {
+    Product first = product;
+    first.panel_count = 1;
+    product.panels += panel_bytes, product.out += kPanelRows, product.panel_count--;
+    if (product.panel_count) first.next = product.panels;
+    one(first);
+  }
+  if (product.panel_count) both(product);
+}
 
 }  // namespace kt

@@ -1,0 +1,151 @@
+// One block of integer codes times int8 activations, for any instruction set S and any shape of block.
+#pragma once
+
+#include "kernels/generic/tiles.h"
+#include "kernels/kernels.h"
+
+namespace kt {
+
+// Returns the step between codes.
+template <class S, int Count>
+KT_INLINE float round_to_codes(const float* x, int8_t* codes) {
+  auto magnitudes = S::splat(0);
+  for (int i = 0; i < Count; i += 16) magnitudes = S::larger_magnitude(magnitudes, S::load(x + i));
+  // A NaN or an infinity reaches the result through the step. Below the threshold, 127 / largest would overflow.
+  const float largest = S::largest_magnitude(magnitudes);
+  const auto to_code = S::splat(largest > 1e-36f ? 127 / largest : 0);
+  for (int i = 0; i < Count; i += 32) {
+    S::store_rounded(codes + i, S::load(x + i) * to_code, S::load(x + i + 16) * to_code);
+  }
+  return largest / 127;
+}
+
+template <class S, class Shape>
+struct IntegerSums {
+  using Ints = typename S::Ints;
+  using Floats = typename S::Floats;
+  using Dot = typename S::template Dot<Shape::kBits, Shape::kZero>;
+
+  static constexpr int kColumns = Shape::kColumns, kSlices = Shape::kSlices, kGroups = Shape::kGroups;
+  // A run is the steps that are summed before they are scaled: one group, or less where the sum could overflow.
+  static constexpr int kRunSteps = S::smaller(Shape::kGroup / kStepColumns, Dot::kSafeSteps);
+  static constexpr int kRunColumns = kRunSteps * kStepColumns, kSliceRuns = kSliceSteps / kRunSteps;
+  static_assert(kRunColumns % 16 == 0);
+
+  // One block's worth of one token. The activations share a scale exactly where the weights do.
+  struct Input {
+    int8_t codes[kColumns];
+    float d;
+    int32_t starts[Dot::kNeedsStart ? kColumns / kRunColumns : 1];  // cancel the weights' zero point
+    // They multiply the weights' mins, or their offset.
+    std::conditional_t<Shape::kHasMins, int16_t[kGroups], float[1]> sums;
+  };
+
+  struct Factors {
+    Floats d[Shape::kFactors];
+    Ints scales[Shape::kHasScales ? kGroups : 1];
+    Ints min_pairs[Shape::kHasMins ? kGroups / 2 : 1];
+
+    KT_INLINE void unpack(const BlockFactors<S, Shape>& block) {
+      KT_UNROLL(I, Shape::kFactors, { d[I] = block.d[I]; });
+      if constexpr (Shape::kHasScales) {
+        KT_UNROLL(Step, kGroups / 4, {
+          KT_UNROLL(Byte, 4, { scales[4 * Step + Byte] = Dot::template scale<Byte>(block.bytes[Step]); });
+          if constexpr (Shape::kHasMins) {
+            min_pairs[2 * Step] = S::template bits<0, 0x00ff00ff>(block.bytes[kGroups / 4 + Step]);
+            min_pairs[2 * Step + 1] = S::template bits<8, 0x00ff00ff>(block.bytes[kGroups / 4 + Step]);
+          }
+        });
+      }
+    }
+  };
+
+  // Where a group's sum stands, to meet its min: Factors pairs bytes 0 and 2, then 1 and 3.
+  static constexpr int sum_slot(int group) { return group / 4 * 4 + group % 2 * 2 + group / 2 % 2; }
+
+  struct UnpackedSlice {
+    Ints codes[kSliceSteps];
+
+    KT_INLINE void unpack(const auto& slice) {
+      KT_UNROLL(Step, kSliceSteps, { codes[Step] = slice.template step<Step>(); });
+    }
+    template <int Step>
+    KT_INLINE Ints step() const {
+      return codes[Step];
+    }
+  };
+
+  struct UnpackedBlock {
+    Factors factors;
+    UnpackedSlice slices[kSlices];
+  };
+
+  // One token's, within a block.
+  struct Sum {
+    Ints ints;
+    Floats floats;
+
+    KT_INLINE void clear() { ints = S::zero_ints(), floats = S::splat(0); }
+
+    // All but the activations' own scale.
+    KT_INLINE Floats value(const Factors& factors, const Input& x) const {
+      Floats value = Shape::kHasFloats ? floats : S::to_floats(ints) * factors.d[0];
+      if constexpr (Shape::kHasOffset) value = S::fma(S::splat(x.sums[0]), factors.d[1], value);
+      if constexpr (Shape::kHasMins) {
+        Ints mins = S::zero_ints();
+        KT_UNROLL(Pair, kGroups / 2,
+                  { mins = S::add_pair_products(mins, factors.min_pairs[Pair], S::splat_word(x.sums + 2 * Pair)); });
+        value = S::fma(S::to_floats(mins), factors.d[1], value);
+      }
+      return value;
+    }
+  };
+
+  // Adds one slice of block b for T tokens.
+  template <int T>
+  static KT_INLINE void add_slice(Sum (&sums)[T], const auto& codes, const Factors& factors, const Input* const* x,
+                                  int b, int slice) {
+    KT_UNROLL(Run, kSliceRuns, {
+      const int run = slice * kSliceRuns + Run;
+      [[maybe_unused]] const int group = run * kRunColumns / Shape::kGroup;
+      Ints dots[T];
+      KT_UNROLL(t, T, { dots[t] = Dot::kNeedsStart ? S::splat_word(x[t][b].starts + run) : S::zero_ints(); });
+      KT_UNROLL(Step, kRunSteps, {
+        const auto weights = Dot::weights(codes.template step<Run * kRunSteps + Step>());
+        KT_UNROLL(t, T, {
+          const int8_t* activations = x[t][b].codes + run * kRunColumns + Step * kStepColumns;
+          dots[t] = Dot::add(dots[t], weights, S::splat_word(activations));
+        });
+      });
+      KT_UNROLL(t, T, {
+        if constexpr (Shape::kHasScales) {
+          sums[t].ints = sums[t].ints + Dot::scaled(dots[t], factors.scales[group]);
+        } else if constexpr (Shape::kHasFloats) {
+          sums[t].floats = S::fma(S::to_floats(Dot::widened(dots[t])), factors.d[group], sums[t].floats);
+        } else {
+          sums[t].ints = sums[t].ints + Dot::widened(dots[t]);
+        }
+      });
+    });
+  }
+
+  static void prepare(const float* row, int columns, std::byte* input) {
+    for (Input* x = reinterpret_cast<Input*>(input); columns > 0; columns -= kColumns, row += kColumns, x++) {
+      x->d = round_to_codes<S, kColumns>(row, x->codes);
+      if constexpr (Dot::kNeedsStart) {
+        for (int run = 0; run < kColumns / kRunColumns; run++) {
+          x->starts[run] = Dot::template start<kRunColumns>(x->codes + run * kRunColumns);
+        }
+      }
+      if constexpr (Shape::kHasOffset) x->sums[0] = static_cast<float>(S::template sum_codes<kColumns>(x->codes));
+      if constexpr (Shape::kHasMins) {
+        for (int group = 0; group < kGroups; group++) {
+          const int sum = S::template sum_codes<Shape::kGroup>(x->codes + group * Shape::kGroup);
+          x->sums[sum_slot(group)] = static_cast<int16_t>(-sum);
+        }
+      }
+    }
+  }
+};
+
+}  // namespace kt
