@@ -59,23 +59,23 @@ def test_a_set_that_cannot_run_is_refused(name, monkeypatch):
         kernel_set.choose_kernels(collect_cpu())
 
 
-@pytest.mark.parametrize(
-    ("spoils", "named"),
-    [
-        (lambda graph: graph.matrices[1].type == "Q5_K", "Q5_K"),
-        (lambda graph: any(op.name == "gated_delta" for op in graph.ops), "F32"),
-    ],
-)
-def test_the_self_test_notices_one_wrong_token(spoils, named, monkeypatch):
+def test_every_set_that_can_run_passes_its_self_test(kernels):
+    assert selftest.probe(kernels) is None
+
+
+@pytest.mark.parametrize("spoilt_op", ["product", "experts", "gated_delta", "attention"])
+def test_the_self_test_notices_one_wrong_token(spoilt_op, monkeypatch):
     outputs = selftest._outputs
 
     def spoilt(graph, kernels):
-        result = outputs(graph, "portable")
-        result[17] *= 1.05 if kernels == "suspect" and spoils(graph) else 1
+        result, later_ops = outputs(graph, "portable"), [op.name for op in graph.ops if op.name != "glu"]
+        assert spoilt_op not in later_ops[:-1], "another op could hide its errors"
+        result[-1] *= 1.05 if kernels == "suspect" and later_ops[-1] == spoilt_op else 1
         return result
 
+    monkeypatch.setattr(_core, "formats", lambda: {"Q5_K": 256, "F32": 1})
     monkeypatch.setattr(selftest, "_outputs", spoilt)
-    assert selftest.probe("suspect") == named
+    assert selftest.probe("suspect") == ("Q5_K" if spoilt_op == "product" else "F32")
 
 
 @pytest.mark.parametrize("outcome", ["Q4_K", ProbeError("crashed with Illegal instruction")])

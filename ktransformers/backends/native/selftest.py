@@ -1,8 +1,9 @@
-"""Compares a kernel set with float64, on a small model of random weights in every format.
+"""Compares a kernel set's products with float64, in every format, and its other ops with the portable kernels.
 
-The ops that no format affects are compared with the portable kernels.
+Each op's own result is compared, since a later one could average its error away.
 """
 
+from collections.abc import Callable, Iterator
 from typing import cast
 
 import numpy as np
@@ -16,11 +17,10 @@ from ktransformers.backends.native.runner import NativeRunner
 from ktransformers.backends.native.weights import Weights
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.graph.ops import Clamp, DeltaRule, Graph, Projection, Rope, Routing
+from ktransformers.graph.ops import Clamp, DeltaRule, Graph, Projection, Rope, Routing, Value
 from ktransformers.graph.step import Piece, Step
 
-_WIDTH, _ROWS, _HEAD_WIDTH = 768, 48, 48
-_EPSILON, _SCALE, _FREQUENCIES = 1e-6, 0.01, (0.5, 0.01)
+_WIDTH, _ROWS, _EPSILON = 768, 48, 1e-6
 # Tokens in each step: every tile size, an AMX tile and a half, and enough to pass the first attention segment.
 _STEP_SIZES = (*range(1, 14), 24, 200)
 # Rounding the activations to BF16 differs by about 0.003. A wrong instruction differs by far more.
@@ -33,30 +33,36 @@ def probe(kernels: str) -> str | None:
         graph = _graph(format)
         if not _close(_outputs(graph, kernels), _reference(graph)):
             return format
-    others = _other_ops(), _other_ops().with_byte_cache()
-    return None if all(_close(_outputs(graph, kernels), _outputs(graph, "portable")) for graph in others) else "F32"
+    return None if all(_close(_outputs(g, kernels), _outputs(g, "portable")) for g in _other_ops()) else "F32"
 
 
 def _close(actual: NDArray[np.float32], expected: NDArray[np.floating]) -> bool:
     return bool((np.linalg.norm(actual - expected, axis=1) <= _TOLERANCE * np.linalg.norm(expected, axis=1)).all())
 
 
-def _other_ops() -> Graph:
-    random, graph, rope = np.random.default_rng(0), Builder(), Rope(_FREQUENCIES, interleaved=True)
+def _other_ops() -> Iterator[Graph]:
+    random, rope = np.random.default_rng(0), Rope((0.5, 0.01), interleaved=True)
 
     def weight(name: str, *shape: int) -> MemoryWeight:
         return MemoryWeight.of(name, random.normal(size=shape) * shape[-1] ** -0.5)
 
-    x, small, turned = (graph.embed(weight(f"table{width}", _ROWS, width), width**0.5) for width in (_ROWS, 2, 4))
+    def graph_of(body: Callable[[Builder, Value, Value, Value], Value]) -> Graph:
+        graph = Builder()
+        x, pair, four = (graph.embed(weight(f"table{width}", _ROWS, width), width**0.5) for width in (_ROWS, 2, 4))
+        return graph.finish(body(graph, x, pair, four))
+
     gate, up, down = (Projection(weight(name, 2, _ROWS, _ROWS)) for name in ("gate", "up", "down"))
-    x = graph.experts(x, graph.route(small, Routing(2, sigmoid=True)), gate, up, down, clamp=Clamp(1.7, 1))
+    yield graph_of(lambda g, x, pair, _: g.experts(x, g.route(pair, Routing(2)), gate, up, down))
+    sigmoid, clamp = Routing(2, sigmoid=True), Clamp(1.7, 1)
+    yield graph_of(lambda g, x, pair, _: g.experts(x, g.route(pair, sigmoid), gate, up, down, clamp=clamp))
     rule = DeltaRule(1, False, weight("taps", 3 * _ROWS, 4), MemoryWeight.of("rates", -np.ones(2)), weight("bias", 2))
-    x = graph.rms_norm(
-        graph.gated_delta(x, x, x, small, small, rule), MemoryWeight.of("norm", np.ones(_ROWS)), _EPSILON
-    )
+    yield graph_of(lambda g, x, pair, _: g.gated_delta(x, x, x, pair, pair, rule))
     to_latent, to_values = (weight(name, 1, _ROWS, _ROWS) for name in ("to_latent", "to_values"))
-    x = graph.latent_attention(x, turned, x, turned, to_latent, to_values, 0.1, rope)
-    return graph.finish(graph.attention(x, x, x, _HEAD_WIDTH, 0.1, rope, window=40))
+    for graph in (
+        graph_of(lambda g, x, _, four: g.attention(x, x, x, _ROWS, 0.1, rope, window=280)),
+        graph_of(lambda g, x, _, four: g.latent_attention(x, four, x, four, to_latent, to_values, 0.1, rope)),
+    ):
+        yield from (graph, graph.with_byte_cache())
 
 
 def _graph(format: str) -> Graph:
@@ -65,8 +71,7 @@ def _graph(format: str) -> Graph:
     x = graph.embed(MemoryWeight.random("table", "F32", (_ROWS, width), random))
     x = graph.rms_norm(x, MemoryWeight.of("norm", np.full(width, width**-0.5)), _EPSILON)
     gate, up = (Projection(MemoryWeight.random(name, format, (_ROWS, width), random)) for name in ("gate", "up"))
-    x = graph.glu(*graph.linears("product", x, gate, up))
-    return graph.finish(graph.attention(x, x, x, _HEAD_WIDTH, _SCALE, Rope(_FREQUENCIES, interleaved=False)))
+    return graph.finish(graph.glu(*graph.linears("product", x, gate, up)))
 
 
 def _outputs(graph: Graph, kernels: str) -> NDArray[np.float32]:
@@ -90,11 +95,4 @@ def _reference(graph: Graph) -> NDArray[np.float64]:
         steps = np.abs(blocks).max(-1, keepdims=True) / 127
         x = (np.round(blocks / steps) * steps).reshape(x.shape)
     gates = x @ gate.floats().T
-    values = gates / (1 + np.exp(-gates)) * (x @ up.floats().T)
-    turning = len(_FREQUENCIES)
-    turned = (values[:, :turning] + 1j * values[:, turning : 2 * turning]) * np.exp(
-        1j * np.outer(positions, _FREQUENCIES)
-    )
-    keys = np.hstack([turned.real, turned.imag, values[:, 2 * turning :]])
-    weights = np.tril(np.exp(_SCALE * keys @ keys.T))
-    return np.asarray(weights / weights.sum(1, keepdims=True) @ values, np.float64)
+    return np.asarray(gates / (1 + np.exp(-gates)) * (x @ up.floats().T), np.float64)
