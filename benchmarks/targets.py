@@ -22,10 +22,8 @@ from chart import chart
 from compare import GENERATE, KT, PEER_SETTINGS, PROMPT, Figures, limits_program, measure_peer, output_of
 from random_model import write_deepseek, write_qwen3
 
-from doctor.facts.cpu import collect_cpu, place_threads
+from doctor.facts.cpu import collect_cpu
 from ktransformers import LLM, _core
-from ktransformers.backends.native.kernel_set import choose_kernels
-from ktransformers.backends.native.speed import Gauge
 
 PHASES = ("prefill", "decode")
 DEEP = 4096
@@ -53,13 +51,14 @@ ROWS = {
 }
 
 
-def measure_ours(model: Path, row: Row, threads: int, read_limit: float) -> Figures:
+def measure_ours(model: Path, row: Row, threads: int, limits: Path) -> Figures:
+    plain_read = json.loads(output_of(limits, threads))["read"]  # it tries more patterns than `kt bench` does
     sizes = "--prompt", PROMPT, "--generate", GENERATE, "--depth", row.depth
     forced = ("env", f"KT_ISA={row.kernels}") if row.kernels else ()
     found = json.loads(output_of(*forced, KT, "bench", model, "--threads", threads, *sizes, "--profile", "--json"))
     rates = {phase: found[f"{phase}_tokens_per_second"] for phase in PHASES}
     shares = {f"{phase} share": sum(found["limits"][phase].values()) * rates[phase] for phase in PHASES}
-    shares["decode share"] *= min(1, found["machine"]["bytes_read_per_second"] / read_limit)
+    shares["decode share"] *= min(1, found["machine"]["bytes_read_per_second"] / plain_read)
     return rates | shares
 
 
@@ -75,12 +74,6 @@ def measure_theirs(folder: Path, model: Path, row: Row, threads: int) -> list[Fi
         cells = re.findall(rf"^\| +{PROMPT} \| +{GENERATE} \| +{row.depth} \|(.*)", table, re.MULTILINE)[0].split("|")
         results.append({"prefill": float(cells[1]), "decode": float(cells[3])})
     return results
-
-
-def read_limit(program: Path, threads: int) -> float:
-    """The faster of a plain read and our Q4_K product alone."""
-    gauge = Gauge(choose_kernels(cpu := collect_cpu()).name, place_threads(cpu, threads), 1 << 30)
-    return float(max(json.loads(output_of(program, threads))["read"], gauge.bytes_per_second("Q4_K")))
 
 
 @cache
@@ -114,7 +107,7 @@ def measure(model: Path, row: Row, peer: Path, limits: Path, options: argparse.N
     """The ratios, and the row's cells."""
     ours, theirs = [], []
     for _ in range(options.rounds):
-        ours.append(measure_ours(model, row, options.threads, read_limit(limits, options.threads)))
+        ours.append(measure_ours(model, row, options.threads, limits))
         theirs.append(measure_theirs(peer, model, row, options.threads))
     ratios, cells = [], []
     for phase, target in zip(PHASES, row.targets, strict=True):

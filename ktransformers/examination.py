@@ -13,6 +13,7 @@ from doctor.facts.machine import Machine
 from doctor.facts.memory import Memory
 from doctor.gpu_choice import GpuChoice, choose_gpus
 from ktransformers.backends.gpus import TOO_SMALL_CURE, cards_of, too_small
+from ktransformers.backends.native.host import Host
 from ktransformers.backends.native.kernel_set import choose_kernels
 from ktransformers.backends.native.packing import bytes_by_format, bytes_read_per_token, plan_packing
 from ktransformers.backends.native.speed import Gauge
@@ -110,7 +111,7 @@ def _gauge(cpu: Cpu, memory: Memory) -> Gauge:
     # Beyond the caches, which grow with the cores, and far from filling the memory.
     size = max(16 << 20, min(max(192 << 20, cpu.default_threads << 25), memory.available // 4))
     try:
-        return Gauge(choose_kernels(cpu, self_test=False).name, place_threads(cpu, cpu.default_threads), size)
+        return Gauge(Host(choose_kernels(cpu, self_test=False).name, place_threads(cpu, cpu.default_threads)), size)
     except (MemoryError, RuntimeError) as error:
         raise MachineError(f"The speed could not be measured: {error!r}. Lift `ulimit -v` and `ulimit -u`.") from None
 

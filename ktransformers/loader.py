@@ -79,6 +79,7 @@ def load(
     workers, used = place_threads(cpu, threads), [devices[share.card] for share in placement.shares]
     with progress(sum(packing.stored_bytes for packing in placement.all_packings if not packing.mapped)) as advance:
         runner = _runner_for(placement, used, Host(kernels.name, workers), advance)
+    _remark_on_nodes(runner.weights)
     name = short_name(Path(model).expanduser()) if Path(model).expanduser().exists() else model
     context = placement.capacity.context
     summary = Summary(
@@ -129,6 +130,20 @@ def _remark_on(placement: Placement, model: str, settings: Settings, hardware: H
             "The model needs %s and its KV cache, but %s of memory is available. So %s of experts stay mapped from "
             "disk, where they are several times slower. A smaller quantization, or more memory, would let them load.",
             *map(format_bytes, (placement.footprint.loaded, hardware.memory.available, placement.mapped_bytes)),
+        )
+
+
+def _remark_on_nodes(weights: Weights) -> None:
+    if not weights.arena.is_bound:
+        _log.warning(
+            "Binding memory to a node is denied (%s), so the weights may crowd one node, and decoding is slower. "
+            "`kt doctor` has the cure.",
+            weights.host.binding_refusal or "the node was refused",
+        )
+    if refusal := weights.host.pinning_refusal:
+        _log.warning(
+            "Pinning threads to a node is denied (%s), so decoding is slower. Allow the call sched_setaffinity.",
+            refusal,
         )
 
 

@@ -24,6 +24,8 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
+      - if: runner.arch == 'X64' # without these, the tests of other processors' kernels skip themselves
+        run: sudo apt-get update -q && sudo apt-get install -qy libsimde-dev qemu-user
       - run: python3 bootstrap.py nox
         env:
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # the default torch brings 5 GB of CUDA

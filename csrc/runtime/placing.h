@@ -5,7 +5,7 @@
 
 namespace kt {
 
-// Takes the memory now, from that node's processors. So it lands there even where binding is denied.
+// Takes the memory now, from that node's processors. So without a binding it lands there, while there is room.
 inline void commit(Pool& pool, int node, const Region& region, size_t offset, size_t bytes) {
   const std::vector<int>& cpus = pool.nodes().at(node).cpus;
   const auto pages_of = [&](int other) { return other == node ? static_cast<int>(divide_up(bytes, kHugePage)) : 0; };

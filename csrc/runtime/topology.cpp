@@ -28,6 +28,7 @@ void set_affinity(const Mask& mask) { syscall(SYS_sched_setaffinity, 0, kMostCpu
 enum Policy { kPreferred = 1, kBind = 2, kInterleave = 3 };  // MPOL_*
 
 bool set_policy(void* memory, size_t bytes, Policy policy, const std::vector<int>& nodes) {
+  if (nodes[0] < 0) return false;  // a sandbox may answer by killing
   return syscall(SYS_mbind, memory, bytes, policy, mask_of(nodes, kMostNodes).data(), kMostNodes + 1, 0) == 0;
 }
 

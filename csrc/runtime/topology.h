@@ -7,7 +7,7 @@
 namespace kt {
 
 struct Node {
-  int id;
+  int id;  // negative if memory may not be bound to it
   int threads;
   std::vector<int> cpus;  // empty: the threads may run anywhere
 };

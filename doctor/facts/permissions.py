@@ -6,7 +6,7 @@ from doctor.facts.child import ProbeError, run_probe
 
 
 def refusal_of(permission: str) -> str | None:
-    """Why "amx" or "binding" is refused, or None if it is granted."""
+    """Why "amx", "binding" or "pinning" is refused, or None if it is granted."""
     if sys.platform != "linux":
         return None
     try:

@@ -12,6 +12,12 @@ _ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
 
 def probe(permission: str) -> str | None:
     """The reason for a refusal, or None."""
+    if permission == "pinning":
+        try:
+            os.sched_setaffinity(0, os.sched_getaffinity(0))
+        except OSError as error:
+            return error.strerror
+        return None
     page = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE)
     call: tuple[int, ...]
     if permission == "amx":

@@ -1,9 +1,13 @@
+import numpy as np
 import pytest
 
 from doctor.facts.cpu import Workers
 from ktransformers.backends.native.host import Host
 from ktransformers.backends.native.limits import Work, least_seconds, measure_rates
 from ktransformers.backends.native.packing import plan_packing
+from ktransformers.graph.builder import Builder
+from ktransformers.graph.memory_weight import MemoryWeight
+from ktransformers.graph.ops import Rope
 from ktransformers.graph.step import Piece, Step
 from support.invented import invent
 
@@ -39,6 +43,17 @@ def test_a_prompt_multiplies_and_only_its_last_token_passes_the_last_experts():
     assert found["head"] == pytest.approx(64 * 256)
     assert found["attention"] == pytest.approx(2 * 55 * 2 * 256 / 0.5)
     assert found["router"] == pytest.approx((10 + 1) * 16 * 256 / 0.5)
+
+
+@pytest.mark.parametrize(("tokens", "per_key", "products"), [(2, 2 * 32 + 8, 2), (200, 16 + 8 + 12, 1200)])
+def test_latent_attention_counts_in_the_form_that_runs(tokens, per_key, products):
+    graph, rope = Builder(), Rope((0.0,) * 4, True)
+    values = [graph.embed(MemoryWeight.of(f"x{width}", np.ones((1, width)))) for width in (3 * 16, 3 * 8, 32, 8)]
+    matrices = MemoryWeight.of("k", np.ones((3, 32, 16))), MemoryWeight.of("v", np.ones((3, 12, 32)))
+    model = graph.finish(graph.latent_attention(*values, *matrices, 1, rope))
+    step = Step.of([Piece([0] * tokens, 1000, [], [None])])
+    found = least_seconds(model, plan_packing(model), [step], Work(1e99, 1, 1))["attention"]
+    assert found == 3 * (sum(range(1001, 1001 + tokens)) * per_key + products * 32 * (16 + 12))
 
 
 def test_no_compiler_has_folded_the_work_away(kernels):

@@ -1,7 +1,10 @@
 """Weights that are divided among pretend nodes."""
 
 import os
+import platform
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +12,7 @@ import pytest
 
 from doctor.facts.cpu import Workers
 from doctor.facts.memory import available_on_node
+from doctor.facts.permissions import refusal_of
 from ktransformers import _core
 from ktransformers.backends.native import arena
 from ktransformers.backends.native.host import Host
@@ -18,6 +22,7 @@ from ktransformers.backends.native.weights import Weights
 from support.commands import process_status
 from support.graphs import rows_of
 from support.invented import invent_tiny
+from support.tiny import save_tiny
 
 NO_SUCH_NODE = 1000
 
@@ -81,17 +86,71 @@ def test_a_gpu_gets_the_same_panels_from_divided_weights():
     np.testing.assert_array_equal(*copies)
 
 
-def test_denied_binding_is_noticed():
+def test_a_refused_node_is_noticed():
     assert not weights_on(model("qwen3_moe", 512), [0, NO_SUCH_NODE]).arena.is_bound
+
+
+SANDBOXED = """
+import ctypes, struct, sys
+from dataclasses import replace
+from doctor.facts.cpu import Node
+from doctor.facts.machine import Machine
+from ktransformers.loader import load
+from ktransformers.settings import Settings
+from support.graphs import rows_of
+
+# A seccomp filter: load the call's number, and return the action if it is the one.
+call, action = map(int, sys.argv[2:])
+rules = [(0x20, 0, 0, 0), (0x15, 0, 1, call), (6, 0, 0, action), (6, 0, 0, 0x7FFF0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+prctl, word = ctypes.CDLL(None).prctl, ctypes.c_long
+if prctl(38, *map(word, (1, 0, 0, 0))) or prctl(22, word(2), struct.pack("HP", len(rules), ctypes.addressof(code))):
+    sys.exit(77)
+
+class TwoNodes(Machine):
+    cpu = replace(Machine().cpu, nodes=(Node(0, (0,), 1, 1 << 30), Node(0, (1,), 1, 1 << 30)), quota=None)
+
+loaded = load(sys.argv[1], Settings(device="cpu"), TwoNodes())
+print(*loaded.summary.lines(), rows_of(loaded.runner, range(20)).shape, sep="\\n")
+loaded.service.engine.close()
+"""
+CALLS = {"x86_64": {"Binding": 237, "Pinning": 203}, "aarch64": {"Binding": 235, "Pinning": 122}}
+
+
+@pytest.mark.parametrize("action", [0x50001, 0x80000000], ids=["refuses", "kills"])
+@pytest.mark.parametrize("denied", ["Binding", "Pinning"])
+def test_in_a_sandbox_it_carries_on_and_says_so(denied, action, tmp_path):
+    arguments = save_tiny(tmp_path, "llama"), CALLS[platform.machine()][denied], action
+    command = [sys.executable, "-c", SANDBOXED, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[1])
+    if result.returncode == 77:
+        pytest.skip("this system has no seccomp filters")
+    assert result.returncode == 0, result.stderr
+    assert re.search(rf"{denied} \w+ to a node is denied", result.stderr)
+    assert "each of 2 nodes" in result.stdout
+    assert ("by first touch alone" in result.stdout) == (denied == "Binding" or bool(refusal_of("binding")))
+
+
+def policies():
+    if refusal_of("binding") or not Path("/proc/self/numa_maps").exists():
+        pytest.skip("this system denies binding")
+    return [line.split()[1] for line in Path("/proc/self/numa_maps").read_text().splitlines()]
+
+
+def test_the_cache_is_interleaved():
+    graph = model("qwen3_moe", 512)
+    weights, before = weights_on(graph, [0, 0]), policies().count("interleave:0")
+    runner = NativeRunner(graph, weights, 4)
+    assert policies().count("interleave:0") > before
+    assert np.isfinite(rows_of(runner, range(3))).all()
 
 
 @pytest.mark.parametrize(("available", "policy"), [(1 << 40, "bind:0"), (1000, "prefer:0")])
 def test_the_binding_is_strict_only_if_the_node_has_room(available, policy, monkeypatch):
     monkeypatch.setattr(arena, "available_on_node", lambda id: available)
     weights = weights_on(model("qwen3_moe", 512), [0, 0])
-    if not weights.arena.is_bound:
-        pytest.skip("this system denies binding")
-    assert re.search(rf"^\w+ {policy} ", Path("/proc/self/numa_maps").read_text(), re.MULTILINE)
+    assert policy in policies()
+    assert weights.arena.is_bound
 
 
 def test_a_nodes_cached_files_count_as_available(tmp_path):

@@ -66,6 +66,16 @@ def test_threads_follow_the_cores_of_each_node():
     assert place_threads(Cpu("", "", nodes[1:], None), 2) == [Workers(2, 2)]
 
 
+def test_a_node_without_memory_or_with_few_cores_lends_them():
+    def placed(*nodes):
+        cpu = Cpu("", "", nodes, None)
+        return place_threads(cpu, cpu.cores)
+
+    halves = Node(0, (0,), 1, 8), Node(1, (1,), 1, 0), Node(2, (2,), 1, 8), Node(3, (3,), 1, 8, memory_allowed=False)
+    assert placed(*halves) == [Workers(0, 2, (0, 1)), Workers(2, 2, (2, 3))]
+    assert placed(Node(0, (0,), 1, 8), Node(1, (1, 2, 3), 3, 8)) == [Workers(1, 4)]
+
+
 def test_quantizing_spares_the_router_and_the_vocabulary(tmp_path):
     folder = save_tiny(tmp_path, "granitemoe", hidden_size=256, num_attention_heads=4, num_hidden_layers=1)
     graph = build_graph(Checkpoint.open(folder))

@@ -125,7 +125,7 @@ CAUSES = (
             f"{{{{set,get}}_mempolicy,mbind,membind{{_nodeset,}},{{migrate,move}}_pages,interleave mask}}…{_DENIED}",
             Sign("numa_migrate_pages failed. errno: 1", line=r"errno: 1\b"),
             "binding memory to a node is denied",
-            "not placed (binding is denied)",
+            "by first touch alone",
         ),
         "The container forbids the system calls that bind memory to a NUMA node, because it lacks CAP_SYS_NICE.",
         steps(numa.ALLOW_BINDING, "Or run without numactl: pinned threads and first touch still work."),

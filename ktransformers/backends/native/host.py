@@ -1,18 +1,30 @@
 """The CPU's threads, and the kernels that they run."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from doctor.facts.cpu import Workers
+from doctor.facts.permissions import refusal_of
 from ktransformers.backends.native.extension import core
 from ktransformers.errors import MachineError
+
+_refusal_of = functools.cache(refusal_of)
 
 
 class Host:
     def __init__(self, kernels: str, workers: Sequence[Workers]) -> None:
         self.kernels, self.nodes = kernels, [group.node for group in workers]
+        # A child asks first, since a sandbox may answer by killing.
+        self.binding_refusal, self.pinning_refusal = (
+            _refusal_of(permission) if len(workers) > 1 else None for permission in ("binding", "pinning")
+        )
+        nodes = [
+            core.Node(-1 if self.binding_refusal else node, threads, () if self.pinning_refusal else cpus)
+            for node, threads, cpus in workers
+        ]
         try:
-            self.pool = core.Pool([core.Node(*group) for group in workers])
+            self.pool = core.Pool(nodes)
         except RuntimeError as error:
             raise MachineError(f"Cannot start the compute threads: {error}. Ask for fewer with --threads.") from error
 

@@ -1,7 +1,6 @@
 """The least time that each op could take on this machine, from the bytes that it must read and its multiplies."""
 
 import math
-import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ import numpy as np
 from ktransformers.backends.native.extension import core
 from ktransformers.backends.native.host import Host
 from ktransformers.backends.native.packing import Packing
+from ktransformers.backends.native.speed import Gauge
 from ktransformers.graph import ops
 from ktransformers.graph.step import Step
 from ktransformers.stored import FLOAT_TYPES
@@ -29,9 +29,8 @@ class Work(NamedTuple):
 
 def measure_rates(host: Host, size: int) -> Work:
     """`size` is the bytes to read, which must be far more than the caches hold."""
-    region = core.Region(size)
-    region.spread(host.pool)
-    read = size / statistics.median(core.seconds_to_read(host.pool, region) for _ in range(_RUNS))
+    gauge = Gauge(host, size)
+    read = max(gauge.plain_bytes_per_second(), gauge.bytes_per_second("Q4_K"))
     peaks = (max(core.peak_rate(host.pool, host.kernels, floats) for _ in range(_RUNS)) for floats in (False, True))
     return Work(read, *peaks)
 

@@ -1,10 +1,7 @@
 """How fast this machine decodes each format, from a short run of the real kernels on blank weights."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from doctor.facts.cpu import Workers
 from ktransformers.backends.native.extension import core
 from ktransformers.backends.native.host import Host
 from ktransformers.graph.step import Piece, Step
@@ -15,11 +12,14 @@ _RUNS = 3
 
 
 class Gauge:
-    def __init__(self, kernels: str, workers: Sequence[Workers], size: int) -> None:
+    def __init__(self, host: Host, size: int) -> None:
         """`size` is the bytes of weights to multiply, which must be far more than the caches hold."""
-        self._kernels, self._size = kernels, size
-        self._pool, self._region = Host(kernels, workers).pool, core.Region(size)
+        self._kernels, self._size = host.kernels, size
+        self._pool, self._region = host.pool, core.Region(size)
         self._region.spread(self._pool)
+
+    def plain_bytes_per_second(self) -> float:
+        return self._size / float(np.median([core.seconds_to_read(self._pool, self._region) for _ in range(_RUNS)]))
 
     def bytes_per_second(self, format: str) -> float:
         rows = self._size // core.packed_bytes(format, 1, PANEL_ROWS, _COLUMNS) * PANEL_ROWS
@@ -34,4 +34,4 @@ class Gauge:
         for _ in range(_RUNS):
             plan.run(step.arrays, [None], logits)
             totals.append(plan.seconds()[1])
-        return self._size / float(np.diff(totals).min())
+        return self._size / float(np.median(np.diff(totals)))

@@ -62,8 +62,9 @@ _IGNORED_BECAUSE = {
     "each request can give its own": "repetition_penalty frequency_penalty presence_penalty system_prompt json_mode",
     "several GPUs share the layers by their free memory": "tp gpu_split",
     "there is no draft model": "draft_model_path draft_gguf_path draft_model_dir no_draft_scale ngram_decoding",
-    "the KV cache has one format, and its size follows from --cache_lens": (
-        "paged page_size cache_8bit cache_q4 memory_gpu_only utilization_percentage cpu_memory_size_GB kvc2_config_dir"
+    "only `kt serve --kv-cache int8` makes the KV cache smaller, on the CPU": "cache_8bit cache_q4",
+    "the KV cache's size follows from --cache_lens": (
+        "paged page_size memory_gpu_only utilization_percentage cpu_memory_size_GB kvc2_config_dir"
     ),
     "the log goes to stderr": "log_dir log_file log_level backup_count print_timings",
     "there is no database, and no Assistants API": (
