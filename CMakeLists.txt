@@ -27,6 +27,7 @@ add_library(kt_native STATIC
   csrc/kernels/portable/kernels.cpp
   csrc/ops/attention.cpp
   csrc/ops/experts.cpp
+  csrc/ops/frozen_experts.cpp
   csrc/ops/gated_delta.cpp
   csrc/ops/handoff.cpp
   csrc/ops/latent/absorbed.cpp

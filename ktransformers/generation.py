@@ -71,6 +71,7 @@ class Job(NamedTuple):
     detokenizer: Callable[[], Detokenizer]
     parser: Callable[[Reader], Reading[None]]
     constraint: Constraint | None = None
+    adapter: int = 0
 
 
 class Generation:
@@ -138,9 +139,8 @@ class Generation:
     def _submit(self, emit: Callable[[Event], object]) -> Request:
         job = self._job
         constraint, options = job.constraint.copy() if job.constraint else None, job.options
-        self._request = request = Request(
-            list(job.prompt), job.max_tokens, emit, options.sampling, job.stop_tokens, constraint, options.logprobs
-        )
+        how = options.sampling, job.stop_tokens, constraint, options.logprobs, job.adapter
+        self._request = request = Request(list(job.prompt), job.max_tokens, emit, *how)
         try:
             self._engine.submit(request)
         except GenerationError as error:

@@ -20,12 +20,14 @@ from ktransformers.backends.native.runner import NativeRunner
 from ktransformers.backends.native.weights import Weights
 from ktransformers.backends.placement.place import Hardware, Placement, place
 from ktransformers.backends.placement.report import describe, outline
+from ktransformers.checkpoint.adapter import read_adapter
 from ktransformers.checkpoint.combine import open_model
-from ktransformers.checkpoint.locate import short_name
+from ktransformers.checkpoint.locate import name_of
 from ktransformers.defaults import defaults_of
 from ktransformers.engine.loop import Engine
 from ktransformers.errors import MachineError
 from ktransformers.models import build_graph, family_of
+from ktransformers.models.adapters import with_adapters
 from ktransformers.service import Service
 from ktransformers.settings import Settings
 from ktransformers.summary import Summary
@@ -64,8 +66,10 @@ def load(
     if gpus and settings.kv_cache != "f16":
         raise MachineError("A GPU keeps its KV cache in f16. Leave out --kv-cache, or add --device cpu.")
 
+    adapters = [read_adapter(name, Path(folder).expanduser()) for name, folder in settings.adapters]
     checkpoint = open_model(model, settings.experts, check_config=family_of)
-    graph = build_graph(checkpoint)
+    name = name_of(model)
+    graph = with_adapters(build_graph(checkpoint), checkpoint, name, adapters)
     graph = graph.with_byte_cache() if settings.kv_cache == "int8" else graph
     tokenizer, defaults = Tokenizer.of(checkpoint), defaults_of(checkpoint)
     if tokenizer.size > graph.logits.width:
@@ -80,7 +84,6 @@ def load(
     with progress(sum(packing.stored_bytes for packing in placement.all_packings if not packing.mapped)) as advance:
         runner = _runner_for(placement, used, Host(kernels.name, workers), advance)
     _remark_on_nodes(runner.weights)
-    name = short_name(Path(model).expanduser()) if Path(model).expanduser().exists() else model
     context = placement.capacity.context
     summary = Summary(
         name=name,
@@ -106,10 +109,13 @@ def load(
         context_reason=_context_reason(placement, settings, trained_context),
         cache_bytes_per_token=graph.state_bytes_per_token,
         template_fault=tokenizer.chat_template.fault,
+        adapters=tuple(adapter.name for adapter in adapters),
     )
     engine = Engine(runner, idle_tokens=max(context, _PREFIX_CACHE_TOKENS))
     return Loaded(
-        Service(name, engine, tokenizer, graph.logits.width, context, defaults, summary=summary),
+        Service(
+            name, engine, tokenizer, graph.logits.width, context, defaults, summary=summary, adapters=summary.adapters
+        ),
         summary,
         runner,
         placement,

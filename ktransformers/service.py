@@ -1,7 +1,8 @@
 """Text in and text out, over the engine: what the Python class, the server and the commands all call."""
 
+import copy
 import queue
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -33,6 +34,21 @@ class Service:
     defaults: Options = PLAIN
     force_think: bool = False
     summary: Summary | None = None
+    adapters: Sequence[str] = ()  # their names, in the order of their numbers, from 1
+    adapter: int = 0  # the one that it answers with
+
+    def picked(self, model: str | None) -> "Service":
+        """With the adapter of that name. Any other name means the model itself."""
+        name = model if model in self.adapters else (model or "").removesuffix(":latest")  # Ollama's clients add that
+        if name not in self.adapters:
+            return self
+        adapted = copy.copy(self)
+        vars(adapted).update(name=name, adapter=self.adapters.index(name) + 1, dialect=self.dialect)
+        return adapted
+
+    @property
+    def models(self) -> list["Service"]:
+        return [self, *map(self.picked, self.adapters)]
 
     @cached_property
     def dialect(self) -> Dialect:
@@ -68,7 +84,7 @@ class Service:
         ids = self._checked(token_ids, "token_ids", room=0)
         logits, row = np.empty((len(ids), self.vocabulary), np.float32), 0
         events: queue.SimpleQueue[Event] = queue.SimpleQueue()
-        request = Request(ids, max_tokens=0, emit=events.put)
+        request = Request(ids, max_tokens=0, emit=events.put, adapter=self.adapter)
         self.engine.submit(request)
         try:
             while row < len(logits):
@@ -86,7 +102,8 @@ class Service:
         self._token_ids(options.sampling.logit_bias, "logit_bias")
         max_tokens = min(options.max_tokens or self.context, self.context - len(ids))
         stop_tokens = frozenset() if options.ignore_eos else self.tokenizer.stop_ids
-        return Job(ids, max_tokens, options, stop_tokens, partial(Detokenizer, self.tokenizer, ids), _as_text)
+        detokenizer = partial(Detokenizer, self.tokenizer, ids)
+        return Job(ids, max_tokens, options, stop_tokens, detokenizer, _as_text, adapter=self.adapter)
 
     def _encoded(self, text: str, parameter: str, add_special_tokens: bool = True) -> list[int]:
         # Twice the context is far more than the cuts could have added.

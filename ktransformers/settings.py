@@ -21,6 +21,7 @@ class Settings:
     gpu_layers: int | None = None
     gpu_experts: int | None = None
     kv_cache: str = "f16"
+    adapters: tuple[tuple[str, str], ...] = ()  # each one's name and folder
 
     def __post_init__(self) -> None:
         if not _absent_or_within(self.threads, 1, MOST_THREADS):

@@ -26,6 +26,7 @@ class Summary:
     context_reason: str
     cache_bytes_per_token: int
     template_fault: str | None
+    adapters: tuple[str, ...] = ()
 
     def lines(self) -> list[str]:
         total = sum(self.bytes_by_format.values())
@@ -48,6 +49,8 @@ class Summary:
         }
         if self.experts_source:
             rows["experts"] = self.experts_source
+        if self.adapters:
+            rows["adapters"] = ", ".join(self.adapters)
         if self.template_fault:
             rows["chat"] = f"{self.template_fault.rstrip('.')}. Only plain prompts will work."
         if self.nodes > 1:

@@ -22,6 +22,7 @@ namespace kt {
     if (theirs.multiply) ours.multiply = theirs.multiply;
   }
   if (better.integer_peak) kernels.integer_peak = better.integer_peak;
+  if (better.bfloat_peak) kernels.bfloat_peak = better.bfloat_peak;
   return kernels;
 }
 

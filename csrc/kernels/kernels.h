@@ -24,7 +24,8 @@ struct ProductKernel {
   // Converts one row of activations to what `multiply` reads.
   void (*prepare)(const float* row, int columns, std::byte* input);
   void (*multiply)(const Product& product);
-  void (*read_row)(const std::byte* panel, int row, int columns, float* out);
+  // out[column][row], for `count` columns from `first`, which is a multiple of 32.
+  void (*read_columns)(const std::byte* panel, int first, int count, float* out);
 };
 
 // See generic/peak.h. Both arrays have kPeakBytes.
@@ -34,7 +35,7 @@ inline constexpr int kPeakBytes = 4096;
 // What an extension of an instruction set does better than the set itself. Every other function is null.
 struct BetterProducts {
   ProductKernel products[AllFormats::kCount];
-  Peak integer_peak = nullptr;
+  Peak integer_peak = nullptr, bfloat_peak = nullptr;
 };
 
 inline constexpr int kPageTokens = 32;
@@ -99,6 +100,7 @@ struct Kernels {
   void (*delta_rule)(const DeltaStep& step);
   void (*to_halves)(const float* x, int count, Half* out);
   void (*from_halves)(const Half* x, int count, float* out);  // of whole vectors
+  void (*transpose)(const float* from, float* to);            // 16 by 16
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int count, float* out);
   void (*swiglu)(const float* gate, const float* up, int count, float* out);
   // gate * sigmoid(alpha * gate) * (up + 1), with the gate at most `limit`, and up within it on both sides.
@@ -110,7 +112,10 @@ struct Kernels {
   float (*exponentiate)(const float* x, float largest, float scale, int count, float* out);
   // The largest value, or NaN if any is not finite.
   float (*largest_finite)(const float* x, int count);
-  Peak integer_peak, float_peak;
+  Peak integer_peak, float_peak, bfloat_peak;
+
+  // F32's, whose inputs are plain rows of floats, and need no preparing.
+  auto float_product() const { return products[AllFormats::index_of<F32>()].multiply; }
 };
 
 }  // namespace kt

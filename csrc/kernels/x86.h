@@ -27,6 +27,23 @@ struct X86 {
     return _mm_cvtsi128_si32(_mm_madd_epi16(pairs, _mm_set1_epi16(1)));
   }
 
+  // 8 by 8 floats of a square that is 16 wide.
+  static KT_INLINE void transpose_quarter(const float* from, float* to) {
+    KT_UNROLL(Side, 2, {
+      __m256 rows[4];  // four columns of rows i and i + 4
+      KT_UNROLL(I, 4, {
+        const float* row = from + 16 * I + 4 * Side;
+        rows[I] = _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(row)), _mm_loadu_ps(row + 64), 1);
+      });
+      const __m256 low[] = {_mm256_unpacklo_ps(rows[0], rows[1]), _mm256_unpacklo_ps(rows[2], rows[3])};
+      const __m256 high[] = {_mm256_unpackhi_ps(rows[0], rows[1]), _mm256_unpackhi_ps(rows[2], rows[3])};
+      _mm256_storeu_ps(to + 64 * Side, _mm256_shuffle_ps(low[0], low[1], 0b01'00'01'00));
+      _mm256_storeu_ps(to + 64 * Side + 16, _mm256_shuffle_ps(low[0], low[1], 0b11'10'11'10));
+      _mm256_storeu_ps(to + 64 * Side + 32, _mm256_shuffle_ps(high[0], high[1], 0b01'00'01'00));
+      _mm256_storeu_ps(to + 64 * Side + 48, _mm256_shuffle_ps(high[0], high[1], 0b11'10'11'10));
+    });
+  }
+
  protected:
   // In the lowest 32 bits: the sum of bytes 0 and 1 of every word, and that of bytes 2 and 3, as int16.
   template <int Count>

@@ -1,4 +1,5 @@
 // Several projections of one input run as one phase, and prepare that input once.
+#include "ops/adapted_linear.h"
 #include "ops/narrow_linear.h"
 #include "ops/ops.h"
 #include "ops/product.h"
@@ -11,7 +12,7 @@ class Linear : public Op {
   Linear(Slot x, std::vector<Projection> projections, float scale, std::optional<Slot> residual)
       : x_(x), projections_(std::move(projections)), scale_(scale), residual_(residual) {
     expect(projections_.size() == 1 || (!projections_.empty() && !residual), "a residual needs exactly one projection");
-    for (const auto& [weight, bias, out] : projections_) {
+    for (const auto& [weight, bias, out, updates] : projections_) {
       expect(weight.columns() == projections_[0].weight.columns(), "the projections take different widths");
       weights_.push_back(&weight);
       panels_.push_back(weight.panels());
@@ -66,13 +67,17 @@ class Linear : public Op {
 
 std::unique_ptr<Op> make_linear(Slot x, std::vector<Projection> projections, float scale,
                                 std::optional<Slot> residual) {
-  for (const auto& [weight, bias, out] : projections) {
+  for (const auto& [weight, bias, out, updates] : projections) {
     expect(bias.empty() || bias.size() == size_t(weight.rows()), "a bias has the wrong length");
   }
+  std::unique_ptr<Op> op;
   if (projections.size() == 1 && !residual && NarrowLinear::suits(projections[0].weight)) {
-    return std::make_unique<NarrowLinear>(x, std::move(projections[0]), scale);
+    op = std::make_unique<NarrowLinear>(x, projections[0], scale);
+  } else {
+    op = std::make_unique<Linear>(x, projections, scale, residual);
   }
-  return std::make_unique<Linear>(x, std::move(projections), scale, residual);
+  if (std::ranges::all_of(projections, [](const Projection& each) { return each.updates.empty(); })) return op;
+  return std::make_unique<AdaptedLinear>(std::move(op), x, std::move(projections), scale);
 }
 
 }  // namespace kt

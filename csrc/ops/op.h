@@ -22,18 +22,23 @@ inline void expect(bool condition, const char* message) {
 // A row of floats for each token.
 class Rows {
  public:
+  Rows() = default;
+  // Another's memory, for as long as the shape stays.
+  Rows(float* data, int count, int width) : data_(data), count_(count), width_(width) {}
+
   void reshape(int count, int width) {
-    buffer_.reserve<float>(size_t(count) * width);
+    if (count != count_ || width != width_) data_ = buffer_.reserve<float>(size_t(count) * width);
     count_ = count;
     width_ = width;
   }
 
   int count() const { return count_; }
   int width() const { return width_; }
-  float* operator[](size_t row) const { return buffer_.data<float>() + row * width_; }
+  float* operator[](size_t row) const { return data_ + row * width_; }
 
  private:
   Buffer buffer_;
+  float* data_ = nullptr;
   int count_ = 0, width_ = 0;
 };
 

@@ -24,10 +24,16 @@ std::unique_ptr<Op> make_split(Slot x, std::vector<int> widths, std::vector<Slot
 
 std::unique_ptr<Op> make_select_rows(Slot x, Slot out);
 
+struct Update {
+  int adapter;
+  Matrix down, up;  // in F32
+};
+
 struct Projection {
   Matrix weight;
   Floats bias;
   Slot out;
+  std::vector<Update> updates;
 };
 
 std::unique_ptr<Op> make_linear(Slot x, std::vector<Projection> projections, float scale, std::optional<Slot> residual);
@@ -51,6 +57,10 @@ struct ExpertOptions {
 std::unique_ptr<Op> make_experts(Slot x, Slot routing, Matrix gate, Matrix up, Matrix down, ExpertOptions options,
                                  float scale, std::optional<Slot> residual, Slot out);
 
+// The same, and it fills `kept`, which has a row for each choice in the order of ExpertJobs: gate, and then up.
+std::unique_ptr<Op> make_keeping_experts(Slot x, Slot routing, Matrix gate, Matrix up, Matrix down,
+                                         ExpertOptions options, std::optional<Slot> kept, Slot out);
+
 struct AttentionOptions {
   int heads, kv_heads, head_width;
   float scale;
@@ -62,8 +72,13 @@ struct AttentionOptions {
 std::unique_ptr<Op> make_attention(Slot queries, Slot keys, Slot values, AttentionOptions options,
                                    std::shared_ptr<Rotary> rotary, Slot out);
 
-struct LatentOptions {
+struct LatentMatrices {
+  int adapter;
   Matrix to_latent, to_values;  // one for each head
+};
+
+struct LatentOptions {
+  std::vector<LatentMatrices> matrices;  // the first serve every adapter that has none
   float scale;
   bool in_bytes;
 };

@@ -26,9 +26,13 @@ std::unique_ptr<Op> make_embed(Matrix table, float scale, Slot out) {
     context.for_rows(y, [&](int row) {
       const int token = tokens[row];
       expect(token >= 0 && token < table.rows(), "no such row in the matrix");
-      const auto read_row = context.kernels.products[table.format().index].read_row;
-      read_row(table.panel(0, token / kPanelRows), token % kPanelRows, y.width(), y[row]);
-      context.kernels.scale_add(y[row], scale, nullptr, y.width(), y[row]);
+      const auto read_columns = context.kernels.products[table.format().index].read_columns;
+      float columns[256][kPanelRows];
+      for (int first = 0; first < y.width(); first += std::size(columns)) {
+        const int count = std::min<int>(std::size(columns), y.width() - first);
+        read_columns(table.panel(0, token / kPanelRows), first, count, columns[0]);
+        for (int i = 0; i < count; i++) y[row][first + i] = columns[i][token % kPanelRows] * scale;
+      }
     });
   });
 }

@@ -9,6 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "kernels/dispatch.h"
+#include "ops/frozen_experts.h"
 #include "ops/handoff.h"
 #include "ops/ops.h"
 #include "ops/peak.h"
@@ -32,7 +33,7 @@ std::span<T> view(const Array<T>& array) {
 }
 
 // Step.arrays, of ktransformers/graph/step.py.
-using StepArrays = std::tuple<Indices, Indices, Indices, Indices, Indices, Indices, Indices>;
+using StepArrays = std::tuple<Indices, Indices, Indices, Indices, Indices, Indices, Indices, Indices>;
 
 Step step_of(const StepArrays& arrays) {
   return std::apply([](const auto&... each) { return Step{view(each)...}; }, arrays);
@@ -58,8 +59,9 @@ void bind_machine(nb::module_& m) {
   m.def("seconds_to_read", seconds_to_read, ReleaseGil());
   m.def(
       "peak_rate",
-      [](Pool& pool, const std::string& name, bool floats) {
-        return peak_rate(pool, floats ? find_kernels(name).float_peak : find_kernels(name).integer_peak);
+      [](Pool& pool, const std::string& name, const std::string& type) {
+        const Kernels& own = find_kernels(name);
+        return peak_rate(pool, type == "int8" ? own.integer_peak : type == "BF16" ? own.bfloat_peak : own.float_peak);
       },
       ReleaseGil());
 
@@ -166,11 +168,13 @@ void bind_plan(nb::module_& m) {
     new (self) Floats{{values.data(), values.data() + values.size()}};
   });
   nb::class_<Rotary>(m, "Rotary").def(nb::init<std::vector<float>, bool, float>());
-  nb::class_<Projection>(m, "Projection").def(nb::init<Matrix, Floats, Slot>());
+  nb::class_<Update>(m, "Update").def(nb::init<int, Matrix, Matrix>());
+  nb::class_<Projection>(m, "Projection").def(nb::init<Matrix, Floats, Slot, std::vector<Update>>());
   nb::class_<Routing>(m, "Routing").def(nb::init<int, bool, bool, Floats, int, int, int>());
   nb::class_<ExpertOptions>(m, "ExpertOptions").def(nb::init<Floats, Floats, Floats, float, float>());
   nb::class_<AttentionOptions>(m, "AttentionOptions").def(nb::init<int, int, int, float, int, Floats, bool>());
-  nb::class_<LatentOptions>(m, "LatentOptions").def(nb::init<Matrix, Matrix, float, bool>());
+  nb::class_<LatentMatrices>(m, "LatentMatrices").def(nb::init<int, Matrix, Matrix>());
+  nb::class_<LatentOptions>(m, "LatentOptions").def(nb::init<std::vector<LatentMatrices>, float, bool>());
   nb::class_<DeltaOptions>(m, "DeltaOptions").def(nb::init<int, int, int, int, bool, Floats, Floats, Floats>());
   nb::class_<Watch::Result>(m, "Result").def(nb::init<int, Slot>());
   nb::class_<Draw>(m, "Draw").def(
@@ -247,6 +251,35 @@ void bind_handoff(nb::module_& m) {
       .def("delay", &Handoff::delay);
 }
 
+using Table = nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+
+Rows rows_of(const Table& table) {
+  return {table.data(), static_cast<int>(table.shape(0)), static_cast<int>(table.shape(1))};
+}
+
+void bind_training(nb::module_& m) {
+  const auto shared = nb::arg().noconvert();
+  nb::class_<FrozenExperts>(m, "FrozenExperts")
+      .def("__init__",
+           [](FrozenExperts* self, std::shared_ptr<Pool> pool, const std::string& kernels) {
+             new (self) FrozenExperts(std::move(pool), find_kernels(kernels));
+           })
+      .def("add", &FrozenExperts::add)
+      .def(
+          "forward",
+          [](FrozenExperts& self, int layer, const Table& x, const Table& routing, const Table& y, const Table& kept) {
+            self.forward(layer, rows_of(x), rows_of(routing), rows_of(y), rows_of(kept));
+          },
+          nb::arg(), shared, shared, shared, shared, ReleaseGil())
+      .def(
+          "backward",
+          [](FrozenExperts& self, int layer, const Table& routing, const Table& kept, const Table& dy, const Table& dx,
+             const Table& dweights) {
+            self.backward(layer, rows_of(routing), rows_of(kept), rows_of(dy), rows_of(dx), rows_of(dweights));
+          },
+          nb::arg(), shared, shared, shared, shared, shared, ReleaseGil());
+}
+
 }  // namespace
 }  // namespace kt
 
@@ -256,4 +289,5 @@ NB_MODULE(_core, m) {
   kt::bind_weights(m);
   kt::bind_plan(m);
   kt::bind_handoff(m);
+  kt::bind_training(m);
 }

@@ -28,6 +28,7 @@ void Step::validate(int page_tokens, int page_count, int state_count) const {
   require(page_offsets.size() == offsets.size() && partitions(page_offsets, pages.size()), "each sequence needs pages");
   require(all_below(pages, page_count), "a page is out of range");
   require(states.size() + 1 == offsets.size() && all_below(states, state_count), "a state is out of range");
+  require(adapters.size() == states.size(), "each sequence needs an adapter, or zero");
   require(all_below(output_rows, tokens.size()), "an output row is out of range");
   for (int s = 0; s < sequences(); s++) {
     const auto own = positions.subspan(offsets[s], offsets[s + 1] - offsets[s]);

@@ -8,7 +8,7 @@ namespace kt {
 
 // One forward pass over pieces of several sequences: decode, prefill or both. See ktransformers/graph/step.py.
 struct Step {
-  std::span<const int32_t> tokens, positions, offsets, pages, page_offsets, states, output_rows;
+  std::span<const int32_t> tokens, positions, offsets, pages, page_offsets, states, adapters, output_rows;
 
   int tokens_of(int sequence) const { return offsets[sequence + 1] - offsets[sequence]; }
   int sequence_of(int token) const {

@@ -11,7 +11,7 @@ from ktransformers.checkpoint.hub_choice import Wanted
 from ktransformers.checkpoint.layouts import shards_of
 from ktransformers.errors import ModelError
 
-__all__ = ["locate", "shards_of", "short_name"]
+__all__ = ["locate", "name_of", "shards_of", "short_name"]
 
 _HUB_ID = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(?::(?P<quantization>[\w./+-]+))?", re.ASCII)
 
@@ -37,6 +37,10 @@ def locate(
     from ktransformers.checkpoint.hub import obtain  # slow to import
 
     return obtain(Wanted(hub_id["repository"], hub_id["quantization"], weights), download, before_weights)
+
+
+def name_of(model: str) -> str:
+    return short_name(path) if (path := Path(model).expanduser()).exists() else model
 
 
 def short_name(path: Path) -> str:

@@ -86,7 +86,7 @@ def without_unused(tensors: Mapping[str, _T], config: Config) -> dict[str, _T]:
 def with_our_names(tensors: Iterable[Tensor], config: Config) -> Iterator[Tensor]:
     """A name that is not known stays, and is reported when no family takes it."""
     for tensor in tensors:
-        name = _our_name(tensor.name)
+        name = our_name(tensor.name)
         if "_exps." not in name or 0 in tensor.shape or len(tensor.shape) != (2 if name.endswith("bias") else 3):
             yield tensor.named(name)
             continue
@@ -101,7 +101,7 @@ def with_our_names(tensors: Iterable[Tensor], config: Config) -> Iterator[Tensor
             yield tensor.named(name)
 
 
-def _our_name(name: str) -> str:
+def our_name(name: str) -> str:
     if not (layer := _LAYER.fullmatch(name)):
         module, _, kind = name.replace(".language_model.", ".").rpartition(".")
         return f"{_GLOBAL[module]}.{kind}" if module in _GLOBAL else name

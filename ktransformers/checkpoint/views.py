@@ -80,6 +80,16 @@ def transposed(source: Tensor) -> Tensor:
     )
 
 
+def plus(source: Tensor, name: str, addend: Callable[[int], NDArray[np.float32]]) -> Tensor:
+    """Each matrix of a stack plus addend(its number), as floats."""
+    type, dtype = ("F32", np.float32) if source.type == "F32" else ("F16", np.float16)
+
+    def add(expert: int) -> NDArray[np.generic]:
+        return (source.row_floats(expert, 0, source.shape[1]) + addend(expert)).astype(dtype)
+
+    return _Computed(name, type, source.shape, source, add)
+
+
 def derived(
     source: Tensor,
     function: Callable[[NDArray[np.float32]], NDArray[np.floating]],

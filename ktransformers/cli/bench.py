@@ -66,8 +66,9 @@ def bench(
         print(json.dumps(document, indent=2))
         return
     if rates:
-        read, integers, floats = (f"{rate / 1e9:,.0f}" for rate in rates)
-        print(f"machine  {read} GB of reads, {integers} G int8 or {floats} G float32 multiply-adds a second")
+        read, integers, floats, bfloats = (f"{rate / 1e9:,.0f}" for rate in rates)
+        multiplies = f"{integers} G int8, {bfloats} G bf16 or {floats} G float32"
+        print(f"machine  {read} GB of reads, {multiplies} multiply-adds a second")
     for name, timing in phases.items():
         if timing.tokens_per_second:
             print(f"{name:<8} {timing.tokens_per_second:,.1f} tokens/s", *_table(timing) if profile else (), sep="\n")

@@ -12,16 +12,20 @@ from ktransformers.settings import Settings
 
 @contextmanager
 def loaded(model: str, settings: Settings, machine: Machine | None = None) -> Iterator[Loaded]:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
-    handler.setLevel(logging.WARNING)
-    logging.basicConfig(handlers=[handler])
-    result = load(model, settings, machine or Machine(), _progress)
+    show_warnings()
+    result = load(model, settings, machine or Machine(), weights_progress)
     print(*result.summary.lines(), sep="\n", file=sys.stderr)
     try:
         yield result
     finally:
         result.service.engine.close()
+
+
+def show_warnings() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    handler.setLevel(logging.WARNING)
+    logging.basicConfig(handlers=[handler])
 
 
 class _Formatter(logging.Formatter):
@@ -30,9 +34,9 @@ class _Formatter(logging.Formatter):
 
 
 @contextmanager
-def _progress(total: int) -> Iterator[Callable[[int], None]]:
+def weights_progress(total: int) -> Iterator[Callable[[int], None]]:
     if not sys.stderr.isatty():
-        print(f"Loading {total / 1e6:,.0f} MB of weights", file=sys.stderr)
+        print(f"Loading {total / 1e6:,.0f} MB of weights" if total else "Loading", file=sys.stderr)
         yield lambda _: None
         return
 

@@ -1,7 +1,7 @@
 import os
 import re
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -18,10 +18,6 @@ from ktransformers.cli.options import (
     as_flags,
     settings_from,
 )
-from ktransformers.errors import MachineError
-
-if TYPE_CHECKING:
-    from doctor.facts.machine import Machine
 
 _FOR_REQUESTS = "For requests that give none.  [default: the model's]"
 
@@ -47,6 +43,10 @@ def serve(
     top_k: Annotated[int | None, typer.Option(metavar="N", help=_FOR_REQUESTS)] = None,
     max_tokens: Annotated[int | None, typer.Option(metavar="N", help=_FOR_REQUESTS)] = None,
     force_think: Annotated[bool, typer.Option("--force-think", help="Begin each chat's answer with <think>.")] = False,
+    lora: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=PATH", help="Serve this PEFT adapter too, to requests with NAME as their model."),
+    ] = None,
     threads: Threads = None,
     context: Context = None,
     device: Device = "auto",
@@ -60,7 +60,9 @@ def serve(
     from dataclasses import replace
     from ipaddress import ip_address
 
+    from doctor.examine import FOR_SERVING
     from doctor.facts.machine import Machine
+    from ktransformers.cli.checking import check_machine
     from ktransformers.server.access import Access
     from ktransformers.server.listener import listen, url_of
 
@@ -73,10 +75,11 @@ def serve(
         raise typer.BadParameter(f"Give a name alone, such as llm.example.org, not {odd!r}.", param_hint="--allow-host")
     if name is not None and not (name.strip() and name.isprintable()):
         raise typer.BadParameter("Give some printable text.", param_hint="--name")
+    settings = replace(settings, adapters=_checked_adapters(lora or [], name or model))
     defaults = _checked_defaults(temperature=temperature, top_p=top_p, top_k=top_k, max_tokens=max_tokens)
     with listen(host, port) as listener:
         if not skip_doctor:
-            _check_machine(machine)
+            check_machine(machine, FOR_SERVING, "serve")
         on_loopback = ip_address(listener.getsockname()[0]).is_loopback
         if not on_loopback and not api_key:
             _say(f"warning: Anyone who can reach {host} can use this server. Give it an --api-key.")
@@ -94,6 +97,22 @@ def serve(
             )
             ready = f"Ready at {url_of(listener)}/v1"
             run_server(service, result.summary.placement, access, listener, lambda: _say(ready))
+
+
+def _checked_adapters(given: list[str], model: str) -> tuple[tuple[str, str], ...]:
+    adapters: dict[str, str] = {}
+    for text in given:
+        from ktransformers.checkpoint.locate import name_of
+
+        name, _, folder = text.partition("=")
+        if not (name and folder and name == name.strip() and name.isprintable()):
+            raise typer.BadParameter(
+                f"Give a name and a folder, such as mine=./adapter, not {text!r}.", param_hint="--lora"
+            )
+        if name in (*adapters, name_of(model)):
+            raise typer.BadParameter(f"The name {name} is taken. Give each adapter its own.", param_hint="--lora")
+        adapters[name] = folder
+    return tuple(adapters.items())
 
 
 def _checked_defaults(**given: float | None) -> dict[str, float | None]:
@@ -121,18 +140,6 @@ def _checked_origin(origin: str) -> str:
             f"Give *, or one such as http://localhost:3000, not {origin!r}.", param_hint="--allow-origin"
         )
     return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", plain)
-
-
-def _check_machine(machine: "Machine") -> None:
-    from doctor.examine import FOR_SERVING
-    from doctor.gates import faults_in
-    from doctor.report import Page
-
-    faults = Page(sys.stderr).findings(faults_in(FOR_SERVING, machine).items())
-    if any(fault.status == "fail" for fault in faults):
-        raise MachineError("This machine cannot serve until that is mended. --skip-doctor tries anyway.")
-    if not faults:
-        _say(f"doctor   no faults in {len(FOR_SERVING)} checks")
 
 
 def _say(line: str) -> None:

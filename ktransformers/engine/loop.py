@@ -193,7 +193,8 @@ def _piece(request: Request, count: int) -> Piece:
             request.logprobs is not None,
         )
         outputs = [Draw(request.sampling, request.seed, request.tokens, request.prompt_length, allowed, keeps_logits)]
-    return Piece(request.tokens[request.cached : end], request.cached, request.pages, outputs, request.state)
+    tokens = request.tokens[request.cached : end]
+    return Piece(tokens, request.cached, request.pages, outputs, request.state, request.adapter)
 
 
 def _not_finite(origin: str) -> Event:

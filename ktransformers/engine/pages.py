@@ -1,11 +1,10 @@
-"""Who has which page of the KV cache. A full page is shared by all whose tokens are the same up to its end."""
+"""Who has which page of the KV cache. A full page is shared by all with its adapter and its tokens up to its end."""
 
 import heapq
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 
-_START = -1  # stands for the page before a sequence's first
-_Content = tuple[int, tuple[int, ...]]  # the page before it, and its tokens
+_Content = tuple[int, tuple[int, ...]]  # the page before it, or -1 - the adapter for a first one, and its tokens
 
 
 class Pages:
@@ -30,11 +29,11 @@ class Pages:
     def in_use(self) -> int:
         return self._never_used - len(self._returned) - self.idle
 
-    def find(self, tokens: Sequence[int], most_tokens: int) -> list[int]:
+    def find(self, tokens: Sequence[int], most_tokens: int, adapter: int = 0) -> list[int]:
         """The pages that hold the beginning of these tokens."""
         pages: list[int] = []
         while len(pages) < most_tokens // self.page_tokens:
-            if (page := self._by_content.get(self._content(pages, tokens, len(pages)))) is None:
+            if (page := self._by_content.get(self._content(pages, tokens, len(pages), adapter))) is None:
                 break
             pages.append(page)
         return pages
@@ -59,10 +58,10 @@ class Pages:
                 self._never_used += 1
         return True
 
-    def publish(self, pages: list[int], tokens: Sequence[int], before: int, after: int) -> None:
+    def publish(self, pages: list[int], tokens: Sequence[int], before: int, after: int, adapter: int = 0) -> None:
         """Offers the pages that a step has filled, from `before` tokens to `after`. A twin that exists replaces one."""
         for index in range(before // self.page_tokens, after // self.page_tokens):
-            content, own = self._content(pages, tokens, index), pages[index]
+            content, own = self._content(pages, tokens, index, adapter), pages[index]
             pages[index] = self._by_content.setdefault(content, own)
             if pages[index] == own:
                 self._contents[own], self._holders[own] = content, 1
@@ -81,9 +80,9 @@ class Pages:
         while self.idle > self._most_idle:
             self._evict()
 
-    def _content(self, pages: Sequence[int], tokens: Sequence[int], index: int) -> _Content:
+    def _content(self, pages: Sequence[int], tokens: Sequence[int], index: int, adapter: int) -> _Content:
         own = tuple(tokens[index * self.page_tokens : (index + 1) * self.page_tokens])
-        return pages[index - 1] if index else _START, own
+        return pages[index - 1] if index else -1 - adapter, own
 
     def _evict(self) -> None:
         page, _ = self._idle.popitem(last=False)

@@ -57,6 +57,7 @@ class Request:
     stop_tokens: Collection[int] = ()
     constraint: Constraint | None = None
     logprobs: int | None = None  # how many of the likeliest tokens to report beside each chosen one
+    adapter: int = 0  # as Piece.adapter
 
     def __post_init__(self) -> None:
         self.prompt_length = len(self.tokens)

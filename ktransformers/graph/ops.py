@@ -22,9 +22,19 @@ class Rope:
 
 
 @dataclass(frozen=True)
+class Update:
+    """For the sequences with this adapter, a weight is greater by up @ down."""
+
+    adapter: int
+    down: Weight
+    up: Weight
+
+
+@dataclass(frozen=True)
 class Projection:
     weight: Weight
     bias: Weight | None = None
+    updates: tuple[Update, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +49,10 @@ class BaseOp:
 
     @property
     def matrices(self) -> tuple[Weight, ...]:
+        return ()
+
+    @property
+    def adapter_matrices(self) -> tuple[Weight, ...]:
         return ()
 
     @property
@@ -87,6 +101,11 @@ class Linear(BaseOp):
     @property
     def matrices(self) -> tuple[Weight, ...]:
         return tuple(projection.weight for projection in self.projections)
+
+    @property
+    def adapter_matrices(self) -> tuple[Weight, ...]:
+        updates = (update for projection in self.projections for update in projection.updates)
+        return tuple(weight for update in updates for weight in (update.down, update.up))
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,6 +205,15 @@ class Attention(BaseOp):
         return 2 * self.keys.width // self.head_width * _cached_bytes(self.head_width, self.in_bytes)
 
 
+@dataclass(frozen=True)
+class LatentMatrices:
+    """For the sequences with this adapter, these replace the op's own."""
+
+    adapter: int
+    to_latent: Weight
+    to_values: Weight
+
+
 @dataclass(frozen=True, eq=False)
 class LatentAttention(BaseOp):
     """Causal softmax(scale * (q @ k.T + rope(rope_q) @ rope(rope_keys).T)) @ v. All heads share a cache of latents.
@@ -202,10 +230,15 @@ class LatentAttention(BaseOp):
     scale: float
     rope: Rope
     in_bytes: bool = False
+    adapted: tuple[LatentMatrices, ...] = ()
 
     @property
     def matrices(self) -> tuple[Weight, ...]:
         return (self.to_latent, self.to_values)
+
+    @property
+    def adapter_matrices(self) -> tuple[Weight, ...]:
+        return tuple(weight for own in self.adapted for weight in (own.to_latent, own.to_values))
 
     @property
     def absorbed_width(self) -> int:
@@ -288,7 +321,8 @@ class Graph:
     @property
     def matrices(self) -> list[Weight]:
         """Each matrix once, in the order of use, even if two ops share it."""
-        return list({weight.name: weight for op in self.ops for weight in op.matrices}.values())
+        every = (weight for op in self.ops for weight in (*op.matrices, *op.adapter_matrices))
+        return list({weight.name: weight for weight in every}.values())
 
     @property
     def state_bytes_per_token(self) -> int:

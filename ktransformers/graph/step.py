@@ -24,6 +24,7 @@ class Piece(NamedTuple):
     pages: Sequence[int]  # for every position up to the last
     outputs: Sequence[Draw | None]  # for its last tokens: a draw, or None for the logits themselves
     state: int = 0  # where its recurrent state is kept. Position 0 starts that afresh
+    adapter: int = 0  # the number of its own, if it has one
 
 
 @dataclass(slots=True)
@@ -36,12 +37,14 @@ class Step:
     pages: Indices
     page_offsets: Indices
     states: Indices  # one for each sequence
+    adapters: Indices  # likewise
     output_rows: Indices
     draws: list[Draw | None]  # one for each output row
 
     @property
-    def arrays(self) -> tuple[Indices, Indices, Indices, Indices, Indices, Indices, Indices]:
-        return self.tokens, self.positions, self.offsets, self.pages, self.page_offsets, self.states, self.output_rows
+    def arrays(self) -> tuple[Indices, ...]:
+        by_sequence = self.offsets, self.pages, self.page_offsets, self.states, self.adapters
+        return self.tokens, self.positions, *by_sequence, self.output_rows
 
     @property
     def keeps_logits(self) -> list[bool]:
@@ -53,8 +56,9 @@ class Step:
         for sequence, (begin, end) in enumerate(pairwise(self.offsets.tolist())):
             pages = self.pages[self.page_offsets[sequence] : self.page_offsets[sequence + 1]].tolist()
             first, last = np.searchsorted(self.output_rows, (begin, end))
-            position, state = int(self.positions[begin]), int(self.states[sequence])
-            pieces.append(Piece(self.tokens[begin:end].tolist(), position, pages, self.draws[first:last], state))
+            tokens, draws = self.tokens[begin:end].tolist(), self.draws[first:last]
+            state, adapter = int(self.states[sequence]), int(self.adapters[sequence])
+            pieces.append(Piece(tokens, int(self.positions[begin]), pages, draws, state, adapter))
         return pieces
 
     @classmethod
@@ -63,6 +67,7 @@ class Step:
         positions: list[int] = []
         pages: list[int] = []
         states: list[int] = []
+        adapters: list[int] = []
         output_rows: list[int] = []
         draws: list[Draw | None] = []
         offsets, page_offsets = [0], [0]
@@ -71,6 +76,7 @@ class Step:
             positions += range(piece.first_position, piece.first_position + len(piece.tokens))
             pages += piece.pages
             states.append(piece.state)
+            adapters.append(piece.adapter)
             output_rows += range(len(tokens) - len(piece.outputs), len(tokens))
             draws += piece.outputs
             offsets.append(len(tokens))
@@ -82,6 +88,7 @@ class Step:
             np.array(pages, np.int32),
             np.array(page_offsets, np.int32),
             np.array(states, np.int32),
+            np.array(adapters, np.int32),
             np.array(output_rows, np.int32),
             draws,
         )

@@ -84,9 +84,10 @@ struct Weights {
   }
 
   Row row(const Kernels& kernels, int index) const {
-    Row out(columns);
+    Row all(columns * kPanelRows), out(columns);
     const std::byte* panel = panels.data() + index / kPanelRows * panels.size() / kPanels;
-    kernels.products[format].read_row(panel, index % kPanelRows, columns, out.data());
+    kernels.products[format].read_columns(panel, 0, columns, all.data());
+    for (int i = 0; i < columns; i++) out[i] = all[i * kPanelRows + index % kPanelRows];
     return out;
   }
 };

@@ -26,23 +26,24 @@ CONFIG = {
 EXPERT = 3 * 256 * 512
 
 
-def least(rates, tokens, position):
-    graph = invent(CONFIG, lambda name, shape: "Q8_0")
+def least(rates, tokens, position, type="Q8_0"):
+    graph = invent(CONFIG, lambda name, shape: type)
     return least_seconds(graph, plan_packing(graph), [Step.of([Piece([0] * tokens, position, [], [None])])], rates)
 
 
 def test_a_decode_step_reads_its_experts_and_the_cache():
-    found = least(Work(1, 1e99, 1e99), tokens=1, position=99)
+    found = least(Work(1, 1e99, 1e99, 1e99), tokens=1, position=99)
     assert found["experts"] == pytest.approx(2 * 4 * EXPERT * 34 / 32)
     assert found["attention"] == pytest.approx(2 * 100 * 2 * 64 * 2)
 
 
 def test_a_prompt_multiplies_and_only_its_last_token_passes_the_last_experts():
-    found = least(Work(1e99, 1, 0.5), tokens=10, position=0)
+    found = least(Work(1e99, 1, 0.5, 0.25), tokens=10, position=0)
     assert found["experts"] == pytest.approx((10 + 1) * 4 * EXPERT)
     assert found["head"] == pytest.approx(64 * 256)
     assert found["attention"] == pytest.approx(2 * 55 * 2 * 256 / 0.5)
     assert found["router"] == pytest.approx((10 + 1) * 16 * 256 / 0.5)
+    assert least(Work(1e99, 1, 0.5, 0.25), 10, 0, "BF16")["head"] == pytest.approx(64 * 256 / 0.25)
 
 
 @pytest.mark.parametrize(("tokens", "per_key", "products"), [(2, 2 * 32 + 8, 2), (200, 16 + 8 + 12, 1200)])
@@ -52,7 +53,7 @@ def test_latent_attention_counts_in_the_form_that_runs(tokens, per_key, products
     matrices = MemoryWeight.of("k", np.ones((3, 32, 16))), MemoryWeight.of("v", np.ones((3, 12, 32)))
     model = graph.finish(graph.latent_attention(*values, *matrices, 1, rope))
     step = Step.of([Piece([0] * tokens, 1000, [], [None])])
-    found = least_seconds(model, plan_packing(model), [step], Work(1e99, 1, 1))["attention"]
+    found = least_seconds(model, plan_packing(model), [step], Work(1e99, 1, 1, 1))["attention"]
     assert found == 3 * (sum(range(1001, 1001 + tokens)) * per_key + products * 32 * (16 + 12))
 
 

@@ -98,16 +98,17 @@ struct IntegerSums<Simd, Shape> {
     });
   }
 
-  template <int T>
-  static KT_INLINE void add_slice(Sum (&sums)[T], const auto& codes, const Factors& factors, const Input* const* x,
-                                  int b, int slice) {
+  template <int P, int T>
+  static KT_INLINE void add_slice(Sum (*sums)[T], const auto* const* codes, const Factors* const* factors,
+                                  const Input* const* x, int b, int slice) {
+    static_assert(P == 1);
     KT_UNROLL(Group, kSliceGroups, {
       const int group = slice * kSliceGroups + Group;
       Ints dots[T];
-      dot<Group>(dots, codes, x, b, group);
+      dot<Group>(dots, *codes[0], x, b, group);
       KT_UNROLL(t, T, {
-        if constexpr (Shape::kHasScales) dots[t] = dots[t] * factors.scales[group];
-        sums[t].ints = sums[t].ints + dots[t];
+        if constexpr (Shape::kHasScales) dots[t] = dots[t] * factors[0]->scales[group];
+        sums[0][t].ints = sums[0][t].ints + dots[t];
       });
     });
   }

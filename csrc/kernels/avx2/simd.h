@@ -8,7 +8,8 @@ namespace {
 
 struct Simd : X86 {
   // Of 16 registers, each token's running sum takes two, and the weights, an activation and a product take four.
-  static constexpr int kStreamTile = 3, kIntegerTile = 4, kFloatTile = 6, kAttentionTile = 6;
+  static constexpr int kStreamTile = 3, kIntegerTile = 4, kFloatTile = 6, kAttentionTile = 6, kPanelTile = 1;
+  static constexpr int kStreamRuns = 2;  // a tenth faster than 1 on Zen 3
   static constexpr size_t kStreamAhead = 2048;
   static constexpr bool kHasBFloatDot = false;
 

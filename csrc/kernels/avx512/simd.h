@@ -7,8 +7,9 @@ namespace kt {
 namespace {
 
 struct Simd : X86 {
-  // Integer sums wait only for an add, so 4 tokens fill both ports. The BF16 product needs 12 to hide its latency.
-  static constexpr int kStreamTile = 2, kIntegerTile = 4, kFloatTile = 12, kAttentionTile = 6;
+  // With a broadcast for every multiply, Zen 5 reaches two thirds of its rate. So each serves two panels.
+  static constexpr int kStreamTile = 2, kIntegerTile = 4, kFloatTile = 12, kAttentionTile = 12, kPanelTile = 2;
+  static constexpr int kStreamRuns = 1;  // 4% faster than 2 on Zen 5
   static constexpr size_t kStreamAhead = 4096;
   static constexpr bool kHasBFloatDot = false;
 
@@ -157,7 +158,7 @@ struct Simd : X86 {
     static KT_INLINE Ints widened(Ints dot) { return dot; }
   };
 
- private:
+ protected:
   // Left alone, the compiler regroups integer sums to do every multiply first, and spills the products.
   static KT_INLINE Ints in_order(Ints v) {
 #ifdef __AVX512F__  // an emulated vector fits no register
@@ -165,6 +166,8 @@ struct Simd : X86 {
 #endif
     return v;
   }
+
+ private:
   template <auto Combine>
   static KT_INLINE float reduce_halves(Floats v) {
     return reduce<Combine>(_mm512_castps512_ps256(v.all), _mm512_extractf32x8_ps(v.all, 1));

@@ -7,8 +7,8 @@ namespace kt {
 namespace {
 
 struct VnniSimd : Simd {
-  // Two multipliers need 8 independent sums to hide VNNI's latency.
-  static constexpr int kStreamTile = 4, kIntegerTile = 8;
+  // Two multipliers need a dozen independent sums, and each of those has a scaled total in another register.
+  static constexpr int kStreamTile = 4, kIntegerTile = 6;
 
   static KT_INLINE Ints add_pair_products(Ints sums, Ints a, Ints b) {
     return {_mm512_dpwssd_epi32(sums.all, a.all, b.all)};
@@ -26,7 +26,7 @@ struct VnniSimd : Simd {
     }
     static KT_INLINE Ints weights(Ints codes) { return codes; }
     static KT_INLINE Ints add(Ints dot, Ints weights, Ints activations) {
-      return {_mm512_dpbusd_epi32(dot.all, weights.all, activations.all)};
+      return in_order({_mm512_dpbusd_epi32(dot.all, weights.all, activations.all)});
     }
     template <int Byte>
     static KT_INLINE Ints scale(Ints bytes) {

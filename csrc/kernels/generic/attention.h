@@ -86,7 +86,7 @@ class AttentionKernels {
 
   template <int R, class Page>
   [[gnu::noinline]] static void tile(const Segment& segment, int first_row) {
-    constexpr int N = 2 * R <= S::kFloatTile ? 2 : 1;
+    constexpr int N = 2 * R <= S::kFloatTile * S::kPanelTile ? 2 : 1;
     const int head_width = segment.head_width, value_width = segment.value_strips * kValueStrip;
     const int tokens = segment.visible[first_row + R - 1].end, pages = (tokens + kPageTokens - 1) / kPageTokens;
     const int first_page = segment.visible[first_row].begin / kPageTokens;

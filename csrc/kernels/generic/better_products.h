@@ -26,6 +26,7 @@ constexpr BetterProducts bfloat_products() {
   using Kernel = FloatProduct<S, BF16::Block>;
   BetterProducts better{};
   better.products[AllFormats::index_of<BF16>()] = {Kernel::input_bytes, Kernel::prepare, Kernel::multiply, nullptr};
+  better.bfloat_peak = PeakKernels<S>::template floats<2>;
   return better;
 }
 

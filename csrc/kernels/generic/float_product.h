@@ -26,68 +26,66 @@ class FloatProduct {
     }
   }
 
-  template <int T>
-  static KT_INLINE void add_block(Floats (&total)[T], const Block& block, const Activation* const* x, size_t b) {
+  // Adds block b of P panels, which are `apart` blocks apart.
+  template <int P, int T>
+  static KT_INLINE void add_block(Floats (&total)[P][T], const Block* weights, size_t apart, const Activation* const* x,
+                                  size_t b) {
     if constexpr (kPairInstruction) {
-      const auto pairs = S::load_words(&block);
-      KT_UNROLL(t, T, { total[t] = S::add_bfloat_products(total[t], pairs, S::splat_word(x[t] + 2 * b)); });
+      typename S::Ints pairs[P];
+      KT_UNROLL(p, P, { pairs[p] = S::load_words(weights + p * apart + b); });
+      KT_UNROLL(t, T, {
+        auto factors = S::splat_word(x[t] + 2 * b);
+        KT_UNROLL(p, P, { total[p][t] = S::add_bfloat_products(total[p][t], pairs[p], factors); });
+      });
     } else {
       KT_UNROLL(Column, kColumns, {
-        const Floats column = column_of<Column>(block);
-        KT_UNROLL(t, T, { total[t] = S::fma(column, S::splat(x[t][kColumns * b + Column]), total[t]); });
+        Floats columns[P];
+        KT_UNROLL(p, P, { columns[p] = column_of<Column>(weights[p * apart + b]); });
+        KT_UNROLL(t, T, {
+          Floats factor = S::splat(x[t][kColumns * b + Column]);
+          KT_UNROLL(p, P, { total[p][t] = S::fma(columns[p], factor, total[p][t]); });
+        });
       });
     }
   }
 
   static size_t blocks_of(const Product& product) { return (product.columns + kColumns - 1) / kColumns; }
 
-  static void one_token(const Product& product) {
-    const size_t blocks = blocks_of(product), panels = product.panel_count / 2;
-    const Block* weights = reinterpret_cast<const Block*>(product.panels);
-    const Activation* x = reinterpret_cast<const Activation*>(product.inputs[0]);
-    Prefetcher<S> prefetchers[2];
-    KT_UNROLL(p, 2, { prefetchers[p] = Prefetcher<S>(product, blocks * sizeof(Block), S::kStreamAhead, p, 2); });
-    for (size_t panel = 0; panel < panels; panel++, weights += blocks) {
-      Floats totals[2][1] = {{S::splat(0)}, {S::splat(0)}};
-      for (size_t b = 0; b < blocks; b++) {
-        KT_UNROLL(p, 2, {
-          prefetchers[p].template advance<sizeof(Block)>();
-          add_block(totals[p], weights[p * panels * blocks + b], &x, b);
-        });
-      }
-      KT_UNROLL(p, 2, { S::store(product.out + (p * panels + panel) * kPanelRows, totals[p][0]); });
-    }
-  }
-
-  // The first tile of a panel brings it from memory, and prefetches as it goes.
-  template <int T, bool Prefetch>
-  [[gnu::noinline]] static void tile(const Block* weights, int blocks, const std::byte* const* inputs, float* out,
-                                     size_t out_stride, Prefetcher<S>& shared_prefetcher) {
-    Prefetcher<S> prefetcher = shared_prefetcher;  // a copy can stay in registers
+  // It prefetches `pace` bytes for each block that it reads.
+  template <int T, int P>
+  [[gnu::noinline]] static void tile(const Product& product, int panel, int token, size_t pace,
+                                     Prefetcher<S> (&shared_prefetchers)[P]) {
+    const size_t blocks = blocks_of(product), panels = product.panel_count / P;
+    const Block* weights = reinterpret_cast<const Block*>(product.panels) + panel * blocks;
+    Prefetcher<S> prefetchers[P];  // copies can stay in registers
     const Activation* x[T];
-    Floats total[T];
-    KT_UNROLL(t, T, {
-      x[t] = reinterpret_cast<const Activation*>(inputs[t]);
-      total[t] = S::splat(0);
-    });
-    for (size_t b = 0; b < size_t(blocks); b++) {
-      if constexpr (Prefetch) prefetcher.template advance<sizeof(Block)>();
-      add_block(total, weights[b], x, b);
+    Floats total[P][T];
+    KT_UNROLL(p, P, { prefetchers[p] = shared_prefetchers[p]; });
+    KT_UNROLL(t, T, { x[t] = reinterpret_cast<const Activation*>(product.inputs[token + t]); });
+    KT_UNROLL(I, P * T, { total[I / T][I % T] = S::splat(0); });
+    for (size_t b = 0; b < blocks; b++) {
+      KT_UNROLL(p, P, { prefetchers[p].creep(pace); });
+      add_block(total, weights, panels * blocks, x, b);
     }
-    KT_UNROLL(t, T, { S::store(out + t * out_stride, total[t]); });
-    if constexpr (Prefetch) shared_prefetcher = prefetcher;
+    float* const out = product.out + token * product.out_stride + panel * kPanelRows;
+    const size_t stride = product.out_stride;
+    KT_UNROLL(I, P * T, { S::store(out + I % T * stride + I / T * panels * kPanelRows, total[I / T][I % T]); });
+    KT_UNROLL(p, P, { shared_prefetchers[p] = prefetchers[p]; });
   }
 
+  // The first tile reads a whole panel at once, so several tiles share the fetching of the next.
+  template <int Largest, int P>
   static void in_tiles(const Product& product) {
-    const int blocks = static_cast<int>(blocks_of(product));
-    const Block* weights = reinterpret_cast<const Block*>(product.panels);
-    Prefetcher<S> prefetcher(product, blocks * sizeof(Block), S::kStreamAhead);
-    const Tiles<S, S::kFloatTile> tiles(product.tokens);
-    for (int panel = 0; panel < product.panel_count; panel++, weights += blocks) {
+    static_assert(sizeof(Block) <= 64);
+    const size_t panel_bytes = blocks_of(product) * sizeof(Block);
+    const Tiles<S, Largest> tiles(product.tokens);
+    const size_t distance = tiles.count > 1 ? P * panel_bytes : S::kStreamAhead;
+    Prefetcher<S> prefetchers[P];
+    KT_UNROLL(p, P, { prefetchers[p] = Prefetcher<S>(product, panel_bytes, distance, p, P); });
+    for (int panel = 0; panel < product.panel_count / P; panel++) {
+      size_t number = 0;
       tiles.for_each([&]<int T>(int token) KT_INLINED {
-        float* out = product.out + token * product.out_stride + panel * kPanelRows;
-        (token ? tile<T, false> : tile<T, true>)(weights, blocks, product.inputs + token, out, product.out_stride,
-                                                 prefetcher);
+        tile<T>(product, panel, token, (sizeof(Block) + number++) / tiles.count, prefetchers);
       });
     }
   }
@@ -100,19 +98,11 @@ class FloatProduct {
                                 KT_INLINED { S::store(reinterpret_cast<Activation*>(input) + i, part.load(row + i)); });
   }
 
-  static void read_row(const std::byte* panel, int row, int columns, float* out) {
-    const auto* blocks = reinterpret_cast<const Block*>(panel);
-    float lanes[kPanelRows];
-    for (int i = 0; i < columns; i++) {
-      const Block& block = blocks[i / kColumns];
-      S::store(lanes, i % kColumns ? column_of<1>(block) : column_of<0>(block));
-      out[i] = lanes[row];
-    }
-  }
-
   static void multiply(const Product& product) {
-    if (product.tokens > 1) return in_tiles(product);
-    in_two_streams<S>(product, blocks_of(product) * sizeof(Block), in_tiles, one_token);
+    const size_t bytes = blocks_of(product) * sizeof(Block);
+    // One token's single sum would wait for its own adds.
+    if (product.tokens == 1) return in_runs<S, 2>(product, bytes, in_tiles<1, 1>, in_tiles<1, 2>);
+    in_runs<S, S::kPanelTile>(product, bytes, in_tiles<S::kFloatTile, 1>, in_tiles<S::kFloatTile, S::kPanelTile>);
   }
 };
 

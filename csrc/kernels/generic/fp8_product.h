@@ -14,10 +14,6 @@ class Fp8Product {
   // More tokens have no registers for that, and run them in turn, which gives the same bits.
   static constexpr int kChains = 4;
 
-  static KT_INLINE Floats scales(const Block& block) {
-    return Block::kScales == 1 ? S::splat(block.d[0]) : S::load(block.d);
-  }
-
   template <int T>
   [[gnu::noinline]] static void tile(const Block* weights, int blocks, const std::byte* const* inputs, float* out,
                                      size_t out_stride, Prefetcher<S>* prefetcher) {
@@ -52,6 +48,10 @@ class Fp8Product {
   }
 
  public:
+  static KT_INLINE Floats scales(const Block& block) {
+    return Block::kScales == 1 ? S::splat(block.d[0]) : S::load(block.d);
+  }
+
   static size_t input_bytes(int columns) {
     return size_t(columns + kColumns - 1) / kColumns * kColumns * sizeof(float);
   }
@@ -59,15 +59,6 @@ class Fp8Product {
   static void prepare(const float* row, int columns, std::byte* input) {
     std::memcpy(input, row, columns * sizeof(float));
     std::memset(input + columns * sizeof(float), 0, input_bytes(columns) - columns * sizeof(float));
-  }
-
-  static void read_row(const std::byte* panel, int row, int columns, float* out) {
-    float lanes[kPanelRows];
-    for (int i = 0; i < columns; i++) {
-      const Block& block = reinterpret_cast<const Block*>(panel)[i / kColumns];
-      S::store(lanes, S::load(block.values[i % kColumns]) * scales(block));
-      out[i] = lanes[row];
-    }
   }
 
   static void multiply(const Product& product) {

@@ -50,68 +50,53 @@ class IntegerProduct : public IntegerTile<S, typename Block::Shape> {
     }
   }
 
+  template <int P>
   static void reuse(const Product& product) {
-    const int blocks = product.columns / kColumns;
-    const Block* block = reinterpret_cast<const Block*>(product.panels);
-    Prefetcher<S> prefetcher(product, panel_bytes(product), kChunkBlocks * sizeof(Block));
+    const int blocks = product.columns / kColumns, panels = product.panel_count / P;
+    Prefetcher<S> prefetchers[P];
+    KT_UNROLL(p, P, {
+      prefetchers[p] = Prefetcher<S>(product, panel_bytes(product), P * kChunkBlocks * sizeof(Block), p, P);
+    });
     const Tiles<S, S::kIntegerTile> tiles(product.tokens);
-    UnpackedBlock chunk[kChunkBlocks];
-    for (int panel = 0; panel < product.panel_count; panel++) {
+    UnpackedBlock chunk[P * kChunkBlocks];
+    for (int panel = 0; panel < panels; panel++) {
       for (int first = 0; first < blocks; first += kChunkBlocks) {
         const int count = S::smaller(kChunkBlocks, blocks - first);
-#pragma GCC unroll 1
-        for (int b = 0; b < count; b++, block++) {
-          chunk[b].factors.unpack(block->template factors<S>());
-#pragma GCC unroll 1
-          for (int slice = 0; slice < kSlices; slice++) chunk[b].slices[slice].unpack(block->template slice<S>(slice));
+        for (int p = 0; p < P; p++) {
+          unpack(reinterpret_cast<const Block*>(product.panels) + (p * panels + panel) * blocks + first, count,
+                 chunk + p * count);
+          // The next chunk arrives from memory, a little with each tile, while this one is multiplied.
+          prefetchers[p].spread(count * sizeof(Block), tiles.count);
         }
-        // The next chunk arrives from memory, a little with each tile, while this one is multiplied.
-        prefetcher.spread(count * sizeof(Block), tiles.count);
         tiles.for_each([&]<int T>(int token) KT_INLINED {
-          prefetcher.advance_share();
+          KT_UNROLL(p, P, { prefetchers[p].advance_share(); });
           float* out = product.out + token * product.out_stride + panel * kPanelRows;
-          Tile::template cached_tile<T>(chunk, first, count, product.inputs + token, out, product.out_stride);
+          Tile::template cached_tile<T, P>(chunk, first, count, product.inputs + token, out, product.out_stride,
+                                           panels * kPanelRows);
         });
       }
     }
   }
 
+  [[gnu::noinline]] static void unpack(const Block* blocks, int count, UnpackedBlock* chunk) {
+#pragma GCC unroll 1
+    for (int b = 0; b < count; b++) {
+      chunk[b].factors.unpack(blocks[b].template factors<S>());
+#pragma GCC unroll 1
+      for (int slice = 0; slice < kSlices; slice++) chunk[b].slices[slice].unpack(blocks[b].template slice<S>(slice));
+    }
+  }
+
  public:
   static void multiply(const Product& product) {
-    if (product.tokens > kStreamTile) return reuse(product);
-    if (product.tokens == 1 && !kSlowToUnpack) {
-      return in_two_streams<S>(product, panel_bytes(product), stream<1, 1>, stream < 1, kSlowToUnpack ? 1 : 2 >);
+    if (product.tokens > kStreamTile) {
+      return in_runs<S, S::kPanelTile>(product, panel_bytes(product), reuse<1>, reuse<S::kPanelTile>);
     }
+    constexpr int kRuns = kSlowToUnpack ? 1 : S::kStreamRuns;
+    if (product.tokens == 1) return in_runs<S, kRuns>(product, panel_bytes(product), stream<1, 1>, stream<1, kRuns>);
     KT_UNROLL(I, kStreamTile, {
       if (product.tokens == I + 1) stream<I + 1, 1>(product);
     });
-  }
-
-  static void read_row(const std::byte* panel, int row, int columns, float* out) {
-    // Lane `row` of a vector, as four bytes.
-    const auto lane = [&](const auto& vector) { return reinterpret_cast<const uint8_t*>(&vector) + 4 * row; };
-    for (auto* block = reinterpret_cast<const Block*>(panel); columns > 0; columns -= kColumns, block++) {
-      const auto factors = block->template factors<S>();
-      const auto d = [&](int index) { return __builtin_bit_cast(float, word_at(lane(factors.d[index]))); };
-      const auto byte = [&](int index) { return static_cast<int8_t>(lane(factors.bytes[index / 4])[index % 4]); };
-      typename S::Ints codes[kSliceSteps];
-#pragma GCC unroll 1
-      for (int group = 0; group < Block::kGroups; group++) {
-        const int first = group * Block::kGroup % kSliceColumns;
-        if (first == 0) {
-          const auto slice = block->template slice<S>(group * Block::kGroup / kSliceColumns);
-          KT_UNROLL(Step, kSliceSteps, { codes[Step] = slice.template step<Step>(); });
-        }
-        float step = d(Block::kHasFloats ? group : 0), offset = 0;
-        if constexpr (Block::kHasScales) step *= byte(group);
-        if constexpr (Block::kHasMins) offset = -d(1) * byte(Block::kGroups + group);
-        if constexpr (Block::kHasOffset) offset = d(1);
-#pragma GCC unroll 1
-        for (int i = first; i < first + Block::kGroup; i++) {
-          *out++ = step * static_cast<float>(lane(codes[i / 4])[i % 4] - Block::kZero) + offset;
-        }
-      }
-    }
   }
 };
 

@@ -101,29 +101,32 @@ struct IntegerSums {
     }
   };
 
-  // Adds one slice of block b for T tokens.
-  template <int T>
-  static KT_INLINE void add_slice(Sum (&sums)[T], const auto& codes, const Factors& factors, const Input* const* x,
-                                  int b, int slice) {
+  // Adds one slice of block b of P panels, for T tokens.
+  template <int P, int T>
+  static KT_INLINE void add_slice(Sum (*sums)[T], const auto* const* codes, const Factors* const* factors,
+                                  const Input* const* x, int b, int slice) {
     KT_UNROLL(Run, kSliceRuns, {
       const int run = slice * kSliceRuns + Run;
       [[maybe_unused]] const int group = run * kRunColumns / Shape::kGroup;
-      Ints dots[T];
-      KT_UNROLL(t, T, { dots[t] = Dot::kNeedsStart ? S::splat_word(x[t][b].starts + run) : S::zero_ints(); });
+      Ints dots[P][T];
+      KT_UNROLL(I, P * T,
+                { dots[I / T][I % T] = Dot::kNeedsStart ? S::splat_word(x[I % T][b].starts + run) : S::zero_ints(); });
       KT_UNROLL(Step, kRunSteps, {
-        const auto weights = Dot::weights(codes.template step<Run * kRunSteps + Step>());
+        decltype(Dot::weights(Ints{})) weights[P];
+        KT_UNROLL(p, P, { weights[p] = Dot::weights(codes[p]->template step<Run * kRunSteps + Step>()); });
         KT_UNROLL(t, T, {
-          const int8_t* activations = x[t][b].codes + run * kRunColumns + Step * kStepColumns;
-          dots[t] = Dot::add(dots[t], weights, S::splat_word(activations));
+          Ints activations = S::splat_word(x[t][b].codes + run * kRunColumns + Step * kStepColumns);
+          KT_UNROLL(p, P, { dots[p][t] = Dot::add(dots[p][t], weights[p], activations); });
         });
       });
-      KT_UNROLL(t, T, {
+      KT_UNROLL(I, P * T, {
+        constexpr int p = I / T, t = I % T;
         if constexpr (Shape::kHasScales) {
-          sums[t].ints = sums[t].ints + Dot::scaled(dots[t], factors.scales[group]);
+          sums[p][t].ints = sums[p][t].ints + Dot::scaled(dots[p][t], factors[p]->scales[group]);
         } else if constexpr (Shape::kHasFloats) {
-          sums[t].floats = S::fma(S::to_floats(Dot::widened(dots[t])), factors.d[group], sums[t].floats);
+          sums[p][t].floats = S::fma(S::to_floats(Dot::widened(dots[p][t])), factors[p]->d[group], sums[p][t].floats);
         } else {
-          sums[t].ints = sums[t].ints + Dot::widened(dots[t]);
+          sums[p][t].ints = sums[p][t].ints + Dot::widened(dots[p][t]);
         }
       });
     });

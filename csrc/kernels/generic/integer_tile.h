@@ -17,7 +17,6 @@ struct IntegerTile : IntegerSums<S, Shape> {
     const UnpackedBlock* block;
 
     KT_INLINE const Factors& factors() const { return block->factors; }
-    KT_INLINE const auto& slice(int index) const { return block->slices[index]; }
   };
 
   // Adds `blocks` blocks of P panels, from `first_block` on, to the outputs of T tokens.
@@ -37,7 +36,17 @@ struct IntegerTile : IntegerSums<S, Shape> {
       KT_UNROLL(I, P * T, { sums[I / T][I % T].clear(); });
 #pragma GCC unroll 1
       for (int slice = 0; slice < Shape::kSlices; slice++) {
-        KT_UNROLL(p, P, { Base::add_slice(sums[p], sources[p].slice(slice), *factors[p], x, b, slice); });
+        if constexpr (std::is_same_v<Source, Cached>) {
+          const typename Base::UnpackedSlice* codes[P];
+          KT_UNROLL(p, P, { codes[p] = sources[p].block->slices + slice; });
+          Base::template add_slice<P>(sums, codes, factors, x, b, slice);
+        } else {
+          KT_UNROLL(p, P, {
+            auto packed = sources[p].slice(slice);
+            const auto* codes = &packed;
+            Base::template add_slice<1>(sums + p, &codes, factors + p, x, b, slice);
+          });
+        }
       }
       KT_UNROLL(p, P, {
         KT_UNROLL(t, T,
@@ -48,11 +57,14 @@ struct IntegerTile : IntegerSums<S, Shape> {
     KT_UNROLL(I, P * T, { S::store(out_of(I / T, I % T), total[I / T][I % T]); });
   }
 
-  template <int T>
+  // `chunk` has `blocks` blocks of each panel.
+  template <int T, int P>
   [[gnu::noinline]] static void cached_tile(const UnpackedBlock* chunk, int first_block, int blocks,
-                                            const std::byte* const* inputs, float* out, size_t out_stride) {
-    Cached sources[] = {{chunk}};
-    tile<T>(sources, first_block, blocks, inputs, out, out_stride, 0);
+                                            const std::byte* const* inputs, float* out, size_t token_stride,
+                                            size_t panel_stride) {
+    Cached sources[P];
+    KT_UNROLL(p, P, { sources[p].block = chunk + p * blocks; });
+    tile<T>(sources, first_block, blocks, inputs, out, token_stride, panel_stride);
   }
 
   static size_t input_bytes(int columns) { return columns / Shape::kColumns * sizeof(Input); }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "kernels/generic/attention.h"
+#include "kernels/generic/columns.h"
 #include "kernels/generic/float_product.h"
 #include "kernels/generic/fp8_product.h"
 #include "kernels/generic/gated_delta.h"
@@ -20,7 +21,7 @@ constexpr ProductKernel product_kernel() {
   using Kernel =
       std::conditional_t<Quantized<F>, IntegerProduct<S, Block>,
                          std::conditional_t<EightBitFloats<F>, Fp8Product<S, Block>, FloatProduct<S, Block>>>;
-  return {Kernel::input_bytes, Kernel::prepare, Kernel::multiply, Kernel::read_row};
+  return {Kernel::input_bytes, Kernel::prepare, Kernel::multiply, read_columns<S, F>};
 }
 
 template <class S, class... Formats>
@@ -33,6 +34,7 @@ constexpr Kernels kernel_table(FormatList<Formats...>) {
       .delta_rule = delta_rule<S>,
       .to_halves = RowKernels<S>::to_halves,
       .from_halves = RowKernels<S>::from_halves,
+      .transpose = transpose<S>,
       .rms_norm = RowKernels<S>::rms_norm,
       .swiglu = RowKernels<S>::swiglu,
       .clamped_swiglu = RowKernels<S>::clamped_swiglu,
@@ -41,7 +43,8 @@ constexpr Kernels kernel_table(FormatList<Formats...>) {
       .exponentiate = RowKernels<S>::exponentiate,
       .largest_finite = RowKernels<S>::largest_finite,
       .integer_peak = PeakKernels<S>::integers,
-      .float_peak = PeakKernels<S>::floats,
+      .float_peak = PeakKernels<S>::template floats<1>,
+      .bfloat_peak = PeakKernels<S>::template floats<1>,
   };
 }
 

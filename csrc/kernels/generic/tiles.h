@@ -50,6 +50,13 @@ class Prefetcher {
     cross();
   }
 
+  // By at most a line.
+  KT_INLINE void creep(size_t bytes) {
+    fetch(at_);
+    at_ += bytes;
+    cross();
+  }
+
   // Plans to advance by `bytes` over `shares` calls of advance_share().
   void spread(size_t bytes, int shares) {
     owed_ = bytes;
@@ -80,19 +87,18 @@ class Prefetcher {
   size_t owed_ = 0, share_ = 0;
 };
 
-// One token waits for memory, and a core reads two runs of it a tenth faster than one. `both` takes an even number of
-// panels, and reads their halves side by side.
-template <class S>
-KT_INLINE void in_two_streams(Product product, size_t panel_bytes, void (*one)(const Product&),
-                              void (*both)(const Product&)) {
-  if (product.panel_count % 2) {
+// `several` takes a multiple of Runs panels, and multiplies that many equal runs of them side by side.
+template <class S, int Runs>
+KT_INLINE void in_runs(Product product, size_t panel_bytes, void (*one)(const Product&),
+                       void (*several)(const Product&)) {
+  if (const int odd = product.panel_count % Runs) {
     Product first = product;
-    first.panel_count = 1;
-    product.panels += panel_bytes, product.out += kPanelRows, product.panel_count--;
+    first.panel_count = odd;
+    product.panels += odd * panel_bytes, product.out += odd * kPanelRows, product.panel_count -= odd;
     if (product.panel_count) first.next = product.panels;
     one(first);
   }
-  if (product.panel_count) both(product);
+  if (product.panel_count) several(product);
 }
 
 }  // namespace kt

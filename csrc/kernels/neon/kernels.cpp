@@ -6,17 +6,11 @@
 namespace kt {
 namespace {
 
-// Reading one row is scalar work, and wants the codes as they are stored.
-template <class F>
-void read_row(const std::byte* panel, int row, int columns, float* out) {
-  kPortableKernels.products[AllFormats::index_of<F>()].read_row(panel, row, columns, out);
-}
-
 template <class F>
 constexpr ProductKernel neon_product() {
   if constexpr (Quantized<F>) {
     using Kernel = IntegerProduct<Neon, SignedBlock<typename F::Block>>;
-    return {Kernel::input_bytes, Kernel::prepare, Kernel::multiply, read_row<F>};
+    return {Kernel::input_bytes, Kernel::prepare, Kernel::multiply, read_columns<Neon, F>};
   } else {
     return product_kernel<Neon, F>();
   }

@@ -11,7 +11,8 @@ namespace {
 
 struct Neon : Simd {
   // Of 32 registers, the weights take four. A token's float sum takes four, and its integer sums eight.
-  static constexpr int kStreamTile = 2, kIntegerTile = 3, kFloatTile = 6, kAttentionTile = 6;
+  static constexpr int kStreamTile = 2, kIntegerTile = 3, kFloatTile = 6, kAttentionTile = 6, kPanelTile = 1;
+  static constexpr int kStreamRuns = 2;
 
 // Four registers, each the expression for its own i.
 #define KT_PART(Part, ...) [&](int i) KT_INLINED { return Part(__VA_ARGS__); }

@@ -12,6 +12,8 @@ namespace {
 struct Simd {
   // How many tokens or query rows share one pass over the weights or keys.
   static constexpr int kStreamTile = 1, kIntegerTile = 2, kFloatTile = 3, kAttentionTile = 2;
+  static constexpr int kPanelTile = 1;          // 1 or 2: the panels that a tile of many tokens multiplies at once
+  static constexpr int kStreamRuns = 2;         // of memory that one token reads side by side
   static constexpr size_t kStreamAhead = 2048;  // bytes
   static constexpr bool kHasBFloatDot = false;
 

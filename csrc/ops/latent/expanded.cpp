@@ -42,18 +42,19 @@ class Expanded {
     if (!region || region->size() < bytes) region = std::make_shared<Region>(bytes);
     const Matrix turned(region, std::array{size_t{0}}, halves, layer_.heads, layer_.plain_width, layer_.rank);
 
-    const auto read_row = context_.kernels.products[source.format().index].read_row;
+    const auto read_columns = context_.kernels.products[source.format().index].read_columns;
     context_.pool.for_each(layer_.heads * source.panels(), Pool::kAnySize, [&](int item, int worker) {
-      const int head = item / source.panels(), panel = item % source.panels(), padded = turned.panels() * kPanelRows;
-      const std::byte* packed = source.panels_at(head, panel, 1, context_.workspace.per_worker[worker].panels);
-      float* row = context_.scratch<float>(worker, 0, padded);
-      std::fill_n(row, padded, 0.0f);
-      for (int r = panel * kPanelRows; r < std::min(layer_.rank, (panel + 1) * kPanelRows); r++) {
-        read_row(packed, r % kPanelRows, layer_.plain_width, row);
-        for (int to = 0; to < turned.panels(); to++) {
-          Half* column = reinterpret_cast<Half*>(turned.panel(head, to)) + r * kPanelRows;
-          context_.kernels.to_halves(row + to * kPanelRows, kPanelRows, column);
-        }
+      constexpr int kSquare = kPanelRows * kPanelRows;
+      const int head = item / source.panels(), first = item % source.panels() * kPanelRows;
+      Buffer& mapped = context_.workspace.per_worker[worker].panels;
+      float* columns = context_.scratch<float>(worker, 0, turned.panels() * kSquare);
+      std::fill(columns + layer_.plain_width * kPanelRows, columns + turned.panels() * kSquare, 0.0f);
+      read_columns(source.panels_at(head, first / kPanelRows, 1, mapped), 0, layer_.plain_width, columns);
+      for (int panel = 0; panel < turned.panels(); panel++) {
+        float square[kSquare];
+        context_.kernels.transpose(columns + panel * kSquare, square);
+        context_.kernels.to_halves(square, std::min(kPanelRows, layer_.rank - first) * kPanelRows,
+                                   reinterpret_cast<Half*>(turned.panel(head, panel)) + first * kPanelRows);
       }
     });
     return turned;

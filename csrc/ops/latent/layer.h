@@ -7,15 +7,17 @@ namespace kt {
 
 class LatentLayer {
  public:
-  LatentLayer(LatentOptions options, std::shared_ptr<Rotary> rotary)
-      : to_latent(std::move(options.to_latent)),
-        to_values(std::move(options.to_values)),
+  LatentLayer(const LatentMatrices& matrices, const LatentOptions& options, std::shared_ptr<Rotary> rotary)
+      : adapter(matrices.adapter),
+        to_latent(matrices.to_latent),
+        to_values(matrices.to_values),
         rotary(std::move(rotary)),
         scale(options.scale),
         in_bytes(options.in_bytes) {
     expect(to_values.experts() == heads && to_values.columns() == rank, "latent attention's matrices do not fit");
   }
 
+  const int adapter;
   const Matrix to_latent, to_values;
   const std::shared_ptr<Rotary> rotary;
   const float scale;
@@ -26,6 +28,7 @@ class LatentLayer {
   const int rope_column = round_up(rank, kValueStrip), row_width = rope_column + round_up(rope_width, kValueStrip);
 
   void declare_cache(Pages& pages);
+  void share_cache(const LatentLayer& other) { cache_offset_ = other.cache_offset_; }
   Half* page_of(const Context& context, int sequence, int position) const;
 
   // Makes such a row for a token of this step, times `factor`.

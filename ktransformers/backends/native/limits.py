@@ -17,6 +17,7 @@ from ktransformers.graph.step import Step
 from ktransformers.stored import FLOAT_TYPES
 
 _RUNS = 5
+_TYPES = ("int8", "F32", "BF16")  # of multiplies, in the order of Work
 
 
 class Work(NamedTuple):
@@ -25,13 +26,14 @@ class Work(NamedTuple):
     bytes_read: float = 0
     integer_multiply_adds: float = 0
     float_multiply_adds: float = 0
+    bfloat_multiply_adds: float = 0
 
 
 def measure_rates(host: Host, size: int) -> Work:
     """`size` is the bytes to read, which must be far more than the caches hold."""
     gauge = Gauge(host, size)
     read = max(gauge.plain_bytes_per_second(), gauge.bytes_per_second("Q4_K"))
-    peaks = (max(core.peak_rate(host.pool, host.kernels, floats) for _ in range(_RUNS)) for floats in (False, True))
+    peaks = (max(core.peak_rate(host.pool, host.kernels, type) for _ in range(_RUNS)) for type in _TYPES)
     return Work(read, *peaks)
 
 
@@ -45,8 +47,8 @@ def least_seconds(
         rows = len(step.tokens)
         for op in graph.ops:
             rows = len(step.output_rows) if isinstance(op, ops.SelectRows) else rows
-            read, integers, floats = np.divide(_work(op, [by_name[w.name] for w in op.matrices], step, rows), rates)
-            if seconds := max(read, integers + floats):
+            read, *multiplies = np.divide(_work(op, [by_name[w.name] for w in op.matrices], step, rows), rates)
+            if seconds := max(read, sum(multiplies)):
                 totals[op.name] += float(seconds)
     return dict(totals)
 
@@ -68,7 +70,7 @@ def _work(op: ops.Op, packings: list[Packing], step: Step, rows: int) -> Work:
 
 def _latent_work(op: ops.LatentAttention, packings: list[Packing], step: Step) -> Work:
     """In the form that csrc/ops/latent takes for each sequence."""
-    work = np.array([sum(packing.packed_bytes for packing in packings), 0.0, 0.0])
+    work = np.array([sum(packing.packed_bytes for packing in packings), 0.0, 0.0, 0.0])
     for seen in np.split(step.positions + 1, step.offsets[1:-1]):
         if len(seen) < core.FEWEST_EXPANDED_TOKENS:
             width, products = 2 * op.absorbed_width, _multiply_adds(packings, len(seen))
@@ -76,14 +78,14 @@ def _latent_work(op: ops.LatentAttention, packings: list[Packing], step: Step) -
             width = op.queries.width + op.outputs[0].width
             products = _multiply_adds([replace(packings[0], format="F16"), packings[1]], seen[-1])
         scores = seen.sum() * (width + op.rope_queries.width)
-        work += seen[-1] * op.state_bytes_per_token, products[0], products[1] + scores
+        work += seen[-1] * op.state_bytes_per_token, products[0], products[1] + scores, products[2]
     return Work(*work)
 
 
 def _multiply_adds(packings: list[Packing], rows: float) -> list[float]:
-    """Of integers, and of floats."""
-    products = [0.0, 0.0]
+    products = dict.fromkeys(_TYPES, 0.0)
     for packing in packings:
         is_float = packing.format in FLOAT_TYPES or packing.format.startswith("FP8")
-        products[is_float] += float(rows) * math.prod(packing.shape)
-    return products
+        type = "BF16" if packing.format == "BF16" else "F32" if is_float else "int8"
+        products[type] += float(rows) * math.prod(packing.shape)
+    return list(products.values())

@@ -24,7 +24,7 @@ def lower(
 
     block: list[core.Result] = []
     for index, op in enumerate(graph.ops):
-        _add(plan, op, slots.of, [matrices[weight.name] for weight in op.matrices], rotary)
+        _add(plan, op, slots.of, matrices, rotary)
         block += [core.Result(index, slots.of[value]) for value in op.outputs]
         if op in slots.block_ends:
             plan.watch(block)
@@ -37,9 +37,10 @@ def _add(
     plan: core.Plan,
     op: ops.Op,
     slots: Mapping[Value, int],
-    matrices: list[core.Matrix],
+    by_name: Mapping[str, core.Matrix],
     rotary: Callable[[Rope], core.Rotary],
 ) -> None:
+    matrices = [by_name[weight.name] for weight in op.matrices]
     outs = [slots[value] for value in op.outputs]
     out, added = outs[0], getattr(op, "residual", None)
     residual = slots[added] if added else None
@@ -50,7 +51,11 @@ def _add(
             plan.rms_norm(slots[op.x], _floats(op.weight), op.epsilon, out)
         case ops.Linear():
             biases = (_floats(projection.bias) for projection in op.projections)
-            plan.linear(slots[op.x], list(map(core.Projection, matrices, biases, outs)), op.scale, residual)
+            updates = (
+                [core.Update(u.adapter, by_name[u.down.name], by_name[u.up.name]) for u in projection.updates]
+                for projection in op.projections
+            )
+            plan.linear(slots[op.x], list(map(core.Projection, matrices, biases, outs, updates)), op.scale, residual)
         case ops.Split():
             plan.split(slots[op.x], op.widths, outs)
         case ops.Gate():
@@ -67,7 +72,11 @@ def _add(
             plan.attention(queries, keys, values, _attention_options(op), rotary(op.rope), out)
         case ops.LatentAttention():
             queries, rope_queries, latents, rope_keys = (slots[value] for value in op.inputs)
-            options = core.LatentOptions(matrices[0], matrices[1], op.scale, op.in_bytes)
+            every = [
+                core.LatentMatrices(own.adapter, by_name[own.to_latent.name], by_name[own.to_values.name])
+                for own in (ops.LatentMatrices(0, op.to_latent, op.to_values), *op.adapted)
+            ]
+            options = core.LatentOptions(every, op.scale, op.in_bytes)
             plan.latent_attention(queries, rope_queries, latents, rope_keys, options, rotary(op.rope), out)
         case ops.GatedDelta():
             queries, keys, values = slots[op.queries], slots[op.keys], slots[op.values]

@@ -42,6 +42,7 @@ def plan_packing(graph: ops.Graph, quantize: str | None = None, mapped_bytes: in
     ends = [op for op in graph.ops if isinstance(op, ops.Embed) or graph.logits in op.outputs]
     vocabulary = {weight.name for op in ends for weight in op.matrices}
     mapped = _last_experts(graph, mapped_bytes)
+    kept = routers | mapped | {weight.name for op in graph.ops for weight in op.adapter_matrices}
 
     def format_of(weight: Weight) -> str:
         if weight.type not in block_columns:
@@ -49,7 +50,7 @@ def plan_packing(graph: ops.Graph, quantize: str | None = None, mapped_bytes: in
                 f"The tensor {weight.name} has the type {weight.type}, but this release runs only the types "
                 "that hold ordinary weights. Use a standard quantization, such as Q4_K_M, Q6_K or Q8_0."
             )
-        if quantize is None or weight.type not in FLOAT_TYPES or weight.name in routers or weight.name in mapped:
+        if quantize is None or weight.type not in FLOAT_TYPES or weight.name in kept:
             return weight.type
         choices = ["Q8_0"] if weight.name in vocabulary else [quantize, "Q8_0"]
         return next((choice for choice in choices if weight.shape[-1] % block_columns[choice] == 0), weight.type)

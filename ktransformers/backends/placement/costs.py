@@ -53,7 +53,7 @@ def layer_costs(graph: Graph, packings: Mapping[str, Packing]) -> list[Cost]:
     for layer, group in groupby(graph.ops[first:], lambda op: last_layer if op.layer is None else op.layer):
         own = list(group)
         routed = [op for op in own if isinstance(op, ops.Experts)]
-        dense = {weight.name for op in own if op not in routed for weight in op.matrices}
+        dense = {weight.name for op in own if op not in routed for weight in (*op.matrices, *op.adapter_matrices)}
         experts = routed[0].count if routed else 0
         costs.append(
             Cost(

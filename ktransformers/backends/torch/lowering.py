@@ -80,11 +80,20 @@ class Lowering:
                 return lambda batch, x: x.index_select(0, batch.output_rows)
 
     def _linear(self, op: ops.Linear) -> Run:
-        parts = [(self._store.matrices[p.weight.name], self._store.floats_if_any(p.bias)) for p in op.projections]
+        matrices, only_outputs = self._store.matrices, op.x in self._selected
+        biases = [self._store.floats_if_any(projection.bias) for projection in op.projections]
         exact = op.outputs[0] in self._router_logits  # rounding would change which experts run
 
-        def run(_: Batch, x: Tensor, residual: Tensor | None = None) -> list[Tensor]:
-            products = ((matrix.multiply(x[:, None], exact)[:, 0], bias) for matrix, bias in parts)
+        def project(batch: Batch, x: Tensor, projection: ops.Projection) -> Tensor:
+            y = matrices[projection.weight.name].multiply(x[:, None], exact)[:, 0]
+            for update in projection.updates:
+                if (rows := batch.rows_with(update.adapter, only_outputs)) is not None:
+                    small = matrices[update.down.name].multiply(x[:, None], exact)
+                    y = torch.where(rows, matrices[update.up.name].multiply(small, exact)[:, 0].add_(y), y)
+            return y
+
+        def run(batch: Batch, x: Tensor, residual: Tensor | None = None) -> list[Tensor]:
+            products = zip((project(batch, x, projection) for projection in op.projections), biases, strict=True)
             return [_added(_added(y, 1, bias), op.scale, residual) for y, bias in products]
 
         return run
@@ -143,16 +152,26 @@ class Lowering:
         rank, width = op.latents.width, op.rope_keys.width
         attend = PagedAttention(self._device, self._pages, 1, rank + width, rank, latent=True)
         turn = self._rotary(op.rope, width)
-        to_latent, to_values = (self._store.matrices[weight.name] for weight in op.matrices)
         self.capturable &= attend.has_kernel
+
+        def by_head(batch: Batch, x: Tensor, which: str) -> Tensor:
+            def product(owner: ops.LatentAttention | ops.LatentMatrices) -> Tensor:
+                matrix = self._store.matrices[getattr(owner, which).name]
+                return matrix.multiply(_heads(x, matrix.columns)).flatten(1)
+
+            y = product(op)
+            for own in op.adapted:
+                if (rows := batch.rows_with(own.adapter, only_outputs=False)) is not None:
+                    y = torch.where(rows, product(own), y)
+            return y
 
         def run(batch: Batch, queries: Tensor, rope_queries: Tensor, latents: Tensor, rope_keys: Tensor) -> Tensor:
             def joined(plain: Tensor, turning: Tensor) -> Tensor:
                 return torch.cat([_heads(plain, rank), turn(batch, _heads(turning, width))], 2)
 
-            queries = joined(to_latent.multiply(_heads(queries, to_latent.columns)).flatten(1), rope_queries)
+            queries = joined(by_head(batch, queries, "to_latent"), rope_queries)
             mixed = attend(batch, queries.mul_(op.scale), joined(latents, rope_keys))
-            return to_values.multiply(_heads(mixed, rank)).flatten(1)
+            return by_head(batch, mixed, "to_values")
 
         return run
 

@@ -20,7 +20,7 @@ from ktransformers.graph.step import Piece, Step
 
 _log = logging.getLogger(__name__)
 _BUCKETS = (1, 2, 4, 8, 16, 32, 64)
-_INDICES_PER_SEQUENCE = 6  # beside its pages
+_INDICES_PER_SEQUENCE = 7  # beside its pages
 
 OnResults = Callable[[Task, Sequence[Tensor]], None]
 

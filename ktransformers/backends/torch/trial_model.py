@@ -6,7 +6,7 @@ import numpy as np
 
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.graph.ops import Clamp, DeltaRule, Graph, Projection, Rope, Routing, Value
+from ktransformers.graph.ops import Clamp, DeltaRule, Graph, Projection, Rope, Routing, Update, Value
 from ktransformers.graph.step import Piece, Step
 
 _WIDTH, _VOCABULARY, _EXPERTS = 32, 24, 4
@@ -24,7 +24,8 @@ def trial_model() -> Graph:
         return graph.linears("project", normed, *(Projection(weight(count, x.width)) for count in rows))
 
     def add(y: Value, x: Value) -> Value:
-        return graph.linear("add", y, Projection(weight(x.width, y.width), weight(x.width)), residual=x)
+        update = Update(1, weight(2, y.width), weight(x.width, 2))
+        return graph.linear("add", y, Projection(weight(x.width, y.width), weight(x.width), (update,)), residual=x)
 
     def experts(x: Value, rule: Routing, clamp: Clamp | None) -> Value:
         shared = add(graph.glu(*project(x, 16, 16)), x)
@@ -58,7 +59,7 @@ def trial_steps() -> list[Step]:
         pieces = []
         for sequence, count in counts.items():
             tokens = [(7 * (lengths[sequence] + i) + sequence) % _VOCABULARY for i in range(count)]
-            pieces.append(Piece(tokens, lengths[sequence], [3 - sequence], [None], sequence))
+            pieces.append(Piece(tokens, lengths[sequence], [3 - sequence], [None], sequence, adapter=sequence % 2))
             lengths[sequence] += count
         steps.append(Step.of(pieces))
     return steps

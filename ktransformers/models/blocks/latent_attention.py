@@ -34,7 +34,8 @@ class LatentAttention:
         latents = layer.norm("attn_kv_a_norm", latents, epsilon=_INNER_EPSILON)
         matrices = self._head_matrices(layer)
         mixed = graph.latent_attention(queries, rope_queries, latents, rope_keys, *matrices, self._scale, self._rope)
-        return layer.add("attention_output", "attn_output", *layer.for_output(mixed, x))
+        mixed, x = layer.for_output(mixed, x)
+        return layer.add("attention_output", "attn_output", mixed, x)
 
     def _head_matrices(self, layer: Layer) -> tuple[Tensor, Tensor]:
         """llama.cpp now parts kv_b, and turns its first part. ik_llama.cpp may keep both forms, and stacks no heads."""

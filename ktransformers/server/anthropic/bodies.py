@@ -100,6 +100,7 @@ class PromptBody(Fields):
 
 
 class MessageBody(PromptBody):
+    model: str | None = None
     max_tokens: NonNegativeInt | None = None
     stream: bool | None = None
     stop_sequences: list[str] | None = None

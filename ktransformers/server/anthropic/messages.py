@@ -21,9 +21,10 @@ def routes(service: Service) -> APIRouter:
     @router.post("")
     def create(body: MessageBody, request: Request) -> Response:
         chat, options = body.chat(service.force_think), body.options(service.defaults)
-        record(request, generation := _generation(service, chat, options))
+        model = service.picked(body.model)
+        record(request, generation := _generation(model, chat, options))
         max_tokens = 0 if body.max_tokens == 0 else options.max_tokens
-        answer = Answer(service.name, generation, max_tokens, body.shows_reasoning)
+        answer = Answer(model.name, generation, max_tokens, body.shows_reasoning)
         if not body.stream:
             return Awaited(answer.at_once)
         events = Events(answer, expects_reasoning=bool(chat.thinking) and service.dialect.thinks and not chat.continues)

@@ -25,7 +25,7 @@ class _AlwaysJson(JsonRoute):
 
 def routes(service: Service) -> APIRouter:
     router = APIRouter(route_class=_AlwaysJson)
-    name, started = catalog.tagged(service.name), timestamp()
+    started = timestamp()
 
     @router.head("/", include_in_schema=False)
     @router.get("/")
@@ -42,7 +42,7 @@ def routes(service: Service) -> APIRouter:
     @router.head("/api/tags", include_in_schema=False)
     @router.get("/api/tags")
     def tags() -> Response:
-        return json_response({"models": [catalog.listed(service) | {"modified_at": started}]})
+        return json_response({"models": [catalog.listed(each) | {"modified_at": started} for each in service.models]})
 
     @router.post("/api/show")
     def show() -> Response:
@@ -50,22 +50,24 @@ def routes(service: Service) -> APIRouter:
 
     @router.post("/api/chat")
     def chat(body: ChatBody, request: Request) -> Response:
+        name = catalog.tagged((model := service.picked(body.model)).name)
         if not body.messages:
             return loaded(name, chat_fields, body.unloads)
         arrival, options = time.monotonic(), body.generation_options(service)
-        return respond(body, request, Reply(name, chat_fields, service.chat(body.chat(), options), arrival))
+        return respond(body, request, Reply(name, chat_fields, model.chat(body.chat(), options), arrival))
 
     @router.post("/api/generate")
     def generate(body: GenerateBody, request: Request) -> Response:
         body.check()
+        name = catalog.tagged((model := service.picked(body.model)).name)
         if not body.prompt:
             return loaded(name, generate_fields, body.unloads)
         arrival, options = time.monotonic(), body.generation_options(service)
         if why := body.why_plain(service):
             body.check_plain(why)
-            return respond(body, request, Reply(name, generate_fields, service.complete(body.prompt, options), arrival))
+            return respond(body, request, Reply(name, generate_fields, model.complete(body.prompt, options), arrival))
         chat = body.chat()
-        return respond(body, request, Reply(name, generate_fields, service.chat(chat, options), arrival, chat.messages))
+        return respond(body, request, Reply(name, generate_fields, model.chat(chat, options), arrival, chat.messages))
 
     def respond(body: Body, request: Request, reply: Reply) -> Response:
         record(request, reply.generation)

@@ -19,6 +19,7 @@ _ONLY_THE_PROMPT = re.compile(r"\{\{ *\.Prompt *\}\}")  # a template in Go's syn
 
 
 class Body(Fields):
+    model: str | None = None
     stream: bool | None = None
     format: Literal["", "json"] | dict[str, Any] | None = None
     think: Think | None = None

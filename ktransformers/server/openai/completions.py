@@ -30,23 +30,26 @@ def routes(service: Service) -> APIRouter:
     @router.get("/models/", include_in_schema=False)
     @router.get("/models")
     async def models() -> Json:
-        return {"object": "list", "data": [await describe(service.name)], "has_more": False}
+        return {"object": "list", "data": [await describe(each.name) for each in service.models], "has_more": False}
 
     @router.get("/models/{model:path}")
     async def describe(model: str) -> Json:
-        described = {"id": service.name, "object": "model", "created": started, "owned_by": "ktransformers"}
+        name = service.picked(model).name
+        described = {"id": name, "object": "model", "created": started, "owned_by": "ktransformers"}
         created_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(started))
-        for_anthropic = {"type": "model", "display_name": service.name, "created_at": created_at, "lifecycle": "active"}
+        for_anthropic = {"type": "model", "display_name": name, "created_at": created_at, "lifecycle": "active"}
         return described | for_anthropic | {"max_model_len": service.context, "max_input_tokens": service.context}
 
     # These run on a thread, and check each request before its response starts, so every refusal has a proper status.
     @router.post("/completions")
     def completions(body: CompletionBody, request: Request) -> Response:
-        return respond(body, request, CompletionChoice, lambda how: [service.complete(p, how) for p in body.prompts()])
+        model = service.picked(body.model)
+        return respond(body, request, CompletionChoice, lambda how: [model.complete(p, how) for p in body.prompts()])
 
     @router.post("/chat/completions")
     def chat_completions(body: ChatBody, request: Request) -> Response:
-        return respond(body, request, ChatChoice, lambda options: [service.chat(body.chat(), options)])
+        model = service.picked(body.model)
+        return respond(body, request, ChatChoice, lambda options: [model.chat(body.chat(), options)])
 
     def respond(
         body: Body, request: Request, kind: type[CompletionChoice], start: Callable[[Options], list[Generation]]
@@ -55,7 +58,8 @@ def routes(service: Service) -> APIRouter:
         generations = [first.sibling(number) for first in start(options) for number in range(body.n or 1)]
         record(request, *generations)
         spellings = None if options.logprobs is None else service.tokenizer.spellings
-        reply = _Reply(service.name, [kind(*pair, spellings) for pair in enumerate(generations)], body.n or 1)
+        choices = [kind(*pair, spellings) for pair in enumerate(generations)]
+        reply = _Reply(service.picked(body.model).name, choices, body.n or 1)
         if body.stream:
             return Stream(reply.events(bool(body.stream_options and body.stream_options.include_usage)))
         return Awaited(reply.at_once)

@@ -20,12 +20,13 @@ def routes(service: Service) -> APIRouter:
     @router.post("/responses")
     def responses(body: ResponseBody, request: Request) -> Response:
         options, offers = body.options(service.defaults, service.context), body.offers()
-        envelope = Envelope(service.name, body.settings(options))
+        model = service.picked(body.model)
+        envelope = Envelope(model.name, body.settings(options))
         # Codex compacts its history only if an overflow comes as an event. After a 400 it would send the same for ever.
         is_codex = "originator" in request.headers
         try:
             with known_as(messages="input", response_format="text", reasoning_effort="reasoning"):
-                generation = service.chat(body.chat(offers), options)
+                generation = model.chat(body.chat(offers), options)
         except RequestError as error:
             if error.code == OVERFLOW and is_codex and body.stream:
                 return Stream(envelope.refused(OVERFLOW, str(error)))
