@@ -36,6 +36,8 @@ def main() -> None:
     else:
         # Editable, or else this folder would hide the install from a Python that starts here.
         scripts = install(ROOT / ".venv", "-e", str(ROOT), version=source_hash(), then=add_torch)
+        if sys.argv[1] == "train":
+            add_train_extra(str(scripts / "python"))
         command = [str(scripts / "kt"), *sys.argv[1:]]
     os.execv(command[0], command)
 
@@ -69,6 +71,14 @@ def add_torch(python: str) -> None:
     if command := subprocess.run([python, "-c", ask], capture_output=True, text=True).stdout.strip():
         print("Installing torch for the GPU, which is a download of several GB.", file=sys.stderr)
         subprocess.run(command, shell=True, stdout=sys.stderr)
+
+
+def add_train_extra(python: str) -> None:
+    """By its packages' names, since asking for the extra would build again."""
+    ask = "from ktransformers.training.libraries import unmet_requirements as unmet; print(*unmet())"
+    if unmet := subprocess.run([python, "-c", ask], capture_output=True, text=True).stdout.split():
+        print("Installing the packages for training. With torch, that can be several GB.", file=sys.stderr)
+        run([python, "-m", "pip", "install", "--quiet", *unmet], "Its reason is above.")
 
 
 def prove_gpu() -> str:

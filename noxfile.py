@@ -191,6 +191,13 @@ def targets(session: nox.Session) -> None:
 
 
 @nox.session
+def training(session: nox.Session) -> None:
+    """`kt train` beside transformers with PEFT. Arguments after `--` go to benchmarks/training.py."""
+    install(session, "test", "reference")
+    session.run("python", "benchmarks/training.py", *session.posargs)
+
+
+@nox.session
 def wheels(session: nox.Session) -> None:
     """Builds, audits and smoke-tests wheels into wheelhouse/. Arguments, such as `cu130 cp312`, narrow the matrix."""
     wheel_command(session)

@@ -78,6 +78,7 @@ DEEP: Checks = {
 # None of these imports torch.
 FOR_IMPORTING = ("python.packages", "python.source", "library.extension")
 FOR_SERVING = (*FOR_IMPORTING, "cpu.features", "numa.nodes", "numa.binding", "memory.available", "memory.huge_pages")
+FOR_TRAINING = (*FOR_SERVING, "library.torch", "gpu.driver", "gpu.architecture")
 FOR_A_MODEL = tuple(id for id in FOR_SERVING if id != "python.packages")  # that one would add a third to the time
 FOR_BUILDING = ("build.compiler", "build.headers", "build.memory", "build.cxx")
 

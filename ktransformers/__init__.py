@@ -1,4 +1,4 @@
-"""Serve large mixture-of-experts models on one workstation. Only the names in `__all__` are public."""
+"""Serve large mixture-of-experts models on one workstation. docs/python.md says what is public."""
 
 from typing import TYPE_CHECKING
 
@@ -6,7 +6,9 @@ from ktransformers.errors import KTransformersError
 
 if TYPE_CHECKING:
     from ktransformers.llm import LLM
+    from ktransformers.training.model import load_for_training as load_for_training
 
+# load_for_training is public too, but a star must not import torch.
 __all__ = ["LLM", "KTransformersError"]
 
 
@@ -16,4 +18,12 @@ def __getattr__(name: str) -> object:
         from ktransformers.llm import LLM
 
         return LLM
+    if name == "load_for_training":
+        from doctor.facts.machine import Machine
+        from ktransformers.training.libraries import check_libraries
+
+        check_libraries(Machine())
+        from ktransformers.training.model import load_for_training
+
+        return load_for_training
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

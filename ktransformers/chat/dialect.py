@@ -60,19 +60,8 @@ class Dialect:
                 chat = replace(chat, tools=(), callable=None)
             elif not chat.continues:  # the tools come first, and without them all would be computed again
                 messages[-1]["content"] += f"\n\n{_NO_CALLS}"
-        quoters = self._quoters
-        begun = quoters["system"](messages.pop()["content"]) if chat.continues else ""
-        messages = [quoters[message["role"]](self._with_reasoning_apart(message)) for message in messages]
-        foreign = quoters["tool"]
-        functions = ({"name": t.name, "description": t.description, "parameters": t.parameters} for t in chat.tools)
-        tools = [{"type": "function", "function": foreign(function)} for function in functions]
-        tools = tools if self.can.syntax else harmony.printable(tools)
-        variables = self._variables(chat) | foreign(chat.template_variables)
-        variables["tools"] = tools if tools and self.can.tools else None
-        try:
-            text = self._template.render(fitted(messages, tools, self.can), variables)
-        except RequestError as error:
-            raise RequestError(str(error).replace(MARK, ""), error.parameter) from None
+        begun = self._quoters["system"](messages.pop()["content"]) if chat.continues else ""
+        text, variables = self._rendered(messages, chat, asks=True)
         text, reasoning = self._opening(text, variables.get("enable_thinking", variables.get("thinking")), begun)
         offered, must_call = [tool.name for tool in chat.tools], chat.tool_choice == "required"
         return Prompt(
@@ -81,6 +70,10 @@ class Dialect:
                 reasoning, bool(begun), offered, chat.callable_tools, {}, must_call, chat.parallel_calls, chat.schema
             ),
         )
+
+    def transcript(self, chat: Chat) -> str:
+        """A finished conversation, with the marks of quoting.py."""
+        return self._rendered(checked(chat.messages), chat, asks=False)[0]
 
     def enforcing(self, expected: Expectation) -> tuple[Expectation, Constraint | None]:
         """A strict tool's schema is enforced or refused. Another's is enforced in a required call, if it can be."""
@@ -119,6 +112,22 @@ class Dialect:
         turns, tags = {text for text, id in controls.items() if id not in own}, {OPEN_THOUGHT, CLOSE_THOUGHT}
         foreign = Quoter(controls)
         return {"user": foreign, "tool": foreign, "system": Quoter(turns - tags), "assistant": Quoter(turns | tags)}
+
+    def _rendered(self, messages: list[Plain], chat: Chat, asks: bool) -> tuple[str, dict[str, Any]]:
+        """And the template's variables."""
+        quoters = self._quoters
+        messages = [quoters[message["role"]](self._with_reasoning_apart(message)) for message in messages]
+        foreign = quoters["tool"]
+        functions = ({"name": t.name, "description": t.description, "parameters": t.parameters} for t in chat.tools)
+        tools = [{"type": "function", "function": foreign(function)} for function in functions]
+        tools = tools if self.can.syntax else harmony.printable(tools)
+        variables = self._variables(chat) | foreign(chat.template_variables)
+        variables["tools"] = tools if tools and self.can.tools else None
+        try:
+            text = self._template.render(fitted(messages, tools, self.can), variables, asks)
+        except RequestError as error:
+            raise RequestError(str(error).replace(MARK, ""), error.parameter) from None
+        return text, variables
 
     def _with_reasoning_apart(self, message: Plain) -> Plain:
         """Some clients send it back in its tags."""

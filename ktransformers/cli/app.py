@@ -2,10 +2,10 @@ from typing import Annotated
 
 import typer
 
-from ktransformers.cli import bench, chat, serve
+from ktransformers.cli import bench, chat, serve, train
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve.serve, chat.chat, bench.bench):
+for command in (serve.serve, chat.chat, bench.bench, train.train):
     app.command()(command)
 
 

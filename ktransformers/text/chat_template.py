@@ -19,13 +19,16 @@ class ChatTemplate:
         self.source = source if isinstance(source, str) else ""
         self.special_tokens = special_tokens
 
-    def render(self, messages: Sequence[Message], variables: Mapping[str, object] | None = None) -> str:
+    def render(
+        self, messages: Sequence[Message], variables: Mapping[str, object] | None = None, asks: bool = True
+    ) -> str:
+        """With `asks`, it ends where the assistant's answer begins."""
         if self.fault:
             raise RequestError(f"{self.fault} {_USE_A_PROMPT}", "messages")
         given = {"tools": None, "documents": None, **self.special_tokens, **(variables or {})}
         try:
             return str(
-                sandbox.call("render", self.source, given | {"messages": messages, "add_generation_prompt": True})
+                sandbox.call("render", self.source, given | {"messages": messages, "add_generation_prompt": asks})
             )
         except sandbox.SandboxError as error:
             raise RequestError(f"The model's chat template rejects these messages: {error}", "messages") from error

@@ -1,0 +1,59 @@
+"""A checkpoint's settings as a config of transformers."""
+
+from typing import Any
+
+import transformers
+
+from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.checkpoint.files import read_json
+from ktransformers.errors import ModelError
+from ktransformers.graph import ops
+
+
+def config_of(checkpoint: Checkpoint, graph: ops.Graph) -> Any:
+    """Of the text model alone. Its rotation and its attention's scale are set later, from the graph."""
+    family = checkpoint.config.text("model_type")
+    family = f"{family}_text" if f"{family}_text" in transformers.CONFIG_MAPPING else family
+    if family not in transformers.CONFIG_MAPPING:
+        raise ModelError(f"transformers {transformers.__version__} has no {family} models. Upgrade it.")
+    kind = transformers.CONFIG_MAPPING[family]
+    if checkpoint.metadata is None:
+        document = read_json(checkpoint.path / "config.json")
+        values = (document.get("text_config") or {}) | document
+        unwanted = ("model_type", "quantization_config", "auto_map", "architectures", "text_config", "vision_config")
+        values = {key: value for key, value in values.items() if key not in unwanted}
+    else:
+        known = {*kind.__dataclass_fields__, "head_dim"}  # some models read that though their config lacks it
+        values = {key: value for key, value in _from_gguf(checkpoint, graph).items() if key in known}
+    head = graph.ops[-1].matrices[0]
+    try:
+        return kind(**values | {"tie_word_embeddings": head.name != "output.weight", "output_router_logits": False})
+    except Exception as error:  # its validators raise many kinds
+        raise ModelError(f"transformers refuses {checkpoint.config.source}: {error}. Correct it.") from error
+
+
+def _from_gguf(checkpoint: Checkpoint, graph: ops.Graph) -> dict[str, Any]:
+    """Wherever a file is silent, transformers would assume some published model's value."""
+    config, metadata = checkpoint.config, checkpoint.metadata or {}
+    heads = config.count("num_attention_heads")
+    values: dict[str, Any] = {"num_key_value_heads": heads, "first_k_dense_replace": 0, "n_shared_experts": 0}
+    values |= {key: value for key, value in config.values.items() if value is not None}
+    values |= {f"{kind}_token_id": metadata.get(f"tokenizer.ggml.{kind}_token_id") for kind in ("bos", "eos")}
+    values |= {
+        "attention_bias": "blk.0.attn_q.bias" in checkpoint,
+        "use_qk_norm": "blk.0.attn_q_norm.weight" in checkpoint,
+    }
+    for op in graph.ops:
+        match op:
+            case ops.Attention():
+                values["head_dim"] = op.head_width
+            case ops.LatentAttention():
+                values |= {"num_key_value_heads": heads, "q_lora_rank": values.get("q_lora_rank") or None}
+                values["head_dim"] = op.rope_keys.width
+            case ops.Route(rule=rule):
+                values |= {"n_group": rule.groups, "topk_group": rule.chosen_groups, "norm_topk_prob": rule.normalize}
+            case ops.Experts():
+                values |= {"num_experts": op.count, "n_routed_experts": op.count, "routed_scaling_factor": op.scale}
+            case ops.Linear(name="shared_down"):
+                values["shared_expert_intermediate_size"] = op.x.width
+    return values

@@ -1,0 +1,44 @@
+"""The native experts as a torch function, and as an implementation for transformers' expert modules."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
+
+from ktransformers.backends.native.frozen import Layer, Rows
+
+IMPLEMENTATION = "ktransformers"
+
+
+class _Function(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, layer: Layer, keeps: bool, x: Tensor, chosen: Tensor, weights: Tensor) -> Tensor:
+        routing = torch.cat([chosen, weights], 1)
+        y, kept = map(torch.from_numpy, layer.forward(_rows(x), _rows(routing), keeps))
+        context.layer = layer
+        context.save_for_backward(routing, kept)
+        return y
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        dx, dweights = map(torch.from_numpy, context.layer.backward(*map(_rows, (*context.saved_tensors, dy))))
+        return None, None, dx, None, dweights
+
+
+def _rows(tensor: Tensor) -> Rows:
+    return tensor.detach().contiguous().numpy()
+
+
+def _forward(module: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
+    """The weighted sum of each row's chosen experts, on the device and in the type of those rows."""
+    if not hasattr(module, "native"):
+        raise ValueError("These experts are not in the native runtime. Load the model with load_for_training().")
+    keeps = torch.is_grad_enabled() and (hidden_states.requires_grad or top_k_weights.requires_grad)
+    on_cpu = (tensor.to("cpu", torch.float32) for tensor in (hidden_states, top_k_index, top_k_weights))
+    return _Function.apply(module.native, keeps, *on_cpu).to(hidden_states.device, hidden_states.dtype)
+
+
+ALL_EXPERTS_FUNCTIONS.register(IMPLEMENTATION, _forward)

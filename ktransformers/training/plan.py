@@ -1,0 +1,138 @@
+"""Where a model will train and what that takes, from headers alone."""
+
+import logging
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import torch
+
+from doctor.checks.memory import ways_to_fit
+from doctor.facts.machine import Machine
+from doctor.facts.memory import collect_memory
+from doctor.finding import format_bytes
+from ktransformers.backends.native.packing import Packing, plan_packing
+from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.checkpoint.combine import open_model
+from ktransformers.checkpoint.conversion import USE_SAFETENSORS, has_rearranged_linear_attention
+from ktransformers.errors import MachineError, ModelError, RequestError
+from ktransformers.graph import ops
+from ktransformers.models import build_graph, family_of
+from ktransformers.settings import Settings
+
+_log = logging.getLogger(__name__)
+
+LOSS_ROWS = 128  # whose logits exist at once
+_BYTES_PER_ADAPTER_WEIGHT = 20  # it, its gradient, two moments, and the optimiser's temporaries
+_COPIES = 6  # of a layer's values: what autograd keeps of norms and rotations, and the gradients
+_GPU_BYTES = 1_000_000_000  # cuBLAS's workspaces, the kernels' code and the allocator's fragments
+
+
+@dataclass(frozen=True)
+class Plan:
+    checkpoint: Checkpoint
+    graph: ops.Graph
+    packings: list[Packing]  # the routed experts'
+    device: torch.device
+    dtype: torch.dtype
+    expert_bytes: int  # in RAM, with what passes through them
+    other_bytes: int  # on the device
+
+    @property
+    def memory(self) -> str:
+        if self.device.type == "cpu":
+            return f"about {format_bytes(self.expert_bytes + self.other_bytes)} more of RAM"
+        return f"about {format_bytes(self.expert_bytes)} more of RAM, and {format_bytes(self.other_bytes)} on the GPU"
+
+
+def open_for_training(model: str, settings: Settings) -> tuple[Checkpoint, ops.Graph]:
+    checkpoint = open_model(model, settings.experts, check_config=family_of)
+    if has_rearranged_linear_attention(checkpoint):
+        raise ModelError(f"A GGUF has this family's weights in another order than transformers. {USE_SAFETENSORS}")
+    graph = build_graph(checkpoint)
+    if settings.gpu_experts or 0 < (settings.gpu_layers or 0) < checkpoint.config.count("num_hidden_layers"):
+        name = "gpu_experts" if settings.gpu_experts else "gpu_layers"
+        raise RequestError("In training, a GPU takes every layer and no routed expert. Leave this out.", name)
+    return checkpoint, graph
+
+
+def plan_training(
+    checkpoint: Checkpoint,
+    graph: ops.Graph,
+    settings: Settings,
+    machine: Machine,
+    dtype: torch.dtype | None = None,
+    tokens: int = 0,
+    rank: int = 0,
+) -> Plan:
+    """For `tokens` in one pass, with gradient checkpointing."""
+    routed = [op for op in graph.ops if isinstance(op, ops.Experts)]
+    names = {weight.name for op in routed for weight in op.matrices}
+    every = plan_packing(graph, settings.quantize and settings.quantize.upper())
+    packings = [packing for packing in every if packing.weight.name in names]
+    passing = max((op.chosen * 6 * op.gate.weight.shape[1] + 4 * op.x.width for op in routed), default=0)
+    expert_bytes = sum(packing.packed_bytes for packing in packings) + 4 * tokens * passing
+    dense = [packing.shape for packing in every if packing.weight.name not in names]
+    adapter_bytes = _BYTES_PER_ADAPTER_WEIGHT * rank * sum(rows + columns for _, rows, columns in dense)
+
+    def on(device: torch.device) -> Plan:
+        type = dtype or _fastest_type(device, machine)
+        other = type.itemsize * sum(map(math.prod, dense)) + adapter_bytes + _activation_bytes(graph, tokens, type)
+        return Plan(
+            checkpoint, graph, packings, device, type, expert_bytes, other + _GPU_BYTES * (device.type != "cpu")
+        )
+
+    plan = on(_device_for(settings, machine))
+    if plan.device.type != "cpu" and plan.other_bytes > (free := torch.cuda.mem_get_info(plan.device)[0]):
+        lack = f"Training needs {format_bytes(plan.other_bytes)} on {plan.device}, which has {format_bytes(free)} free."
+        if settings.needs_gpu:
+            raise MachineError(f"{lack} Stop other programs that use it, shorten the examples, or use --device cpu.")
+        _log.warning("%s So it runs on the CPU alone.", lack)
+        plan = on(torch.device("cpu"))
+    memory, needed = collect_memory(machine.root), expert_bytes + plan.other_bytes * (plan.device.type == "cpu")
+    if needed > memory.available:
+        raise MachineError(
+            f"Training needs about {format_bytes(needed)} of memory, but {format_bytes(memory.available)} is "
+            f"available. {ways_to_fit(memory, needed)} Shorter examples need less too."
+        )
+    return plan
+
+
+def _device_for(settings: Settings, machine: Machine) -> torch.device:
+    if settings.shuns_gpu:
+        return torch.device("cpu")
+    count, asked = torch.cuda.device_count() if torch.cuda.is_available() else 0, settings.device.partition(":")[2]
+    if count and not asked:
+        return torch.device("cuda", max(range(count), key=lambda number: torch.cuda.mem_get_info(number)[0]))
+    if asked and int(asked) < count:
+        return torch.device(settings.device)
+    if count:
+        raise MachineError(f"There is no {settings.device}. Choose one from cuda:0 to cuda:{count - 1}.")
+    fault = f"torch {torch.__version__} can use no GPU. `kt doctor` names the cause and the cure."
+    if settings.needs_gpu:
+        raise MachineError(fault)
+    if machine.driver.gpus or machine.driver.cards_on_bus:
+        _log.warning("Training runs on the CPU alone, since %s", fault)
+    return torch.device("cpu")
+
+
+def _fastest_type(device: torch.device, machine: Machine) -> torch.dtype:
+    """Without instructions for it, torch is many times slower in BF16. Gradients would underflow in float16."""
+    if device.type == "cpu":
+        return torch.bfloat16 if "avx512_bf16" in machine.cpu.features else torch.float32
+    return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float32
+
+
+def _activation_bytes(graph: ops.Graph, tokens: int, dtype: torch.dtype) -> int:
+    """Each layer's input, all of one layer, and some logits."""
+    widths: Counter[int] = Counter()
+    heads = 0  # whose scores torch holds, where it has no fused attention
+    for op in graph.ops:
+        if op.layer is not None:
+            widths[op.layer] += sum(value.width for value in op.outputs)
+        if isinstance(op, ops.LatentAttention):
+            heads = op.to_latent.shape[0]
+        elif isinstance(op, ops.Attention) and op.sinks:
+            heads = op.sinks.shape[0]
+    per_token = len(widths) * graph.ops[0].outputs[0].width + _COPIES * max(widths.values())
+    return dtype.itemsize * tokens * per_token + 12 * (heads * tokens**2 + min(tokens, LOSS_ROWS) * graph.logits.width)

@@ -1,0 +1,57 @@
+"""What a run does: its settings, and the examples and the learning rate of each step."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ktransformers.training.examples import Example
+
+PASS_TOKENS = 512  # of a forward pass, unless one example is longer
+_WARMUP_SHARE, _LAST_SHARE = 0.05, 0.1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The names are those of the flags."""
+
+    steps: int
+    batch_size: int
+    learning_rate: float
+    rank: int
+    seed: int
+
+    def rate_at(self, step: int) -> float:
+        """It rises in a line, and falls along a cosine. Steps count from 0."""
+        warmup = math.ceil(_WARMUP_SHARE * self.steps)
+        if step < warmup:
+            return self.learning_rate * (step + 1) / warmup
+        cosine = (1 + math.cos(math.pi * (step - warmup) / max(1, self.steps - warmup))) / 2
+        return self.learning_rate * (_LAST_SHARE + (1 - _LAST_SHARE) * cosine)
+
+    def batch_at(self, step: int, examples: Sequence[Example]) -> list[Example]:
+        """Each epoch has its own order, which follows from the seed alone. So a run resumes exactly."""
+        epoch, number = divmod(step, steps_in_epoch(len(examples), self.batch_size))
+        order = _order(self.seed, epoch, len(examples))
+        return [examples[index] for index in order[number * self.batch_size :][: self.batch_size]]
+
+
+def steps_in_epoch(examples: int, batch_size: int) -> int:
+    return -(-examples // batch_size)
+
+
+@lru_cache(1)
+def _order(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
+    return np.random.default_rng([seed, epoch]).permutation(count)
+
+
+def passes(batch: Sequence[Example]) -> Iterator[Sequence[Example]]:
+    """Groups of similar length, the longest first in each."""
+    left = sorted(batch, key=lambda example: -len(example.tokens))
+    while left:
+        count = max(1, PASS_TOKENS // len(left[0].tokens))
+        yield left[:count]
+        left = left[count:]

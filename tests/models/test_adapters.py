@@ -1,0 +1,207 @@
+"""A served adapter gives stock PEFT's logits, and one that cannot be served is refused."""
+
+import json
+import shutil
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from doctor.facts.machine import Machine
+from ktransformers import KTransformersError
+from ktransformers.backends.torch.device import Device
+from ktransformers.checkpoint.adapter import read_adapter
+from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.checkpoint.mark import mark_of
+from ktransformers.graph.step import Piece, Step
+from ktransformers.loader import load
+from ktransformers.models import build_graph
+from ktransformers.models.adapters import with_adapters
+from ktransformers.settings import Settings
+from support.adapters import logits_of, stock_model, with_random_adapter
+from support.convert import Type, write_gguf
+from support.families import FAMILIES
+from support.graphs import prefill_then_decode
+from support.hybrid import hybrid, native
+from support.tiny import VOCABULARY, errors_by_token, save_tiny
+
+TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 130).tolist()  # enough to expand a latent cache
+
+
+def saved_adapter(model, folder, **options):
+    adapted = with_random_adapter(stock_model(model), **options)
+    adapted.save_pretrained(folder, save_embedding_layers=False)
+    return logits_of(adapted, TOKENS)
+
+
+@contextmanager
+def served(model, **adapters):
+    settings = Settings(2, device="cpu", adapters=tuple((name, str(path)) for name, path in adapters.items()))
+    service = load(str(model), settings, Machine()).service
+    try:
+        yield service
+    finally:
+        service.engine.close()
+
+
+def agrees(actual, expected):
+    """As for the families themselves: the float16 cache rounds by 2^-11, and may flip a router's near-tie."""
+    errors = errors_by_token(actual, expected)
+    return np.median(errors) < 2e-3 and (errors > 5e-3).sum() <= 3
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_gives_pefts_logits(family, tmp_path):
+    folder = save_tiny(tmp_path / "model", family)
+    expected = saved_adapter(folder, tmp_path / "adapter")
+    for model in (folder, write_gguf(folder, tmp_path / "model.gguf")):
+        if model != folder and family in ("qwen3_next", "qwen3_5_moe"):
+            with (
+                pytest.raises(KTransformersError, match="which this GGUF has rearranged"),
+                served(model, a=tmp_path / "adapter"),
+            ):
+                pass
+            continue
+        with served(model, mine=tmp_path / "adapter") as service:
+            assert agrees(service.picked("mine").logits(TOKENS), expected)
+            assert agrees(service.picked("mine").logits(TOKENS[:30]), expected[:30])
+            plain = service.logits(TOKENS)
+        assert not agrees(plain, expected)
+        np.testing.assert_array_equal(plain, prefill_then_decode(model, TOKENS, 0, device="cpu"))
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("llama", {"use_rslora": True, "r": 19}),
+        ("llama", {"rank_pattern": {"q_proj": 3}, "alpha_pattern": {r"layers\.1\.mlp\.up_proj": 20}}),
+        ("llama", {"target_modules": ["v_proj"], "layers_to_transform": [1]}),
+        ("llama", {"target_modules": ["lm_head", "o_proj"]}),
+        ("granitemoe", {"target_modules": "all-linear"}),
+    ],
+    ids=str,
+)
+def test_pefts_options(family, options, tmp_path):
+    folder = save_tiny(tmp_path / "model", family)
+    expected = saved_adapter(folder, tmp_path / "adapter", **options)
+    with served(folder, mine=tmp_path / "adapter/adapter_model.safetensors") as service:
+        assert agrees(service.picked("mine").logits(TOKENS), expected)
+
+
+@pytest.mark.parametrize("family", ["granitemoe", "deepseek_v3"])
+def test_adapters_share_a_step_on_either_back_end(family, tmp_path):
+    folder = save_tiny(tmp_path / "model", family)
+    expected = [logits_of(stock_model(folder), TOKENS)]
+    expected += [saved_adapter(folder, tmp_path / name, seed=r, r=r) for name, r in (("a", 2), ("b", 7))]
+    checkpoint, adapters = Checkpoint.open(folder), [read_adapter(name, tmp_path / name) for name in "ab"]
+    graph = with_adapters(build_graph(checkpoint), checkpoint, "tiny", adapters)
+
+    def run(runner, numbers):
+        """A prompt each, of whose logits only the last are wanted, and then decode steps."""
+        rows = []
+        for begin, end in ((0, 20), *((at, at + 1) for at in range(20, 30))):
+            step = Step.of(Piece(TOKENS[begin:end], begin, [at], [None], at, n) for at, n in enumerate(numbers))
+            rows.append(runner.run(step).logits.copy())
+        return np.stack(rows, 1)
+
+    numbers = [2, 0, 1, 2]
+    together, in_torch = run(native(graph), numbers), run(hybrid(graph, [Device(torch.device("cpu"))]), numbers)
+    for place, number in enumerate(numbers):
+        np.testing.assert_array_equal(together[place], run(native(graph), [number])[0])
+        assert agrees(together[place], expected[number][19:30])
+        assert agrees(in_torch[place], expected[number][19:30])
+
+
+@pytest.fixture(scope="module")
+def original(tiny_folder, tmp_path_factory):
+    saved_adapter(tiny_folder, folder := tmp_path_factory.mktemp("adapter"))
+    return folder
+
+
+@pytest.fixture
+def adapter(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "adapter")
+
+
+def edit(adapter, **changes):
+    path = adapter / "adapter_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def check(model, adapter, name="tiny"):
+    checkpoint = Checkpoint.open(model)
+    return with_adapters(build_graph(checkpoint), checkpoint, name, [read_adapter("mine", adapter)]).matrices
+
+
+def test_an_adapter_of_other_shapes_is_refused_by_name(adapter, tmp_path):
+    edit(adapter, base_model_name_or_path="acme/small")
+    with pytest.raises(KTransformersError, match=r"mine .* made for acme/small, and not for tiny: .* has the shape"):
+        check(save_tiny(tmp_path / "wider", "granitemoe", hidden_size=192), adapter)
+    with pytest.raises(KTransformersError, match=r"made for acme/small.* has no model\.layers\.1"):
+        check(save_tiny(tmp_path / "shorter", "granitemoe", num_hidden_layers=1), adapter)
+
+
+def test_a_model_is_known_by_its_weights_in_any_file(adapter, tiny_folder, tmp_path):
+    (adapter / "base_model.json").write_text(json.dumps(mark_of(Checkpoint.open(tiny_folder))))
+    assert check(write_gguf(tiny_folder, tmp_path / "q8.gguf", Type.Q8_0), adapter)
+    assert check(save_tiny(tmp_path / "bf16", "granitemoe", torch.bfloat16), adapter)
+
+    def tuned(tensors):
+        return tensors | {"blk.0.ffn_gate_inp.weight": tensors["blk.0.ffn_gate_inp.weight"] * 1.02}
+
+    with pytest.raises(KTransformersError, match="their weights differ"):
+        check(write_gguf(tiny_folder, tmp_path / "tuned.gguf", change=tuned), adapter)
+
+
+def test_without_a_mark_the_names_on_the_hub_are_compared(adapter, tiny_folder):
+    edit(adapter, base_model_name_or_path="Qwen/Qwen3-30B-A3B")
+    assert check(tiny_folder, adapter, "unsloth/Qwen3-30B-A3B-GGUF:Q4_K_M")
+    with pytest.raises(KTransformersError, match="for Qwen/Qwen3-30B-A3B, and not for Qwen/Qwen3-30B-A3B-Base"):
+        check(tiny_folder, adapter, "Qwen/Qwen3-30B-A3B-Base")
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"use_dora": True}, "use_dora"),
+        ({"peft_type": "IA3"}, "type IA3"),
+        ({"init_lora_weights": "pissa"}, "own weights"),
+        ({"lora_alpha": "x"}, "must be a number"),
+        ({"alpha_pattern": {"(": 1}}, "must be a number"),
+    ],
+)
+def test_other_kinds_are_refused(adapter, tiny_folder, changes, words):
+    edit(adapter, **changes)
+    with pytest.raises(KTransformersError, match=words):
+        check(tiny_folder, adapter)
+
+
+KEY = "base_model.model.model.layers.0.self_attn.q_proj.lora_A.weight"
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({KEY: torch.full((4, 96), torch.nan)}, "NaN"),
+        ({KEY: torch.ones(5, 96)}, "damaged"),
+        ({KEY.replace("self_attn.q_proj", "mlp.experts"): torch.ones(4, 96)}, "routed experts"),
+        ({"base_model.model.model.norm.weight": torch.ones(96)}, "only LoRA on linear layers"),
+    ],
+)
+def test_other_tensors_are_refused(adapter, tiny_folder, changes, words):
+    path = adapter / "adapter_model.safetensors"
+    save_file({key: value.clone() for key, value in load_file(path).items()} | changes, path)
+    with pytest.raises(KTransformersError, match=words):
+        check(tiny_folder, adapter)
+
+
+def test_a_folder_without_an_adapter_is_refused(adapter, tiny_folder):
+    with pytest.raises(KTransformersError, match="No such file"):
+        check(tiny_folder, adapter / "missing")
+    with pytest.raises(KTransformersError, match="is no adapter"):
+        check(tiny_folder, tiny_folder)
+    (adapter / "adapter_model.safetensors").rename(adapter / "adapter_model.bin")
+    with pytest.raises(KTransformersError, match="pickle"):
+        check(tiny_folder, adapter)

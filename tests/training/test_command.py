@@ -1,0 +1,201 @@
+"""`kt train`, from its data to its adapter."""
+
+import json
+import re
+import shutil
+import subprocess
+import warnings
+
+import numpy as np
+import peft
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from typer.testing import CliRunner
+
+from ktransformers import KTransformersError, load_for_training
+from ktransformers.cli.app import app
+from ktransformers.training import learner, plan
+from ktransformers.training.examples import Example
+from ktransformers.training.learner import Learner
+from ktransformers.training.output import Output
+from ktransformers.training.recipe import Recipe
+from support.adapters import stock_model
+from support.commands import KT
+from support.tiny import save_tiny
+
+FILES = ["adapter_config.json", "adapter_model.safetensors", "base_model.json"]
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    examples = ({"instruction": f"Count to {n}.", "output": " ".join(map(str, range(n)))} for n in range(2, 9))
+    (path := tmp_path_factory.mktemp("data") / "data.jsonl").write_text("\n".join(map(json.dumps, examples)))
+    return path
+
+
+@pytest.fixture
+def arguments(tiny_folder, data, tmp_path):
+    def arguments(*more, model=tiny_folder, data=data, output=tmp_path / "out"):
+        flags = "--data", data, "--output", output, "--device", "cpu", "--threads", 1, "--skip-doctor"
+        return ["train", *map(str, (model, *flags, *more))]
+
+    return arguments
+
+
+@pytest.fixture
+def train(arguments):
+    """In this process, which has paid for the imports."""
+
+    def train(*more, **where):
+        result = CliRunner().invoke(app, arguments(*more, **where), catch_exceptions=False)
+        return result.output
+
+    return train
+
+
+def weights_in(folder):
+    return (folder / "adapter_model.safetensors").read_bytes()
+
+
+def visible(folder):
+    return sorted(path.name for path in folder.iterdir() if path.name != ".lock")
+
+
+def stop_at(monkeypatch, last, error=KeyboardInterrupt):
+    learn = Learner.learn
+
+    def until(self, step, batch):
+        if step == last:
+            monkeypatch.setattr(Learner, "learn", learn)
+            raise error
+        return learn(self, step, batch)
+
+    monkeypatch.setattr(Learner, "learn", until)
+
+
+@pytest.mark.parametrize("family", ["granitemoe", "deepseek_v3", "qwen2_moe", "llama"])
+def test_it_learns_and_stock_peft_loads_all_of_the_adapter(family, train, tmp_path):
+    model = save_tiny(tmp_path / "model", family)
+    log = train("--epochs", 8, "--learning-rate", 0.01, model=model)
+    losses = list(map(float, re.findall(r"step \d+/16  loss (\S+)", log)))
+    assert len(losses) == 16
+    assert losses[-1] < losses[0] / 2
+    assert re.search(r"7 examples.*\n.*\nmemory +about", log)
+    assert visible(tmp_path / "out") == FILES
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*[Mm]issing adapter keys")
+        loaded = peft.PeftModel.from_pretrained(stock_model(model), tmp_path / "out")
+    written = load_file(tmp_path / "out/adapter_model.safetensors")
+    torch.testing.assert_close(peft.get_peft_model_state_dict(loaded), written, rtol=0, atol=0)
+    assert any("shared_expert" in name for name in written) == (family in ("deepseek_v3", "qwen2_moe"))
+
+
+def test_a_steps_loss_and_gradients_are_those_of_transformers(tiny_folder, random, monkeypatch):
+    """Though its examples are padded in several passes, and its logits come a few rows at a time."""
+    batch = [Example(random.integers(0, 275, n, np.int32), np.arange(n) > n // 3) for n in (300, 9, 120, 40)]
+    ours = Learner(load_for_training(tiny_folder, device="cpu", dtype=torch.float32), Recipe(1, 4, 0.1, 4, 0))
+    stock = Learner(stock_model(tiny_folder), Recipe(1, 4, 0.1, 4, 0)).model
+    counts = [int(example.learned.sum()) for example in batch]
+    expected = 0
+    for (tokens, learned), count in zip(batch, counts, strict=True):
+        ids = torch.from_numpy(tokens).long()[None]
+        expected += stock(ids, labels=torch.where(torch.from_numpy(learned), ids, -100)).loss * count / sum(counts)
+    expected.backward()
+    seen = []
+    monkeypatch.setattr(learner.torch.nn.utils, "clip_grad_norm_", lambda ps, _: seen.extend(p.grad for p in ps) or 0)
+    assert ours.learn(0, batch) == pytest.approx(expected.item(), 1e-5)
+    torch.testing.assert_close(seen, [p.grad for p in stock.parameters() if p.requires_grad], rtol=1e-3, atol=1e-6)
+
+
+def test_a_killed_run_resumes_to_the_same_adapter(arguments, train, tmp_path):
+    command = [KT, *(word for word in arguments("--steps", 60) if word != "--skip-doctor")]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=tmp_path) as process:
+        assert any(line.startswith("step 3/") for line in process.stderr)
+        process.kill()
+    assert "adapter_config.json" not in visible(tmp_path / "out")
+    log = train("--steps", 60)
+    assert "Resuming after step" in log
+    assert "step 1/" not in log
+    train("--steps", 60, output=tmp_path / "unbroken")
+    assert weights_in(tmp_path / "out") == weights_in(tmp_path / "unbroken")
+
+
+def test_an_adapter_is_overwritten_only_when_asked_and_only_by_a_whole_one(train, tmp_path, monkeypatch):
+    train("--steps", 2)
+    first = weights_in(tmp_path / "out")
+    with pytest.raises(KTransformersError, match="already holds an adapter"):
+        train("--steps", 3)
+    stop_at(monkeypatch, 2)
+    assert "goes on from the last checkpoint" in train("--steps", 3, "--overwrite")
+    assert weights_in(tmp_path / "out") == first
+    assert "Resuming" in train("--steps", 3, "--overwrite")
+    assert weights_in(tmp_path / "out") != first
+    assert visible(tmp_path / "out") == FILES
+
+
+def test_another_runs_checkpoint_is_neither_used_nor_lost(train, data, tmp_path, monkeypatch):
+    stop_at(monkeypatch, 1)
+    train("--steps", 3)
+    kept = (checkpoint := tmp_path / "out/training.checkpoint").read_bytes()
+    (other := tmp_path / "other.jsonl").write_text(data.read_text().replace("Count", "Go"))
+    for more, where, words in (
+        (["--rank", 4], {}, "with --rank 16"),
+        ([], {"data": other}, "another --data"),
+        ([], {"model": save_tiny(tmp_path / "llama")}, "another MODEL"),
+    ):
+        with pytest.raises(KTransformersError, match=words):
+            train("--steps", 3, *more, **where)
+    assert checkpoint.read_bytes() == kept
+    checkpoint.write_bytes(kept[:-9])
+    with pytest.raises(KTransformersError, match="is damaged"):
+        train("--steps", 3)
+    assert "step 1/3" in train("--steps", 3, "--overwrite")
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(train, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(peft.PeftModel, "save_pretrained", fail)
+        with pytest.raises(KTransformersError, match="No space left"):
+            train("--steps", 3)
+    assert "Resuming after step 3" in train("--steps", 3)
+    assert visible(tmp_path / "out") == FILES
+
+
+def test_two_runs_cannot_share_a_folder(train, tmp_path):
+    with Output(tmp_path / "out", False).claimed(), pytest.raises(KTransformersError, match="Another run"):
+        train()
+
+
+def test_what_is_wrong_is_refused_before_a_weight_is_read(train, tiny_folder, tmp_path, monkeypatch):
+    monkeypatch.delattr("ktransformers.training.run.build_model")
+    with pytest.raises(KTransformersError, match=r"line 7: This example has \d+ tokens"):
+        train("--context", 10)
+    with pytest.raises(KTransformersError, match="holds a model"):
+        train(output=tiny_folder)
+    with pytest.raises(KTransformersError, match="no routed expert"):
+        train("--gpu-experts", 2, "--device", "auto")
+    assert "not both" in train("--steps", 1, "--epochs", 1)
+    assert "positive number" in train("--learning-rate", "nan")
+    monkeypatch.setattr(plan, "_COPIES", 10**12)
+    with pytest.raises(KTransformersError, match=r"Training needs about .* is available"):
+        train()
+
+
+def test_a_nan_stops_the_run_and_writes_nothing(train, tiny_folder, tmp_path):
+    file = shutil.copytree(tiny_folder, tmp_path / "model") / "model.safetensors"
+    tensors = {name: value.clone() for name, value in load_file(file).items()}
+    tensors["model.layers.1.self_attn.v_proj.weight"][0, 0] = torch.nan
+    save_file(tensors, file)
+    with pytest.raises(KTransformersError, match="Step 1 gave a NaN"):
+        train(model=file.parent)
+    assert visible(tmp_path / "out") == []
+
+
+def test_missing_libraries_are_named(train, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.version", lambda name: "0.1" if name == "peft" else "5.99")
+    with pytest.raises(KTransformersError, match=r"train extra(.|\n)*pip install '?peft>=[\d.]+'?$"):
+        train()

@@ -1,0 +1,126 @@
+"""Every shape and spelling of a data file gives the same conversations, and a bad line is named."""
+
+import json
+
+import pytest
+
+from ktransformers import KTransformersError
+from ktransformers.training.data import read_conversations
+
+
+def chat(*texts, system=None):
+    turns = [{"role": ("user", "assistant")[i % 2], "content": text} for i, text in enumerate(texts)]
+    return {"messages": [{"role": "system", "content": system}] * bool(system) + turns}
+
+
+EXAMPLES = [chat("Größe?\u2028", "Zwölf.\r\n"), chat("a", "b", "c", "d", system="Be brief.")]
+LINES = [json.dumps(example, ensure_ascii=False) for example in EXAMPLES]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        text = content if isinstance(content, str | bytes) else json.dumps(content)
+        (path := tmp_path / "data.jsonl").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_conversations(path)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("content", "numbers"),
+    [
+        ("\n".join(LINES) + "\n", [1, 2]),
+        ("\ufeff" + "\n".join(LINES), [1, 2]),
+        ("\r\n".join(LINES) + "\r\n", [1, 2]),
+        ("\r".join(LINES), [1, 2]),
+        (f"\n{LINES[0]}\n \t\n\n\ufeff{LINES[1]}\n\n", [2, 5]),
+        ("\r\n".join(LINES).encode("utf-16"), [1, 2]),
+        (json.dumps(EXAMPLES), [1, 1]),
+        ("\ufeff\r\n" + json.dumps(EXAMPLES, indent=1).replace("\n", "\r\n"), [3, 15]),
+    ],
+    ids=["plain", "BOM", "CRLF", "CR", "blank lines", "UTF-16", "array", "indented array"],
+)
+def test_spellings_load_the_same(read, content, numbers):
+    found = read(content)
+    assert [number for number, _ in found] == numbers
+    assert [{"messages": conversation.chat.messages} for _, conversation in found] == EXAMPLES
+    assert [conversation.answers for _, conversation in found] == [[1], [2, 4]]
+
+
+def share_gpt(**turns):
+    return [{"from": speaker.rstrip("_"), "value": text} for speaker, text in turns.items()]
+
+
+@pytest.mark.parametrize(
+    ("example", "expected"),
+    [
+        ({"instruction": "Add.", "input": "1 2", "output": "3"}, chat("Add.\n1 2", "3")),
+        ({"instruction": "Hi", "input": "", "output": "Ho", "system": None}, chat("Hi", "Ho")),
+        ({"instruction": "c", "output": "d", "system": "Be brief.", "history": [["a", "b"]]}, EXAMPLES[1]),
+        ({"conversations": share_gpt(human="a", gpt="b", human_="c", gpt_="d"), "system": "Be brief."}, EXAMPLES[1]),
+        ({"conversations": share_gpt(system="Be brief.", human="a", gpt="b", human_="c", gpt_="d")}, EXAMPLES[1]),
+    ],
+)
+def test_alpaca_and_sharegpt(read, example, expected):
+    [(_, conversation)] = read(example)
+    assert conversation.chat.messages == expected["messages"]
+
+
+def test_sharegpts_tools(read):
+    call = {"name": "time", "arguments": {"city": "Oslo"}}
+    turns = share_gpt(human="When?", function_call=json.dumps(call), observation="noon", gpt="Noon.")
+    [(_, conversation)] = read({"conversations": turns, "tools": json.dumps([{"name": "time", "description": "Now"}])})
+    assert [message["role"] for message in conversation.chat.messages] == ["user", "assistant", "tool", "assistant"]
+    assert conversation.chat.messages[1]["tool_calls"][0]["function"] == call
+    assert ([tool.name for tool in conversation.chat.tools], conversation.answers) == (["time"], [1, 3])
+
+
+def test_an_answer_of_no_weight_is_not_learned(read):
+    example = chat("a", "b", "c", "d")
+    example["messages"][1]["weight"] = 0
+    assert read(example)[0][1].answers == [3]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        (LINES[0][:-1], "not valid JSON"),
+        ("[" * 100_000, "not valid JSON"),
+        ("7", "must be an object"),
+        ({"text": "hello"}, "needs messages, conversations, or instruction"),
+        (chat("only a question"), "nothing to learn"),
+        (chat("q", " "), "nothing to learn"),
+        ({"messages": "hello"}, "messages"),
+        ({"messages": [{"role": "robot", "content": "x"}]}, "role"),
+        ({"messages": [{"role": "user", "content": 5}, {"role": "assistant", "content": "x"}]}, "content"),
+        ({"instruction": "q", "output": 5}, "must be strings"),
+        ({"instruction": "q", "output": "a", "history": ["x"]}, "list of pairs"),
+        (chat("q", "a") | {"images": ["a.png"]}, "only text"),
+        (chat("q", "a") | {"rejected": "b"}, "preferences"),
+        (chat("q", "a") | {"tools": "{"}, "tools must be JSON"),
+        (chat("q", "a") | {"tools": [5]}, "tools must be a list"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_line_is_named(read, line, words):
+    with pytest.raises(KTransformersError, match=rf"data\.jsonl, line 3: .*{words}"):
+        read("\r\n".join([LINES[0], "", line if isinstance(line, str) else json.dumps(line), LINES[1]]))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("\n \n", "has no examples"),
+        ("[]", "has no examples"),
+        (f"[\n{LINES[0]},\n{{}}\n]", "line 3: An example needs"),
+        (f"[\n{LINES[0]}\n{LINES[1]}]", "line 3: This is not valid JSON"),
+        (f"[\n{LINES[0]},", "line 2: This is not valid JSON"),
+        (f"{LINES[1]}\n{json.dumps(chat('Größe', 'a'), ensure_ascii=False)}".encode("cp1252"), "line 2: .*UTF-8"),
+        ("x\n" * 25, r"(?s)line 1: .*line 10: .*And 15 more"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_file_is_refused(read, content, words):
+    with pytest.raises(KTransformersError, match=words):
+        read(content)
