@@ -75,11 +75,11 @@ DEEP: Checks = {
     "deep.bandwidth": lambda m: deep.check_bandwidth(m.bandwidth, m.cpu),
 }
 
-# None of these imports torch.
+# Of these, only those for training import torch.
 FOR_IMPORTING = ("python.packages", "python.source", "library.extension")
 FOR_SERVING = (*FOR_IMPORTING, "cpu.features", "numa.nodes", "numa.binding", "memory.available", "memory.huge_pages")
-FOR_TRAINING = (*FOR_SERVING, "library.torch", "gpu.driver", "gpu.architecture")
 FOR_A_MODEL = tuple(id for id in FOR_SERVING if id != "python.packages")  # that one would add a third to the time
+FOR_TRAINING, FOR_TRAINING_ON_A_GPU = (*FOR_SERVING, "library.torch"), ("gpu.driver", "gpu.architecture")
 FOR_BUILDING = ("build.compiler", "build.headers", "build.memory", "build.cxx")
 
 

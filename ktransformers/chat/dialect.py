@@ -16,6 +16,7 @@ from ktransformers.chat.messages import Plain, checked
 from ktransformers.chat.reader import Reader, Reading
 from ktransformers.chat.request import EFFORTS, Chat, Schema
 from ktransformers.errors import RequestError
+from ktransformers.text.chat_template import Message
 from ktransformers.text.quoting import MARK, Quoter
 from ktransformers.text.tokenizer import Tokenizer
 
@@ -75,6 +76,10 @@ class Dialect:
         """A finished conversation, with the marks of quoting.py."""
         return self._rendered(checked(chat.messages), chat, asks=False)[0]
 
+    def quoted(self, message: Message) -> Plain:
+        """A checked message as the template gets it."""
+        return dict(self._quoters[message["role"]](self._with_reasoning_apart(dict(message))))
+
     def enforcing(self, expected: Expectation) -> tuple[Expectation, Constraint | None]:
         """A strict tool's schema is enforced or refused. Another's is enforced in a required call, if it can be."""
         if expected.is_free:
@@ -115,9 +120,7 @@ class Dialect:
 
     def _rendered(self, messages: list[Plain], chat: Chat, asks: bool) -> tuple[str, dict[str, Any]]:
         """And the template's variables."""
-        quoters = self._quoters
-        messages = [quoters[message["role"]](self._with_reasoning_apart(message)) for message in messages]
-        foreign = quoters["tool"]
+        messages, foreign = list(map(self.quoted, messages)), self._quoters["tool"]
         functions = ({"name": t.name, "description": t.description, "parameters": t.parameters} for t in chat.tools)
         tools = [{"type": "function", "function": foreign(function)} for function in functions]
         tools = tools if self.can.syntax else harmony.printable(tools)

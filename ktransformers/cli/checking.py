@@ -2,11 +2,14 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
+from doctor.examine import FOR_TRAINING, FOR_TRAINING_ON_A_GPU
 from doctor.facts.machine import Machine
 from doctor.gates import faults_in
 from doctor.report import Page
 from ktransformers.errors import MachineError
+from ktransformers.settings import Settings
 
 
 def check_machine(machine: Machine, checks: Sequence[str], purpose: str) -> None:
@@ -15,3 +18,15 @@ def check_machine(machine: Machine, checks: Sequence[str], purpose: str) -> None
         raise MachineError(f"This machine cannot {purpose} until that is mended. --skip-doctor tries anyway.")
     if not faults:
         print(f"doctor   no faults in {len(checks)} checks", file=sys.stderr, flush=True)
+
+
+def check_for_training(machine: Machine, settings: Settings) -> Settings:
+    """As in serving, a faulty GPU stops only a run that insists on one. Returns the settings to go on with."""
+    check_machine(machine, FOR_TRAINING + FOR_TRAINING_ON_A_GPU * settings.needs_gpu, "train")
+    if settings.needs_gpu or settings.shuns_gpu:
+        return settings
+    faults = Page(sys.stderr).findings(faults_in(FOR_TRAINING_ON_A_GPU, machine).items())
+    if all(fault.status != "fail" for fault in faults):
+        return settings
+    print("warning: Until that is mended, training runs on the CPU alone.", file=sys.stderr)
+    return replace(settings, device="cpu")

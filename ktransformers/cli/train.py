@@ -55,16 +55,15 @@ def train(
     # torch's threads and ours take turns on the same cores, so neither may spin for long.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
-    from doctor.examine import FOR_TRAINING
     from doctor.facts.machine import Machine
-    from ktransformers.cli.checking import check_machine
+    from ktransformers.cli.checking import check_for_training
     from ktransformers.training.data import read_conversations
     from ktransformers.training.libraries import check_libraries
 
     conversations, machine = read_conversations(data := data.expanduser()), Machine()
     check_libraries(machine)
     if not skip_doctor:
-        check_machine(machine, FOR_TRAINING, "train")
+        settings = check_for_training(machine, settings)
 
     from ktransformers.cli.loading import show_warnings, weights_progress
     from ktransformers.training.output import Output

@@ -1,15 +1,18 @@
 """Turns a conversation into the tokens that the server would read, and marks those that the model should write."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ktransformers.chat.dialect import Dialect
+from ktransformers.chat.request import Chat
 from ktransformers.errors import RequestError
 from ktransformers.text.tokenizer import Tokenizer
-from ktransformers.training.data import Conversation
+from ktransformers.training.shapes import Conversation
+from ktransformers.training.turns import prompt_and_answer, until_next_message
 
 
 class Example(NamedTuple):
@@ -21,21 +24,7 @@ def examples_of(conversation: Conversation, dialect: Dialect, tokenizer: Tokeniz
     """Usually one. An answer that the template rewrites as history, as by dropping its reasoning, has its own."""
     chat, examples = conversation.chat, list[Example]()
     for index in reversed(conversation.answers):
-        texts = (
-            dialect.prompt(replace(chat, messages=chat.messages[:index])).text,
-            dialect.transcript(replace(chat, messages=chat.messages[: index + 1])),
-        )
-        prompt, tokens = (np.array(tokenizer.encode(text, add_special_tokens=False), np.int32) for text in texts)
-        begin = max(1, _shared(prompt, tokens))
-        if begin == len(tokens):
-            raise RequestError(f"The model's chat template leaves out messages[{index}]. Take that out, or reword it.")
-        ends = [at for at in range(begin, len(tokens)) if tokens[at] in tokenizer.stop_ids]
-        if ends:
-            tokens = tokens[: ends[-1] + 1]
-        elif tokenizer.stop_ids:  # some templates end a turn only by beginning the next
-            following = [e.tokens[len(tokens)] for e in examples if _shared(e.tokens[:-1], tokens) == len(tokens)]
-            end = next((token for token in following if token in tokenizer.stop_ids), min(tokenizer.stop_ids))
-            tokens = np.append(tokens, np.int32(end))
+        tokens, begin = _tokens_of(replace(chat, messages=chat.messages[: index + 1]), dialect, tokenizer)
         if len(tokens) > context:
             cure = "Shorten it, or raise --context."
             raise RequestError(f"This example has {len(tokens):,} tokens, but the context is {context:,}. {cure}")
@@ -44,6 +33,21 @@ def examples_of(conversation: Conversation, dialect: Dialect, tokenizer: Tokeniz
             examples.append(example := Example(tokens, np.zeros(len(tokens), bool)))
         example.learned[begin : len(tokens)] = True
     return examples
+
+
+def _tokens_of(chat: Chat, dialect: Dialect, tokenizer: Tokenizer) -> tuple[NDArray[np.int32], int]:
+    """Up to the token that ends the last message, and where that message begins."""
+    encode, stops = partial(tokenizer.encode, add_special_tokens=False), tokenizer.stop_ids
+    prompt_text, answer_text = prompt_and_answer(chat, dialect)
+    prompt, joined = encode(prompt_text), encode(prompt_text + answer_text)
+    # Alone, the answer could gain a leading space. Joined, it could merge with the prompt's last token.
+    answer = joined[len(prompt) :] if joined[: len(prompt)] == prompt else encode(answer_text)
+    if ends := [at for at, token in enumerate(answer) if token in stops]:
+        answer = answer[: ends[-1] + 1]
+    elif stops:  # some templates end a turn only by beginning the next
+        later = reversed(encode(until_next_message(chat, dialect)))
+        answer = [*answer, next((token for token in later if token in stops), min(stops))]
+    return np.array([*prompt, *answer], np.int32), max(1, len(prompt))
 
 
 def _shared(first: NDArray[np.int32], second: NDArray[np.int32]) -> int:

@@ -1,8 +1,11 @@
 """Builds an ordinary model of transformers whose routed experts are native."""
 
+import logging
 import os
+import warnings
 from collections.abc import Callable
 from itertools import chain
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -25,6 +28,7 @@ from ktransformers.training.config import config_of
 from ktransformers.training.experts import IMPLEMENTATION
 from ktransformers.training.plan import Plan, open_for_training, plan_training
 
+_log = logging.getLogger(__name__)
 _FLOATS_AT_ONCE = 1 << 22
 
 
@@ -32,7 +36,7 @@ def load_for_training(
     model: str | os.PathLike[str],
     *,
     threads: int | None = None,
-    device: str = "auto",
+    device: str | torch.device = "auto",
     quantize: str | None = None,
     experts: str | os.PathLike[str] | None = None,
     dtype: torch.dtype | None = None,
@@ -40,8 +44,16 @@ def load_for_training(
     """A causal language model for PEFT and `Trainer`, whose routed experts stay packed in RAM. See docs/training.md."""
     if dtype not in (None, torch.float32, torch.bfloat16, torch.float16):
         raise RequestError(f"dtype must be torch.float32, torch.bfloat16 or torch.float16, not {dtype!r}.", "dtype")
-    settings, machine = Settings(threads, None, device, quantize, os.fspath(experts) if experts else None), Machine()
+    settings, machine = (
+        Settings(threads, None, str(device), quantize, os.fspath(experts) if experts else None),
+        Machine(),
+    )
     plan = plan_training(*open_for_training(os.fspath(model), settings), settings, machine, dtype)
+    if plan.device.type == "cuda" and torch.cuda.device_count() > 1:
+        cure = f"Set CUDA_VISIBLE_DEVICES to keep it on one. The model is on {plan.device}."
+        _log.warning(
+            "Trainer copies a model to every GPU that it sees, while the experts serve one at a time. %s", cure
+        )
     return build_model(plan, os.fspath(model), host_for(settings, machine))
 
 
@@ -70,7 +82,19 @@ def build_model(plan: Plan, name: str, host: Host, advance: Callable[[int], None
         native = Frozen(host, plan.packings, advance)
         for layer, module in modules.items():
             module.native = native.layer(routed[layer])
+        model.save_pretrained = MethodType(_save_with_warning, model)
     return model.eval()
+
+
+def _save_with_warning(model: Any, *arguments: Any, **options: Any) -> Any:
+    """It still saves, since to refuse could lose a long run's work."""
+    if not getattr(model, "_hf_peft_config_loaded", False):  # or else only an adapter is written
+        warnings.warn(
+            "This saves a model without its routed experts, which no library can load whole. Save the adapter "
+            "instead, and merge it into a model from transformers' own from_pretrained().",
+            stacklevel=2,
+        )
+    return type(model).save_pretrained(model, *arguments, **options)
 
 
 def _layer_of(module: str) -> int:

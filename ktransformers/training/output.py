@@ -54,7 +54,7 @@ class Output:
             lock.release()
 
     def steps_done(self, run: Mapping[str, object]) -> int:
-        """By the checkpoint of this very run. Its keys are flags, and its values whatever tells two runs apart."""
+        """By the checkpoint of this very run. Its keys are words for the user, and its values tell runs apart."""
         if not self._checkpoint.exists():
             return 0
         header = self._header()

@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -20,13 +21,14 @@ from ktransformers.checkpoint.mark import mark_of
 from ktransformers.errors import MachineError, ModelError
 from ktransformers.settings import Settings
 from ktransformers.text.tokenizer import Tokenizer
-from ktransformers.training.data import Conversation, checked_lines
+from ktransformers.training.data import checked_lines
 from ktransformers.training.examples import examples_of
 from ktransformers.training.learner import Learner
 from ktransformers.training.model import build_model, host_for
 from ktransformers.training.output import Output
 from ktransformers.training.plan import open_for_training, plan_training
 from ktransformers.training.recipe import PASS_TOKENS, Recipe, steps_in_epoch
+from ktransformers.training.shapes import Conversation
 
 _SECONDS_BETWEEN_CHECKPOINTS = 10
 _WORK_PER_CHECKPOINT = 50  # times the seconds that the last one took
@@ -66,15 +68,16 @@ class Run:
             recipe, steps=recipe.steps or epochs * steps_in_epoch(len(self._examples), recipe.batch_size)
         )
         self._name, self._output, self._mark = model, output, mark_of(checkpoint)
+        self._longest = max(len(example.tokens) for example in self._examples)
+        tokens = max(self._longest, min(PASS_TOKENS, self._longest * recipe.batch_size))
+        self.plan = plan_training(checkpoint, graph, settings, machine, tokens=tokens, rank=recipe.rank)
 
         # Not the tokens, since some templates print today's date.
         texts = [(asdict(conversation.chat), conversation.answers) for _, conversation in conversations]
         self._identity = {"MODEL": _digest(self._mark), "--data": _digest(texts)}
+        self._identity["quantization of the experts"] = _digest(bytes_by_format(self.plan.packings))
         self._identity |= {f"--{key}".replace("_", "-"): value for key, value in asdict(self.recipe).items()}
         self.steps_done = output.steps_done(self._identity)
-        self._longest = max(len(example.tokens) for example in self._examples)
-        tokens = max(self._longest, min(PASS_TOKENS, self._longest * recipe.batch_size))
-        self.plan = plan_training(checkpoint, graph, settings, machine, tokens=tokens, rank=recipe.rank)
         self._host, self._threads = host_for(settings, machine), settings.threads or machine.cpu.default_threads
 
     def lines(self) -> list[str]:
@@ -97,25 +100,31 @@ class Run:
 
     def load(self, advance: Callable[[int], None]) -> Learner:
         torch.set_num_threads(self._threads)
-        learner = Learner(build_model(self.plan, self._name, self._host, advance), self.recipe)
-        if self.steps_done:
-            learner.restore(self._output.load_checkpoint(), self.steps_done)
+        with self._minding_memory("as the model loaded"):
+            learner = Learner(build_model(self.plan, self._name, self._host, advance), self.recipe)
+            if self.steps_done:
+                learner.restore(self._output.load_checkpoint(), self.steps_done)
         return learner
 
     def train(self, learner: Learner) -> Iterator[Report]:
         due = 0.0
         for step in range(self.steps_done, self.recipe.steps):
             batch = self.recipe.batch_at(step, self._examples)
-            try:
+            with self._minding_memory(f"in step {step + 1}"):
                 loss = learner.learn(step, batch)
-            except torch.OutOfMemoryError:
-                cure = "Stop other programs that use it, or add --device cpu. The run goes on from its last checkpoint."
-                raise MachineError(f"{self.plan.device} ran out of memory in step {step + 1}. {cure}") from None
             if (start := time.monotonic()) >= due or step + 1 == self.recipe.steps:
                 self._output.save_checkpoint(learner.state(), self._identity, step + 1)
                 due = start + max(_SECONDS_BETWEEN_CHECKPOINTS, _WORK_PER_CHECKPOINT * (time.monotonic() - start))
             yield Report(step + 1, loss, sum(len(example.tokens) for example in batch))
         self._output.save_adapter(learner.model, self._mark)
+
+    @contextmanager
+    def _minding_memory(self, when: str) -> Iterator[None]:
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            cure = "Stop other programs that use it, or add --device cpu. The run goes on from its last checkpoint."
+            raise MachineError(f"{self.plan.device} ran out of memory {when}. {cure}") from None
 
 
 def _digest(value: object) -> object:

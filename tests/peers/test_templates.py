@@ -16,6 +16,7 @@ from support.conversing import (
     as_its_template_writes,
     calls_in,
     exchange,
+    learned_text,
     tokenizer_for,
 )
 from support.scripted import scripted_service
@@ -85,3 +86,21 @@ def test_nothing_of_an_agents_conversation_is_lost(published):
     assert [
         words for words in (*wanted, "Third rule", "Thanks", "Cusco", "Stop", WEATHER.description) if words not in text
     ] == []
+
+
+def test_training_learns_all_that_the_assistant_says_and_nothing_else(published):
+    dialect = published[0].dialect
+    reasons = dialect.thinks and not dialect.prompt(Chat([QUESTION], thinking=True)).text.rstrip().endswith("</think>")
+    first, last = ({"reasoning_content": text} if reasons else {} for text in ("Pondering.", "Musing."))
+    messages = [
+        {"role": "system", "content": "Orders."},
+        QUESTION,
+        *exchange([("get_weather", {"city": "Oslo"})], **first),
+        {"role": "assistant", "content": "Sunny."},
+        {"role": "user", "content": "Thanks."},
+        {"role": "assistant", "content": "Welcome.", **last},
+    ]
+    text = "".join(run for runs in learned_text(published[0].tokenizer, messages, [WEATHER]) for run in runs)
+    assert [text.count(word) for word in ("Oslo", "Sunny.", "Welcome.")] == [1, 1, 1]
+    assert [text.count(word) for word in ("Pondering.", "Musing.")] == [reasons] * 2
+    assert not any(word in text for word in ("Orders.", QUESTION["content"], "Result 0", "Thanks."))

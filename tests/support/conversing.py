@@ -1,10 +1,15 @@
 """Has a model say what its own template writes for an answer, to see that the grammar and the parser take it."""
 
 import re
+from itertools import groupby
 
+from ktransformers.chat.dialect import Dialect
+from ktransformers.chat.messages import checked
 from ktransformers.chat.reply import joined
 from ktransformers.chat.request import Chat, Tool
 from ktransformers.generation import Options
+from ktransformers.training.examples import examples_of
+from ktransformers.training.shapes import Conversation
 from support.scripted import byte_tokenizer
 
 QUESTION = {"role": "user", "content": "What is the weather?"}
@@ -63,3 +68,20 @@ def as_its_template_writes(service, calls):
     triggers = [*syntax.triggers, '{"name"'] if syntax else [" to=functions.", "<|channel|>"]
     turn = turn[min(turn.index(trigger) for trigger in triggers if trigger in turn) : turn.index("Result 0")]
     return re.split(r"<\|(?:im_end|call)\|>|<end_of_(?:turn|sentence)>|<tool_response>", turn)[0]
+
+
+def learned_text(tokenizer, messages, tools=(), context=100_000):
+    """For each training example, its runs of learned tokens. Each must follow the server's own prompt."""
+    dialect, messages = Dialect(tokenizer, tokenizer.size), checked(messages)
+    answers = [index for index, message in enumerate(messages) if message["role"] == "assistant"]
+    prompts = [
+        tokenizer.encode(dialect.prompt(Chat(messages[:index], tools, thinking=thinks)).text, add_special_tokens=False)
+        for index in answers
+        for thinks in (None, True)
+    ]
+    controls, texts = {id: text for text, id in tokenizer.controls.items()}, []
+    for tokens, learned in examples_of(Conversation(Chat(messages, tools), answers), dialect, tokenizer, context):
+        runs = [list(run) for is_learned, run in groupby(range(len(tokens)), learned.__getitem__) if is_learned]
+        assert all(tokens[: run[0]].tolist() in prompts for run in runs)
+        texts.append(["".join(controls.get(t) or tokenizer.spellings[t].decode() for t in tokens[run]) for run in runs])
+    return texts

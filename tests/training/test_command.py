@@ -13,8 +13,11 @@ import torch
 from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
+from doctor.finding import Finding
 from ktransformers import KTransformersError, load_for_training
+from ktransformers.cli import checking
 from ktransformers.cli.app import app
+from ktransformers.settings import Settings
 from ktransformers.training import learner, plan
 from ktransformers.training.examples import Example
 from ktransformers.training.learner import Learner
@@ -141,6 +144,7 @@ def test_another_runs_checkpoint_is_neither_used_nor_lost(train, data, tmp_path,
     (other := tmp_path / "other.jsonl").write_text(data.read_text().replace("Count", "Go"))
     for more, where, words in (
         (["--rank", 4], {}, "with --rank 16"),
+        (["--quantize", "q8_0"], {}, "another quantization of the experts"),
         ([], {"data": other}, "another --data"),
         ([], {"model": save_tiny(tmp_path / "llama")}, "another MODEL"),
     ):
@@ -193,6 +197,19 @@ def test_a_nan_stops_the_run_and_writes_nothing(train, tiny_folder, tmp_path):
     with pytest.raises(KTransformersError, match="Step 1 gave a NaN"):
         train(model=file.parent)
     assert visible(tmp_path / "out") == []
+
+
+def test_a_faulty_gpu_stops_only_a_run_that_insists_on_one(monkeypatch, capsys):
+    def faults_in(ids, machine):
+        return {id: Finding("fail", "The driver is too old.", "Upgrade it.") for id in ids if id == "gpu.driver"}
+
+    monkeypatch.setattr(checking, "faults_in", faults_in)
+    assert checking.check_for_training(None, Settings(device="cpu")).device == "cpu"
+    assert "too old" not in capsys.readouterr().err
+    assert checking.check_for_training(None, Settings()).device == "cpu"
+    assert "too old" in capsys.readouterr().err
+    with pytest.raises(KTransformersError, match="cannot train"):
+        checking.check_for_training(None, Settings(device="cuda"))
 
 
 def test_missing_libraries_are_named(train, monkeypatch):

@@ -13,6 +13,10 @@ def chat(*texts, system=None):
     return {"messages": [{"role": "system", "content": system}] * bool(system) + turns}
 
 
+def answered(**more):
+    return {"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": None, **more}]}
+
+
 EXAMPLES = [chat("Größe?\u2028", "Zwölf.\r\n"), chat("a", "b", "c", "d", system="Be brief.")]
 LINES = [json.dumps(example, ensure_ascii=False) for example in EXAMPLES]
 
@@ -56,6 +60,7 @@ def share_gpt(**turns):
     ("example", "expected"),
     [
         ({"instruction": "Add.", "input": "1 2", "output": "3"}, chat("Add.\n1 2", "3")),
+        ({"instruction": "Add.", "context": "1 2", "response": "3", "category": "sums"}, chat("Add.\n1 2", "3")),
         ({"instruction": "Hi", "input": "", "output": "Ho", "system": None}, chat("Hi", "Ho")),
         ({"instruction": "c", "output": "d", "system": "Be brief.", "history": [["a", "b"]]}, EXAMPLES[1]),
         ({"conversations": share_gpt(human="a", gpt="b", human_="c", gpt_="d"), "system": "Be brief."}, EXAMPLES[1]),
@@ -76,6 +81,22 @@ def test_sharegpts_tools(read):
     assert ([tool.name for tool in conversation.chat.tools], conversation.answers) == (["time"], [1, 3])
 
 
+@pytest.mark.parametrize(
+    "example",
+    [
+        answered(function_call={"name": "f", "arguments": '{"x": 1}'}),
+        answered(tool_calls=[{"name": "f", "parameters": {"x": 1}}]),
+        {"conversations": share_gpt(human="q", function_call='<think>Hm</think>\n[{"name":"f","arguments":{"x":1}}]')},
+    ],
+)
+def test_other_spellings_of_a_call(read, example):
+    schema = {"type": "object", "properties": {"x": {}}}
+    [(_, (found, _))] = read(example | {"tools": [{"name": "f", "input_schema": schema}]})
+    assert [call["function"] for call in found.messages[1]["tool_calls"]] == [{"name": "f", "arguments": {"x": 1}}]
+    assert found.messages[1]["content"] == ("<think>Hm</think>" if "conversations" in example else "")
+    assert found.tools[0].parameters == schema
+
+
 def test_an_answer_of_no_weight_is_not_learned(read):
     example = chat("a", "b", "c", "d")
     example["messages"][1]["weight"] = 0
@@ -94,7 +115,16 @@ def test_an_answer_of_no_weight_is_not_learned(read):
         ({"messages": "hello"}, "messages"),
         ({"messages": [{"role": "robot", "content": "x"}]}, "role"),
         ({"messages": [{"role": "user", "content": 5}, {"role": "assistant", "content": "x"}]}, "content"),
-        ({"instruction": "q", "output": 5}, "must be strings"),
+        ({"instruction": "q", "output": 5}, "output must be a string"),
+        ({"instruction": "q", "input": 0, "output": "a"}, "input must be a string"),
+        ({"instruction": "q", "answer": "a"}, "output is missing"),
+        ({"instruction": "q", "Input": "x", "output": "a"}, "Spell it input"),
+        ({"instruction": "q", "input": "x", "context": "y", "output": "a"}, "both input and context"),
+        (chat([{"type": "image_url", "image_url": "x"}], "a", "q", "a"), "only text"),
+        (answered(weight="0"), "0 or 1"),
+        (answered(weight=0.1), "0 or 1"),
+        (answered(tool_calls=[{"function": {"name": "f", "arguments": '{"x": 1'}}]), "arguments must be JSON"),
+        (answered(tool_calls=[{"function": {"name": "f", "arguments": "[1]"}}]), "must be an object"),
         ({"instruction": "q", "output": "a", "history": ["x"]}, "list of pairs"),
         (chat("q", "a") | {"images": ["a.png"]}, "only text"),
         (chat("q", "a") | {"rejected": "b"}, "preferences"),

@@ -163,6 +163,11 @@ def test_the_model_has_no_floats_for_its_routed_experts(tiny_folder):
     assert model.generate(TOKENS[:1], max_new_tokens=3, min_new_tokens=3).shape == (1, 51)
 
 
+def test_saving_a_merged_model_warns_of_its_missing_experts(tiny_folder, tmp_path):
+    with pytest.warns(UserWarning, match="without its routed experts"):
+        with_random_adapter(ours(tiny_folder, device=torch.device("cpu"))).merge_and_unload().save_pretrained(tmp_path)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("family", ["granitemoe", "deepseek_v3"])
 def test_stock_trainer_and_peft_learn_and_save(family, dtype, tmp_path):

@@ -15,7 +15,7 @@ from ktransformers.errors import MachineError
 
 # Kernels that have not yet run on real hardware prove themselves on the user's, in a child process that may crash.
 # Each such set is listed with the processor feature that brings those kernels into use.
-UNPROVEN = {"avxvnni": "avx_vnni", "avx512base": "avx512f", "avx512": "avx512f", "amx": "amx_tile", "neon": "asimddp"}
+UNPROVEN = {"amx": "amx_tile", "neon": "asimddp"}
 
 _log = logging.getLogger(__name__)
 _self_test = functools.cache(kernel_fault)

@@ -1,0 +1,66 @@
+"""The prompt that the server would give for an answer, and the text that the model should then write.
+
+A template's finished conversation is not always that prompt and more. Some rewrite earlier turns, or drop reasoning.
+"""
+
+import os
+import re
+from dataclasses import replace
+
+from ktransformers.chat.dialect import Dialect, Prompt
+from ktransformers.chat.expectation import CLOSE_THOUGHT, OPEN_THOUGHT
+from ktransformers.chat.request import Chat
+from ktransformers.errors import RequestError
+from ktransformers.text.quoting import MARK
+
+_ANCHOR = f"anchor{MARK[::-1]}"
+
+
+def prompt_and_answer(chat: Chat, dialect: Dialect) -> tuple[str, str]:
+    """For the chat's last message. Both have the marks of quoting.py."""
+    reasoning = dialect.quoted(chat.messages[-1]).get("reasoning_content", "").strip()
+    chat = replace(chat, thinking=True if reasoning else None)
+    prompt, whole = dialect.prompt(_without_last(chat)), dialect.transcript(chat)
+    answer = whole.removeprefix(prompt.text) if whole.startswith(prompt.text) else _last_turn(chat, dialect)
+    answer, where = _with_reasoning(answer, reasoning, prompt), f"messages[{len(chat.messages) - 1}]"
+    if not answer.strip():
+        raise RequestError(f"The model's chat template leaves out {where}. Take that out, or reword it.")
+    if reasoning not in answer:
+        raise RequestError(f"{where} has reasoning, but the model writes none here. Take it out of the example.")
+    return prompt.text, answer
+
+
+def until_next_message(chat: Chat, dialect: Dialect) -> str:
+    """The conversation, up to the text of whatever would follow its last answer."""
+    calls = chat.messages[-1].get("tool_calls")
+    following = {"role": "tool" if calls else "user", "content": _ANCHOR}
+    return dialect.transcript(replace(chat, messages=[*chat.messages, following])).partition(_ANCHOR)[0]
+
+
+def _without_last(chat: Chat) -> Chat:
+    return replace(chat, messages=chat.messages[:-1])
+
+
+def _last_turn(chat: Chat, dialect: Dialect) -> str:
+    """What the conversation has beyond its prompt, when both are read from the end of the message before."""
+    earlier = [m if "tool_calls" in m else {**m, "content": f"{m['content']}{_ANCHOR}"} for m in chat.messages[:-1]]
+    chat = replace(chat, messages=[*earlier, chat.messages[-1]])
+    texts = dialect.prompt(_without_last(chat)).text, dialect.transcript(chat)
+    if not all(_ANCHOR in text for text in texts):
+        return ""
+    tails = [text.rpartition(_ANCHOR)[2] for text in texts]
+    shared = os.path.commonprefix(tails)  # noqa: RUF071
+    return tails[1].removeprefix(re.sub(r"<[^>]*\Z", "", shared))  # and no half of a tag
+
+
+def _with_reasoning(answer: str, reasoning: str, prompt: Prompt) -> str:
+    """So that its tags go on from the prompt's."""
+    _, closed, text = answer.rpartition(CLOSE_THOUGHT)
+    if prompt.text.rstrip().endswith(CLOSE_THOUGHT):
+        return text.lstrip() if closed else answer
+    if prompt.expected.reasoning == "open" and not (closed and reasoning in answer):
+        close = f"\n{CLOSE_THOUGHT}\n\n" if prompt.text.endswith("\n") else CLOSE_THOUGHT
+        return f"{reasoning}{close}{text.lstrip()}"
+    if prompt.expected.reasoning == "possible" and reasoning not in answer:
+        return f"{OPEN_THOUGHT}\n{reasoning}\n{CLOSE_THOUGHT}\n\n{text.lstrip()}"
+    return answer
