@@ -101,6 +101,8 @@ struct Kernels {
   void (*to_halves)(const float* x, int count, Half* out);
   void (*from_halves)(const Half* x, int count, float* out);  // of whole vectors
   void (*transpose)(const float* from, float* to);            // 16 by 16
+  // Turns an even number of F32 blocks into half as many BF16 blocks, in place.
+  void (*round_to_pairs)(float* lines, int count);
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int count, float* out);
   void (*swiglu)(const float* gate, const float* up, int count, float* out);
   // gate * sigmoid(alpha * gate) * (up + 1), with the gate at most `limit`, and up within it on both sides.
@@ -113,9 +115,6 @@ struct Kernels {
   // The largest value, or NaN if any is not finite.
   float (*largest_finite)(const float* x, int count);
   Peak integer_peak, float_peak, bfloat_peak;
-
-  // F32's, whose inputs are plain rows of floats, and need no preparing.
-  auto float_product() const { return products[AllFormats::index_of<F32>()].multiply; }
 };
 
 }  // namespace kt

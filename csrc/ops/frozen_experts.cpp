@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "ops/transposed_product.h"
-
 namespace kt {
 namespace {
 
@@ -30,8 +28,10 @@ float through_activation(const Kernels& kernels, const ExpertOptions& options, f
 
 }  // namespace
 
-FrozenExperts::FrozenExperts(std::shared_ptr<Pool> pool, const Kernels& kernels)
-    : pool_(std::move(pool)), context_{*pool_, kernels, no_step_, 0, no_pages_, no_pages_, workspace_} {
+FrozenExperts::FrozenExperts(std::shared_ptr<Pool> pool, const Kernels& kernels, bool may_round)
+    : pool_(std::move(pool)),
+      context_{*pool_, kernels, no_step_, 0, no_pages_, no_pages_, workspace_},
+      product_(context_, may_round) {
   workspace_.slots.resize(kSlots);
   workspace_.per_worker.resize(pool_->threads());
 }
@@ -68,7 +68,7 @@ void FrozenExperts::backward(int number, const Rows& routing, const Rows& kept, 
          "a gradient has the wrong shape");
   pool_->lead([&] {
     work_.sort(routing, layer.gate.experts());
-    work_.cut(kMostTokensAtOnce);
+    work_.cut(4 * kMostTokensAtOnce);  // each job unpacks its weights again
     through_down(layer, kept, dy, dweights);
     through_gate_and_up(layer, dx);
   });
@@ -86,9 +86,9 @@ void FrozenExperts::through_down(const Layer& layer, const Rows& kept, const Row
     const int strip = task % strips, first = strip * kStripRows, columns = std::min(kStripRows, width - first);
     float* dhidden = context_.scratch<float>(worker, 0, job.count * kStripRows);
     std::fill_n(dhidden, job.count * kStripRows, 0.0f);
-    add_transposed_product(
-        context_, worker, layer.down, job.expert, first, columns, job.count,
-        [&](int i) { return dy[choices[i].token]; }, [&](int i) { return dhidden + i * kStripRows; });
+    product_.add(
+        worker, layer.down, job.expert, first, columns, job.count, [&](int i) { return dy[choices[i].token]; },
+        [&](int i) { return dhidden + i * kStripRows; });
     for (int i = 0, row = job.first; i < job.count; i++, row++) {
       const float* gate = kept[row] + first;
       float& share = shares_[row][strip];
@@ -117,8 +117,8 @@ void FrozenExperts::through_gate_and_up(const Layer& layer, const Rows& dx) {
     std::fill_n(sums, size_t(dx.count()) * columns, 0.0f);
     for (const ExpertJobs::Job& job : work_.jobs) {
       for (const int part : {0, 1}) {
-        add_transposed_product(
-            context_, worker, part ? layer.up : layer.gate, job.expert, first, columns, job.count,
+        product_.add(
+            worker, part ? layer.up : layer.gate, job.expert, first, columns, job.count,
             [&](int i) { return dkept[job.first + i] + part * layer.gate.rows(); },
             [&](int i) { return sums + size_t(work_.choices[job.first + i].token) * columns; });
       }

@@ -3,12 +3,14 @@
 
 #include "ops/expert_jobs.h"
 #include "ops/ops.h"
+#include "ops/transposed_product.h"
 
 namespace kt {
 
 class FrozenExperts {
  public:
-  FrozenExperts(std::shared_ptr<Pool> pool, const Kernels& kernels);
+  // `may_round` is TransposedProduct's.
+  FrozenExperts(std::shared_ptr<Pool> pool, const Kernels& kernels, bool may_round);
 
   // Returns the layer's number.
   int add(Matrix gate, Matrix up, Matrix down, ExpertOptions options);
@@ -34,6 +36,7 @@ class FrozenExperts {
   const Pages no_pages_{};
   Workspace workspace_;
   const Context context_;
+  const TransposedProduct product_;
   std::vector<Layer> layers_;
   ExpertJobs work_;
   Rows shares_;  // of each choice's weight's gradient, one for each strip

@@ -261,8 +261,8 @@ void bind_training(nb::module_& m) {
   const auto shared = nb::arg().noconvert();
   nb::class_<FrozenExperts>(m, "FrozenExperts")
       .def("__init__",
-           [](FrozenExperts* self, std::shared_ptr<Pool> pool, const std::string& kernels) {
-             new (self) FrozenExperts(std::move(pool), find_kernels(kernels));
+           [](FrozenExperts* self, std::shared_ptr<Pool> pool, const std::string& kernels, bool may_round) {
+             new (self) FrozenExperts(std::move(pool), find_kernels(kernels), may_round);
            })
       .def("add", &FrozenExperts::add)
       .def(

@@ -79,7 +79,7 @@ def build_model(plan: Plan, name: str, host: Host, advance: Callable[[int], None
     _set_attention(model, plan)
     _fill(model, plan)
     if routed:
-        native = Frozen(host, plan.packings, advance)
+        native = Frozen(host, plan.packings, plan.dtype == torch.bfloat16, advance)
         for layer, module in modules.items():
             module.native = native.layer(routed[layer])
         model.save_pretrained = MethodType(_save_with_warning, model)

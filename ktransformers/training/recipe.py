@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from ktransformers.training.examples import Example
 
-PASS_TOKENS = 512  # of a forward pass, unless one example is longer
+PASS_TOKENS = 1024  # of a forward pass, unless one example is longer
 _WARMUP_SHARE, _LAST_SHARE = 0.05, 0.1
 
 

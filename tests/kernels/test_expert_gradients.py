@@ -32,15 +32,15 @@ class Case:
     def body(self, graph, x, routing):
         return graph.experts(x, routing, *self.projections, clamp=self.clamp)
 
-    def layer(self, kernels, workers=None):
+    def layer(self, kernels, workers=None, may_round=False):
         graph = Builder()
         inputs = (graph.embed(MemoryWeight.of("input", rows)) for rows in (self.x, self.routing))
         op = graph.finish(self.body(graph, *inputs)).ops[-1]
         packings = [Packing(weight, weight.type) for weight in self.weights]
-        return Frozen(Host(kernels, workers or [Workers(0, 2)]), packings).layer(op)
+        return Frozen(Host(kernels, workers or [Workers(0, 2)]), packings, may_round).layer(op)
 
-    def gradients(self, kernels, workers=None):
-        layer = self.layer(kernels, workers)
+    def gradients(self, kernels, workers=None, may_round=False):
+        layer = self.layer(kernels, workers, may_round)
         _, kept = layer.forward(self.x, self.routing, keeps=True)
         return kept, *layer.backward(self.routing, kept, self.dy)
 
@@ -81,9 +81,20 @@ def test_every_format(kernels, format, random):
 
 
 @pytest.mark.parametrize("format", ["F32", "BF16"])
-@pytest.mark.parametrize(("tokens", "hidden", "width"), [(1, 37, 21), (5, 290, 145), (300, 50, 33)])
+@pytest.mark.parametrize(("tokens", "hidden", "width"), [(1, 37, 21), (5, 290, 145), (600, 50, 33)])
 def test_odd_sizes(kernels, format, tokens, hidden, width, random):
     assert_right(Case(random, format, tokens, hidden, width), kernels)
+
+
+@pytest.mark.parametrize(("format", "tokens", "hidden", "width"), [("Q4_K", 140, 256, 512), ("BF16", 5, 290, 145)])
+def test_in_bfloat_where_there_are_instructions_for_it(kernels, format, tokens, hidden, width, random):
+    case = Case(random, format, tokens, hidden, width)
+    kept, dx, _ = case.gradients(kernels, may_round=True)
+    expected, _ = case.in_float64(kept)
+    error = np.linalg.norm(dx - expected) / np.linalg.norm(expected)  # a single row's terms may nearly cancel
+    # Two products in a row round both of their sides, each by up to 2^-8, and those errors add as a random walk.
+    assert error < 2 * 2**-8
+    assert (error > 1e-4) == (kernels in ("avx512", "amx") and "avx512_bf16" in _core.cpu_features())
 
 
 def test_biases_and_a_clamped_activation(kernels, random):

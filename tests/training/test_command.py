@@ -96,7 +96,7 @@ def test_it_learns_and_stock_peft_loads_all_of_the_adapter(family, train, tmp_pa
 
 def test_a_steps_loss_and_gradients_are_those_of_transformers(tiny_folder, random, monkeypatch):
     """Though its examples are padded in several passes, and its logits come a few rows at a time."""
-    batch = [Example(random.integers(0, 275, n, np.int32), np.arange(n) > n // 3) for n in (300, 9, 120, 40)]
+    batch = [Example(random.integers(0, 275, n, np.int32), np.arange(n) > n // 3) for n in (600, 9, 120, 40)]
     ours = Learner(load_for_training(tiny_folder, device="cpu", dtype=torch.float32), Recipe(1, 4, 0.1, 4, 0))
     stock = Learner(stock_model(tiny_folder), Recipe(1, 4, 0.1, 4, 0)).model
     counts = [int(example.learned.sum()) for example in batch]

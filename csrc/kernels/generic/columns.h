@@ -75,4 +75,13 @@ void transpose(const float* from, float* to) {
   }
 }
 
+template <class S>
+void round_to_pairs(float* lines, int count) {
+  const auto rounded = [&](int line) KT_INLINED { return S::load_words(lines + 16 * line) + S::splat_int(0x8000); };
+  for (int line = 0; line < count; line += 2) {
+    auto pairs = S::template bits<16, 0xffff>(rounded(line)) | S::template bits<0, 0xffff0000>(rounded(line + 1));
+    S::store(lines + 8 * line, S::as_floats(pairs));
+  }
+}
+
 }  // namespace kt

@@ -35,6 +35,7 @@ constexpr Kernels kernel_table(FormatList<Formats...>) {
       .to_halves = RowKernels<S>::to_halves,
       .from_halves = RowKernels<S>::from_halves,
       .transpose = transpose<S>,
+      .round_to_pairs = round_to_pairs<S>,
       .rms_norm = RowKernels<S>::rms_norm,
       .swiglu = RowKernels<S>::swiglu,
       .clamped_swiglu = RowKernels<S>::clamped_swiglu,

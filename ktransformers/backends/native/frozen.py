@@ -18,8 +18,12 @@ Rows = NDArray[np.float32]
 class Frozen:
     """Every layer's, with one workspace."""
 
-    def __init__(self, host: Host, packings: list[Packing], advance: Callable[[int], None] = lambda _: None) -> None:
-        self.weights, self.native = Weights(packings, host, advance), core.FrozenExperts(host.pool, host.kernels)
+    def __init__(
+        self, host: Host, packings: list[Packing], may_round: bool, advance: Callable[[int], None] = lambda _: None
+    ) -> None:
+        """`may_round` lets the backward pass multiply in BF16, where that is faster."""
+        self.weights = Weights(packings, host, advance)
+        self.native = core.FrozenExperts(host.pool, host.kernels, may_round)
 
     def layer(self, op: ops.Experts) -> "Layer":
         gate, up, down = (self.weights.matrices[weight.name] for weight in op.matrices)
