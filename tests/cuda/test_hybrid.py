@@ -39,6 +39,15 @@ def agrees(actual, expected):
     return errors.max() < 2**-10
 
 
+def in_short_steps(steps):
+    """In which the CPU keeps latent attention in the devices' form. The other form rounds other values."""
+    for piece in (piece for step in steps for piece in step.pieces()):
+        for end in reversed(range(len(piece.tokens), 0, -100)):
+            begin, outputs = max(0, end - 100), piece.outputs if end == len(piece.tokens) else []
+            part = {"tokens": piece.tokens[begin:end], "first_position": piece.first_position + begin}
+            yield Step.of([piece._replace(outputs=outputs, **part)])
+
+
 class Sluggish(Device):
     """The device is late, before the hand-off and after it, so the CPU is always the one that waits."""
 
@@ -149,7 +158,7 @@ def test_a_long_step_streams_the_experts(family, resident, mapped, open_gpu, mon
     monkeypatch.setattr(
         store.Store, "fetch", lambda *given, fetch=store.Store.fetch: streamed.append(1) or fetch(*given)
     )
-    assert agrees(logits_of(runner, LONG_STEPS), logits_of(reference, LONG_STEPS))
+    assert agrees(logits_of(runner, LONG_STEPS), logits_of(reference, in_short_steps(LONG_STEPS)))
     assert len(streamed) > 3
 
 

@@ -140,10 +140,11 @@ def test_cpuid_agrees_with_the_operating_system():
 )
 def test_an_old_processor(stage, tiny_gguf, model, status, words):
     emulated = ["qemu-x86_64", "-cpu", model, sys.executable, KT]
-    check = checks_of(kt("doctor", "--json", program=emulated, env=stage.env))["cpu.features"]
+    env = stage.env | {"OPENBLAS_CORETYPE": None}  # which would make numpy use this processor's instructions
+    check = checks_of(kt("doctor", "--json", program=emulated, env=env))["cpu.features"]
     assert check["status"] == status
     assert says(check, words)
-    result = kt("bench", tiny_gguf, "--prompt", 20, "--generate", 2, "--json", program=emulated, env=stage.env)
+    result = kt("bench", tiny_gguf, "--prompt", 20, "--generate", 2, "--json", program=emulated, env=env)
     assert f'"kernels": "{words.split()[0]}"' in result.stdout
 
 

@@ -87,6 +87,7 @@ def test_a_failed_self_test_falls_back_and_says_so(outcome, monkeypatch, caplog)
 
     monkeypatch.setattr(_core, "kernel_needs", lambda: {"portable": [], "avx2": [], "avx512": []})
     monkeypatch.setattr(deep, "run_probe", probe)
+    monkeypatch.setattr(kernel_set, "UNPROVEN", {"avx512": "avx512f"})
     assert kernel_set.choose_kernels(cpu_with("avx512f")) == ("avx2", "avx512 failed its self-test")
     assert str(outcome) in caplog.text
 
@@ -123,9 +124,9 @@ def choose_on(monkeypatch):
     ("features", "expected"),
     [
         (HASWELL, ("avx2", "avxvnni needs avx_vnni", [])),
-        (HASWELL | {"avx_vnni"}, ("avxvnni", "avx512base needs avx512f", ["avxvnni"])),
-        (SKYLAKE_X, ("avx512base", "avx512 needs avx512_vnni", ["avx512base"])),
-        (SKYLAKE_X | {"avx512_vnni"}, ("avx512", "amx needs amx_tile", ["avx512"])),
+        (HASWELL | {"avx_vnni"}, ("avxvnni", "avx512base needs avx512f", [])),
+        (SKYLAKE_X, ("avx512base", "avx512 needs avx512_vnni", [])),
+        (SKYLAKE_X | {"avx512_vnni"}, ("avx512", "amx needs amx_tile", [])),
         (SAPPHIRE_RAPIDS, ("amx", "the fastest in this build", ["amx"])),
     ],
 )
@@ -134,7 +135,8 @@ def test_each_generation_gets_its_set(features, expected, choose_on):
 
 
 @every_x86_set
-def test_each_fallback_proves_itself_too(choose_on):
+def test_each_fallback_proves_itself_too(choose_on, monkeypatch):
+    monkeypatch.setattr(kernel_set, "UNPROVEN", dict.fromkeys(_core.kernel_sets(), "avx2"))
     failing = ["amx", "avx512", "avx512base"]
     assert choose_on(SAPPHIRE_RAPIDS, failing) == ("avxvnni", "avx512base failed its self-test", [*failing, "avxvnni"])
 
@@ -143,7 +145,7 @@ def test_each_fallback_proves_itself_too(choose_on):
 @pytest.mark.parametrize("who", ["child_refusal", "own_refusal"])
 def test_amx_without_permission_falls_back_and_says_why(who, choose_on, monkeypatch, caplog):
     refusal = {who: "Operation not permitted"}
-    assert choose_on(SAPPHIRE_RAPIDS, **refusal) == ("avx512", "amx was refused: Operation not permitted", ["avx512"])
+    assert choose_on(SAPPHIRE_RAPIDS, **refusal) == ("avx512", "amx was refused: Operation not permitted", [])
     assert "permission to use AMX (Operation not permitted)" in caplog.text
     monkeypatch.setenv("KT_ISA", "amx")
     with pytest.raises(KTransformersError, match=r"KT_ISA is amx, but the kernel refuses.*\(Operation not permitted\)"):

@@ -125,7 +125,8 @@ def test_decoding_follows_the_logits_of_a_prefill(tiny_folder):
 
 
 @pytest.mark.parametrize(("dtype", "type"), [(torch.float16, Type.F16), (torch.bfloat16, Type.BF16)])
-def test_shards_and_both_containers_hold_the_same_weights(dtype, type, tmp_path):
+def test_shards_and_both_containers_hold_the_same_weights(dtype, type, tmp_path, monkeypatch):
+    monkeypatch.setenv("KT_ISA", "portable")  # BF16 instructions would round the activations too
     folder = save_tiny(tmp_path / "model", "granitemoe", dtype, save_options={"max_shard_size": "200KB"})
     write_gguf(folder, tmp_path / "split.gguf", type, split_max_tensors=9)
     assert len(list(folder.glob("*.safetensors"))) > 1

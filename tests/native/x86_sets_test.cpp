@@ -3,6 +3,7 @@
 #include "emulated_avx512.h"
 // Each set calls itself Simd, since it has a file of its own in the real build.
 #define Simd Avx2Simd
+#include "kernels/avx2/short_sums.h"
 #include "kernels/avxvnni/simd.h"
 #undef Simd
 
@@ -25,10 +26,10 @@ using Formats = FormatList<Q8_0, Q5_1, Q2_K, Q5_K, Q6_K, IQ2_XXS, INT4_G128>;
 // Other tile sizes are the same code, and slow to compile.
 template <class S>
 struct OneToken : S {
-  static constexpr int kStreamTile = 0, kIntegerTile = 1;
+  static constexpr int kStreamTile = 0, kIntegerTile = 1, kStreamRuns = 1;
 };
 
-constexpr BetterProducts kAvx2 = integer_products<OneToken<Avx2Simd>>(Formats{});
+constexpr BetterProducts kAvx2 = integer_products<Avx2Simd>(Formats{});
 constexpr BetterProducts kAvxVnni = integer_products<OneToken<AvxVnniSimd>>(Formats{});
 constexpr BetterProducts kAvx512Base = integer_products<OneToken<Simd>>(Formats{});
 constexpr BetterProducts kAvx512 = integer_products<OneToken<VnniSimd>>(Formats{});

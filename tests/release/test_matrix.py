@@ -68,6 +68,7 @@ def test_the_workflows_only_call_nox_sessions_that_exist():
         job for path in ROOT.glob(".github/workflows/*") for job in yaml.safe_load(path.read_text())["jobs"].values()
     ]
     lines = [step["run"] for job in jobs for step in job.get("steps", ()) if "run" in step]
+    lines = [line for line in lines if not line.startswith("sudo apt-get update -q && sudo apt-get install ")]
     assert len(lines) > 5
     for line in lines:
         named = re.fullmatch(r"python3 bootstrap.py nox(?: -s ([a-z ]+?))?(?: -- [^;&|\n]+)?", line)

@@ -179,7 +179,7 @@ def test_stock_trainer_and_peft_learn_and_save(family, dtype, tmp_path):
         max_steps=12,
         learning_rate=1e-2,
         logging_steps=1,
-        gradient_checkpointing=True,
+        activation_checkpointing=True,
         use_cpu=True,
         disable_tqdm=True,
     )

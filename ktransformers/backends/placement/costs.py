@@ -91,7 +91,8 @@ def _floats_alive(graph: Graph) -> Iterator[int]:
         alive |= set(op.outputs) - {graph.logits}
         # One expert may be every token's choice.
         hidden = 2 * op.gate.weight.shape[1] + op.x.width if isinstance(op, ops.Experts) else 0
-        hidden += 2 * op.absorbed_width if isinstance(op, ops.LatentAttention) else 0
+        if isinstance(op, ops.LatentAttention):  # what it copies is its queries and its result in the latent's width
+            hidden += max(0, 2 * op.absorbed_width - op.queries.width - op.outputs[0].width)
         yield hidden + sum(value.width for value in alive)
         alive -= {value for value in op.inputs if last_reader[value] is op}
 
