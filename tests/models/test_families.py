@@ -80,9 +80,11 @@ def test_every_family_is_tested():
     assert FAMILIES.keys() == OUR_FAMILIES.keys()
 
 
+@pytest.mark.parametrize("kernels", ["portable", None])  # and the fastest. The kernel tests have those between
 @pytest.mark.parametrize(("variant", "container"), CASES)
 def test_logits_equal_transformers(variant, container, saved, kernels, tmp_path, monkeypatch):
-    monkeypatch.setenv("KT_ISA", kernels)
+    if kernels:
+        monkeypatch.setenv("KT_ISA", kernels)
     model, family = saved(variant).folder, (VARIANTS | SAFETENSORS_VARIANTS)[variant][0]
     if container != "safetensors":
         model = write_gguf(model, tmp_path / "model.gguf", older=container == "older gguf")
