@@ -42,7 +42,7 @@ class FloatProduct {
         Floats columns[P];
         KT_UNROLL(p, P, { columns[p] = column_of<Column>(weights[p * apart + b]); });
         KT_UNROLL(t, T, {
-          Floats factor = S::splat(x[t][kColumns * b + Column]);
+          auto factor = S::splat(x[t][kColumns * b + Column]);
           KT_UNROLL(p, P, { total[p][t] = S::fma(columns[p], factor, total[p][t]); });
         });
       });

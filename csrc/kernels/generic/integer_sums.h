@@ -9,7 +9,7 @@ namespace kt {
 // Returns the step between codes.
 template <class S, int Count>
 KT_INLINE float round_to_codes(const float* x, int8_t* codes) {
-  auto magnitudes = S::splat(0);
+  typename S::Floats magnitudes = S::splat(0);
   for (int i = 0; i < Count; i += 16) magnitudes = S::larger_magnitude(magnitudes, S::load(x + i));
   // A NaN or an infinity reaches the result through the step. Below the threshold, 127 / largest would overflow.
   const float largest = S::largest_magnitude(magnitudes);
@@ -115,7 +115,7 @@ struct IntegerSums {
         decltype(Dot::weights(Ints{})) weights[P];
         KT_UNROLL(p, P, { weights[p] = Dot::weights(codes[p]->template step<Run * kRunSteps + Step>()); });
         KT_UNROLL(t, T, {
-          Ints activations = S::splat_word(x[t][b].codes + run * kRunColumns + Step * kStepColumns);
+          auto activations = S::splat_word(x[t][b].codes + run * kRunColumns + Step * kStepColumns);
           KT_UNROLL(p, P, { dots[p][t] = Dot::add(dots[p][t], weights[p], activations); });
         });
       });

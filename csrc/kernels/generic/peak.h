@@ -27,7 +27,8 @@ struct PeakKernels {
         return S::fma(S::as_floats(weights), S::as_floats(word), sum);
       }
     };
-    return repeat(words, rounds, out, Depth, S::splat(0), add, [](auto sum) KT_INLINED { return sum; });
+    return repeat(words, rounds, out, Depth, S::as_floats(S::zero_ints()), add,
+                  [](auto sum) KT_INLINED { return sum; });
   }
 
  private:
