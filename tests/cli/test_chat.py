@@ -71,12 +71,13 @@ def turns(model):
 
 
 @contextmanager
-def pausing(model, after):
-    """Holds the model once it has said so much."""
+def pausing(model, after, question=""):
+    """Holds the model once it has said so much to that question. A cancelled request may still be running."""
     run, resumed = model.run, threading.Event()
 
     def held(step):
-        if any(len(draw.tokens) - draw.prompt_length == len(model.tokenizer.encode(after)) for draw in step.draws):
+        draws = [draw for draw in step.draws if question in model.tokenizer.decode(draw.tokens)]
+        if any(len(draw.tokens) - draw.prompt_length == len(model.tokenizer.encode(after)) for draw in draws):
             resumed.wait()
         return run(step)
 
@@ -126,7 +127,7 @@ def test_ctrl_c_stops_only_the_answer(chat, model):
     model.released.set()
 
     model.say("Once upon a time")
-    with pausing(model, "Once upon"):
+    with pausing(model, "Once upon", "A story"):
         chat.press("A story\r")
         chat.until("Once upon")
         chat.press(CTRL_C)
