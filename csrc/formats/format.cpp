@@ -13,6 +13,9 @@ namespace {
 
 int rows_from(const StoredRows& stored, int first) { return std::min(kPanelRows, stored.count - first); }
 
+// A kernel would read it as 480, so packing makes a NaN of its scale.
+bool is_nan(E4M3 value) { return (value.bits & 0x7f) == 0x7f; }
+
 // A file promises no alignment.
 template <class Value>
 Value value_at(const std::byte* bytes, size_t index) {
@@ -33,6 +36,7 @@ class PanelScales {
 
   void move_to(int column) { index_ = column / scales_.tile_columns; }
   float operator[](int row) const { return scales_.read(rows_[row], index_); }
+  E4M3 e4m3(int row) const { return value_at<E4M3>(rows_[row], index_); }
 
  private:
   const Scales& scales_;
@@ -60,6 +64,22 @@ void pack_quantized(const StoredRows& stored, int first, int columns, std::byte*
   }
 }
 
+void pack_nvfp4_pairs(const StoredRows& stored, int first, int columns, std::byte* panel) {
+  using Block = NVFP4_PAIRS::Block;
+  pack_quantized<NVFP4_PAIRS>(stored, first, columns, panel);
+  const int rows = rows_from(stored, first);
+  auto* to = reinterpret_cast<Block*>(panel);
+  PanelScales scales(stored, first);
+  for (int column = 0; column < columns; column += Block::kColumns, to++) {
+    bool has_nan = false;
+    for (int group = 0; group < Block::kGroups; group++) {
+      scales.move_to(column + group * Block::kGroup);
+      for (int row = 0; row < rows; row++) has_nan |= is_nan(to->d[group][row] = scales.e4m3(row));
+    }
+    to->scale = has_nan ? NAN : stored.scales.second;
+  }
+}
+
 template <class F>
 void quantize(const float* weights, size_t count, std::byte* stored) {
   auto* blocks = reinterpret_cast<typename F::Stored*>(stored);
@@ -84,15 +104,17 @@ void pack_fp8(const StoredRows& stored, int first, int columns, std::byte* panel
   PanelScales scales(stored, first);
   for (int column = 0; column < columns; column += Block::kColumns, to++) {
     uint8_t tile[kPanelRows * Block::kColumns] = {};
-    scales.move_to(column);
+    for (int at = 0; at < std::min(Block::kColumns, columns - column); at += Block::kGroup) {
+      scales.move_to(column + at);
+      for (int row = 0; row < std::min(rows, Block::kScales); row++)
+        to->set_scale(at / Block::kGroup, row, scales[row]);
+    }
     for (int row = 0; row < rows; row++) {
       const auto* from = reinterpret_cast<const uint8_t*>(stored.data + (first + row) * stored.stride) + column;
       uint8_t *codes = tile + row * Block::kColumns, largest = 0;
       std::copy_n(from, std::min(Block::kColumns, columns - column), codes);
       for (int i = 0; i < Block::kColumns; i++) largest = std::max<uint8_t>(largest, codes[i] & 0x7f);
-      if (row < Block::kScales) to->d[row] = scales[row] * E4M3::kHalfScale;
-      // The kernel would read a NaN as 480.
-      if (largest == 0x7f) to->d[row % Block::kScales] = NAN;
+      if (is_nan({largest})) to->set_scale(0, row, NAN);
     }
     transpose<Block::kColumns>(tile, reinterpret_cast<uint8_t*>(to->values));
   }
@@ -131,12 +153,13 @@ constexpr Format describe(int index) {
   format.block_columns = Block::kColumns;
   format.block_bytes = sizeof(Block);
   if constexpr (Quantized<F>) {
-    static_assert(TakesScales<F> || sizeof(Block) == kPanelRows * sizeof(typename F::Stored),
+    constexpr bool kTwoScales = std::is_same_v<F, NVFP4_PAIRS>, kTakesScales = TakesScales<F> || kTwoScales;
+    static_assert(kTakesScales || sizeof(Block) == kPanelRows * sizeof(typename F::Stored),
                   "packing must not grow the weights");
     format.stored_columns = Block::kColumns;
     format.stored_bytes = sizeof(typename F::Stored);
-    format.takes_scales = TakesScales<F>;
-    format.pack = pack_quantized<F>;
+    format.takes_scales = kTakesScales;
+    format.pack = kTwoScales ? pack_nvfp4_pairs : pack_quantized<F>;
     if constexpr (requires { F::quantize; }) format.from_floats = quantize<F>;
     if constexpr (requires { typename F::Book; }) format.codebook = F::Book::entries;
   } else if constexpr (EightBitFloats<F>) {
@@ -167,6 +190,7 @@ Scales::Read Scales::reader(std::string_view type) {
   if (type == "F16") return read_scale<Half>;
   if (type == "BF16") return read_scale<BFloat>;
   if (type == "E8M0") return read_scale<E8M0>;
+  if (type == "F8_E4M3") return read_scale<E4M3>;
   throw std::invalid_argument("unknown type of scales " + std::string(type));
 }
 

@@ -19,6 +19,7 @@ struct Scales {
   Read read = nullptr;
   int tile_rows = 1, tile_columns = 1;
   int first_row = 0;  // how far into its tile the first row of codes lies
+  float second = 1;   // NVFP4's second scale, of the whole matrix
 
   const std::byte* of_row(int row) const { return data + (first_row + row) / tile_rows * stride; }
 };

@@ -46,7 +46,7 @@ struct MXFP4_PAIRS {
   };
 
   static void pack(const Stored& stored, float scale, Block& block, int row) {
-    block.d[row] = {static_cast<uint8_t>(std::bit_cast<uint32_t>(scale) >> 23)};
+    block.d[row] = exponent_of(scale);
     set_paired_nibbles(block.nibbles, row, stored.nibbles);
   }
 };
@@ -60,9 +60,9 @@ struct NVFP4 {
     Codes<4> nibbles[kSlices];
 
     template <class S>
-    KT_INLINE BlockFactors<S, Shape> factors() const {
+    KT_INLINE BlockFactors<S, Shape> factors(float scale = 1) const {
       BlockFactors<S, Shape> result{};
-      KT_UNROLL(I, kGroups, { result.d[I] = S::load(d[I]) * S::splat(E4M3::kHalfScale / 2); });
+      KT_UNROLL(I, kGroups, { result.d[I] = S::load(d[I]) * S::splat(scale * (E4M3::kHalfScale / 2)); });
       return result;
     }
     template <class S>
@@ -85,6 +85,40 @@ struct NVFP4 {
         return byte_fields<4>(stored.nibbles[2 * slice + step / 4] + step % 2 * 4, step / 2 % 2 * 4);
       });
     }
+  }
+};
+
+// With a second scale for the whole matrix. Every block repeats it, so that a panel needs nothing from elsewhere.
+struct NVFP4_SCALED {
+  static constexpr const char* kName = "NVFP4_SCALED";
+  using Stored = NVFP4::Stored;
+
+  struct Block : NVFP4::Block {
+    float scale;
+
+    template <class S>
+    KT_INLINE BlockFactors<S, Shape> factors() const {
+      return NVFP4::Block::factors<S>(scale);
+    }
+  };
+
+  static void pack(const Stored& stored, float scale, Block& block, int row) {
+    block.scale = scale;
+    NVFP4::pack(stored, block, row);
+  }
+};
+
+// The same numbers as safetensors files hold them, with the groups' scales in a tensor of their own.
+struct NVFP4_PAIRS {
+  static constexpr const char* kName = "NVFP4_PAIRS";
+  using Block = NVFP4_SCALED::Block;
+
+  struct Stored {
+    uint8_t nibbles[Block::kSlices][16];
+  };
+
+  static void pack(const Stored& stored, Block& block, int row) {
+    KT_UNROLL(I, Block::kSlices, { set_paired_nibbles(block.nibbles[I], row, stored.nibbles[I]); });
   }
 };
 

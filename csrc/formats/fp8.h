@@ -1,15 +1,22 @@
 // 8-bit floats, whose scales are a tensor of their own. The last block of a row may be partly used.
+// A block's factor<S>(group) is what S::load of that group's values must be multiplied by.
 #pragma once
 
-#include "formats/panel.h"
+#include "formats/blocks.h"
 
 namespace kt {
 
 template <int Scales>
 struct Fp8Block {
-  static constexpr int kColumns = 128, kScales = Scales;
+  static constexpr int kColumns = 128, kGroup = kColumns, kScales = Scales;
   float d[Scales];
   E4M3 values[kColumns][kPanelRows];
+
+  template <class S>
+  KT_INLINE typename S::Floats factor(int) const {
+    return Scales == 1 ? S::splat(d[0]) : S::load(d);
+  }
+  void set_scale(int, int row, float scale) { d[row % Scales] = scale * E4M3::kHalfScale; }
 };
 
 // A panel's rows share their scales, as those of a 128 x 128 block do.
@@ -21,6 +28,23 @@ struct FP8 {
 struct FP8_ROWS {
   static constexpr const char* kName = "FP8_ROWS";
   using Block = Fp8Block<kPanelRows>;
+};
+
+// MXFP8: a power of two for every 32 columns of a row.
+struct FP8_MX {
+  static constexpr const char* kName = "FP8_MX";
+
+  struct Block {
+    static constexpr int kColumns = 128, kGroup = 32, kScales = kPanelRows;
+    E8M0 d[kColumns / kGroup][kPanelRows];
+    E4M3 values[kColumns][kPanelRows];
+
+    template <class S>
+    KT_INLINE typename S::Floats factor(int group) const {
+      return load_factors<S>(d[group]) * S::splat(E4M3::kHalfScale);
+    }
+    void set_scale(int group, int row, float scale) { d[group][row] = exponent_of(scale); }
+  };
 };
 
 }  // namespace kt

@@ -27,6 +27,8 @@ struct E4M3 {
 
 inline float to_float(E8M0 value) { return std::bit_cast<float>(uint32_t{value.bits} << 23); }
 
+inline E8M0 exponent_of(float value) { return {static_cast<uint8_t>(std::bit_cast<uint32_t>(value) >> 23)}; }
+
 inline float to_float(float value) { return value; }
 
 inline float to_float(BFloat value) { return std::bit_cast<float>(uint32_t{value.bits} << 16); }
@@ -36,6 +38,11 @@ inline float to_float(Half value) {
   const uint32_t subnormal = std::bit_cast<uint32_t>(static_cast<float>(static_cast<int32_t>(magnitude)) * 0x1p-24f);
   const uint32_t normal = (magnitude << 13) + (magnitude >= 0x7c00 ? 0x70000000u : 0x38000000u);
   return std::bit_cast<float>(sign | (magnitude < 0x400 ? subnormal : normal));
+}
+
+// A NaN gives 480.
+inline float to_float(E4M3 value) {
+  return to_float(Half{static_cast<uint16_t>((value.bits & 0x80) << 8 | (value.bits & 0x7f) << 7)}) * E4M3::kHalfScale;
 }
 
 // For keys: an infinite one could score minus infinity, which would silently hide its token. A NaN is reported.

@@ -1,16 +1,35 @@
-// The symmetric int4 of compressed-tensors, whose scales are a tensor of their own.
+// The int4 of compressed-tensors, AWQ and GPTQ, whose scales are a tensor of their own.
 #pragma once
 
 #include "formats/blocks.h"
 
 namespace kt {
 
-template <class Factor, int Columns>
+// scale * (code - zero point). The zero point is in the scale's lowest four bits, which no 16-bit float reaches.
+template <int Columns>
+struct ZeroPointBlock : BlockShape<Columns, kSliceColumns, 4, 0, Scaling::kOffset> {
+  using Shape = typename ZeroPointBlock::BlockShape;
+  float d[kPanelRows];
+  Codes<4> codes[Shape::kSlices];
+
+  template <class S>
+  KT_INLINE BlockFactors<S, Shape> factors() const {
+    const auto words = S::load_words(d);
+    const auto scale = S::as_floats(S::template bits<0, ~15u>(words));
+    return {{scale, S::splat(0) - scale * S::to_floats(S::template bits<0, 15>(words))}, {}};
+  }
+  template <class S>
+  KT_INLINE CodeSlice<S, 4> slice(int index) const {
+    return {codes + index};
+  }
+};
+
+template <class Factor, int Columns, class Packed = FlatBlock<4, 8, Factor, Columns>>
 struct Int4 {
-  using Block = FlatBlock<4, 8, Factor, Columns>;
+  using Block = Packed;
 
   struct Stored {
-    uint8_t nibbles[Columns / kSliceColumns][16];  // each 8 too high
+    uint8_t nibbles[Columns / kSliceColumns][16];
   };
 
   // The scale came from a Factor, so nothing is rounded.
@@ -42,6 +61,18 @@ struct INT4_F32 : Int4<float, 32> {
 
 struct INT4_G128 : Int4<float, 128> {
   static constexpr const char* kName = "INT4_G128";
+};
+
+struct INT4_Z32 : Int4<float, 32, ZeroPointBlock<32>> {
+  static constexpr const char* kName = "INT4_Z32";
+};
+
+struct INT4_Z64 : Int4<float, 64, ZeroPointBlock<64>> {
+  static constexpr const char* kName = "INT4_Z64";
+};
+
+struct INT4_Z128 : Int4<float, 128, ZeroPointBlock<128>> {
+  static constexpr const char* kName = "INT4_Z128";
 };
 
 }  // namespace kt

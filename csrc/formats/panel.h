@@ -135,14 +135,28 @@ KT_INLINE uint32_t paired_nibbles(const uint8_t* bytes, int step) {
   return spread<4>(bytes[2 * step] | bytes[2 * step + 1] << 8);
 }
 
-// 32 nibbles in the order of their columns. Two swaps of bits put each word's eight where Codes<4> has them.
+// Moves each bit of a word to the place whose number has its bits Low and High exchanged.
+template <int Low, int High>
+KT_INLINE uint32_t swap_places(uint32_t word) {
+  constexpr uint32_t kPlacesWithBit[] = {0xaaaaaaaa, 0xcccccccc, 0xf0f0f0f0, 0xff00ff00, 0xffff0000};
+  constexpr uint32_t kMask = kPlacesWithBit[Low] & ~kPlacesWithBit[High];
+  constexpr int kShift = (1 << High) - (1 << Low);
+  const uint32_t moved = (word ^ word >> kShift) & kMask;
+  return word ^ (moved | moved << kShift);
+}
+
+// Deals a word's codes, which are in the order of their columns, to its four bytes in turn, as a line has them.
+template <int Bits>
+KT_INLINE uint32_t in_step_order(uint32_t word) {
+  static_assert(Bits == 1 || Bits == 2 || Bits == 4);
+  return Bits == 4   ? swap_places<2, 3>(swap_places<3, 4>(word))
+         : Bits == 2 ? swap_places<2, 4>(swap_places<1, 3>(word))
+                     : swap_places<3, 4>(swap_places<2, 4>(swap_places<1, 3>(swap_places<0, 2>(word))));
+}
+
+// 32 nibbles in the order of their columns.
 KT_INLINE void set_paired_nibbles(Codes<4>& codes, int row, const uint8_t* bytes) {
-  KT_UNROLL(I, 4, {
-    uint32_t word = word_at(bytes + 4 * I), moved = (word ^ word >> 8) & 0x0000ff00;
-    word ^= moved | moved << 8;
-    moved = (word ^ word >> 4) & 0x00f000f0;
-    codes.lines[I].row[row] = word ^ (moved | moved << 4);
-  });
+  KT_UNROLL(I, 4, { codes.lines[I].row[row] = in_step_order<4>(word_at(bytes + 4 * I)); });
 }
 
 static_assert(std::endian::native == std::endian::little, "model files and the packed layout are little-endian");

@@ -88,7 +88,7 @@ void bind_machine(nb::module_& m) {
 
 // The Rows and Scales of ktransformers/quant_types.py.
 using Bytes = nb::ndarray<const uint8_t, nb::ndim<2>, nb::device::cpu>;
-using PythonScales = std::tuple<Bytes, std::string, int, int, int>;
+using PythonScales = std::tuple<Bytes, std::string, int, int, int, float>;
 using PythonRows = std::tuple<Bytes, std::optional<PythonScales>>;
 
 const std::byte* first_byte(const Bytes& rows) {
@@ -102,14 +102,14 @@ StoredRows checked(const PythonRows& given, const Format& format, int columns) {
   expect(scales.has_value() == format.takes_scales, "scales are missing or unwanted");
   StoredRows rows{first_byte(codes), size_t(codes.stride(0)), static_cast<int>(codes.shape(0)), {}};
   if (!scales) return rows;
-  const auto& [values, type, tile_rows, tile_columns, first_row] = *scales;
-  const size_t size = type == "E8M0" ? 1 : find_format(type).stored_bytes;
+  const auto& [values, type, tile_rows, tile_columns, first_row, second] = *scales;
+  const size_t size = type == "E8M0" || type == "F8_E4M3" ? 1 : find_format(type).stored_bytes;
   expect(tile_rows > 0 && tile_columns > 0 && first_row >= 0 &&
              values.shape(0) >= size_t(divide_up(first_row + rows.count, tile_rows)) &&
              values.shape(1) >= divide_up(columns, tile_columns) * size,
          "there are too few scales");
-  rows.scales = {first_byte(values), size_t(values.stride(0)), Scales::reader(type), tile_rows, tile_columns,
-                 first_row};
+  rows.scales = {
+      first_byte(values), size_t(values.stride(0)), Scales::reader(type), tile_rows, tile_columns, first_row, second};
   return rows;
 }
 

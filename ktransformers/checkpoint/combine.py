@@ -10,7 +10,7 @@ from ktransformers.checkpoint.compare import difference
 from ktransformers.checkpoint.config import Config
 from ktransformers.checkpoint.names import ROUTED_EXPERTS
 from ktransformers.checkpoint.safetensors.model import safetensors_files
-from ktransformers.checkpoint.safetensors.quantized import quantization_of
+from ktransformers.checkpoint.safetensors.quantization_config import quantization_of
 from ktransformers.checkpoint.source.locate import locate
 from ktransformers.errors import ModelError
 

@@ -31,8 +31,8 @@ def mostly_within_rounding(first: NDArray[np.float32], second: NDArray[np.float3
         return bool(within_rounding(first, second, *types).all())
     # Outliers spoil some blocks, but the median block stays within half of the largest error. One scale for 128
     # columns may also stand for that of a whole row, which is far coarser.
-    limit = sum(_max_relative_error(type) / (1 if type == "INT4_G128" else 2) for type in types)
-    limit = limit if any(type.startswith("TQ") for type in types) else min(limit, _UNRELATED)
+    limit = sum(_max_relative_error(type) / (1 if type in ("INT4_G128", "INT4_Z128") else 2) for type in types)
+    limit = limit if any(type.startswith(("TQ", "Q2_0")) for type in types) else min(limit, _UNRELATED)
     block_size = math.gcd(first.size, _BLOCK)
     ours, theirs = (values.reshape(-1, block_size).astype(np.float64) for values in (first, second))
     distances, *sizes = (np.linalg.norm(blocks, axis=1) for blocks in (ours - theirs, ours, theirs))

@@ -15,18 +15,24 @@ from ktransformers.quant_types import (
     block_of,
     dequantize,
     factor_offsets,
+    with_zero_points,
 )
 
 # The type of each format's scales, and their tile.
 _SCALES = {
     "FP8": ("F32", PANEL_ROWS, 128),
     "FP8_ROWS": ("BF16", 1, 128),
+    "FP8_MX": ("E8M0", 1, 32),
     "MXFP4_PAIRS": ("E8M0", 1, 32),
+    "NVFP4_PAIRS": ("F8_E4M3", 1, 16),
+    "NVFP4_SCALED": ("BF16", PANEL_ROWS, 64),
     "INT4_BF16": ("BF16", 1, 32),
     "INT4_F16": ("F16", 1, 32),
     "INT4_F32": ("F32", 1, 32),
     "INT4_G128": ("F32", 1, 128),
+    **{f"INT4_Z{columns}": ("F32", 1, columns) for columns in (32, 64, 128)},
 }
+_SECOND_SCALE = 0.003  # of NVFP4_PAIRS
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,8 @@ class MemoryWeight:
             return Rows(codes)
         type, tile_rows, tile_columns = _SCALES[self.type]
         values = self.scales[index][first // tile_rows :]
-        return Rows(codes, Scales(values, type, tile_rows, tile_columns, first % tile_rows))
+        second = _SECOND_SCALE if self.type == "NVFP4_PAIRS" else 1.0
+        return Rows(codes, Scales(values, type, tile_rows, tile_columns, first % tile_rows, second))
 
     def floats(self) -> NDArray[np.float32]:
         experts, rows, _ = (1, 1, *self.shape)[-3:]
@@ -68,13 +75,21 @@ class MemoryWeight:
         blocks = random.integers(0, 256, (*shape[:-1], shape[-1] // columns, size), np.uint8)
         if type.startswith("FP8"):
             blocks[blocks & 0x7F == 0x7F] = 0  # a NaN
+        elif type == "NVFP4_SCALED":
+            _set_factors("NVFP4", blocks, random.uniform(1, 100, (1, *blocks.shape[:-1])))
         tile_rows, tile_columns = _SCALES[type][1:] if type in SCALED_TYPES else (1, columns)
         factors = random.uniform(-1, 1, (2, *shape[:-2], -(-shape[-2] // tile_rows), -(-shape[-1] // tile_columns)))
 
         def scaled_by(values: NDArray[np.float64]) -> MemoryWeight:
             codes = blocks.reshape(*shape[:-1], -1)
+            if type.startswith("INT4_Z"):
+                zeros = (8 + 8 * factors[1]).astype(np.uint32)
+                return cls(
+                    name, type, shape, codes, with_zero_points(values[0].astype(np.float32), zeros).view(np.uint8)
+                )
             if type in SCALED_TYPES:
-                return cls(name, type, shape, codes, _as_bytes(values[0], _SCALES[type][0]))
+                scales = values[0] / (_SECOND_SCALE if type == "NVFP4_PAIRS" else 1)
+                return cls(name, type, shape, codes, _as_bytes(scales, _SCALES[type][0]))
             _set_factors(type, blocks, values)
             return cls(name, type, shape, codes)
 
@@ -84,6 +99,8 @@ class MemoryWeight:
 def _as_bytes(values: NDArray[np.float64], type: str) -> NDArray[np.uint8]:
     if type == "E8M0":
         return np.asarray(127 + np.round(np.log2(np.abs(values))), np.uint8)
+    if type == "F8_E4M3":  # with eight codes to an octave
+        return np.asarray(np.clip(56 + 8 * np.log2(np.abs(values)), 0, 126), np.uint8)
     return MemoryWeight.of("", values, type).stored
 
 
@@ -92,9 +109,8 @@ def _set_factors(type: str, blocks: NDArray[np.uint8], factors: NDArray[np.float
         blocks[..., offset : offset + 2] = _as_bytes(values[..., None], "F16")
     if type == "MXFP4":
         blocks[..., 0] = _as_bytes(factors[0], "E8M0")
-    elif type == "NVFP4":  # E4M3, with eight codes to an octave
-        codes = 56 + 8 * np.log2(np.abs(factors[0]))[..., None] + np.array([0, -3, 5, -9])
-        blocks[..., :4] = np.clip(codes, 0, 126)
+    elif type == "NVFP4":
+        blocks[..., :4] = _as_bytes(factors[0][..., None] * np.exp2(np.array([0, -3, 5, -9]) / 8), "F8_E4M3")
     elif type == "IQ1_M":  # in the top nibbles of four 16-bit words
         bits = factors[0].astype(np.float16).view(np.uint16)[..., None]
         blocks[..., 49::2] = blocks[..., 49::2] & 15 | (bits >> np.arange(0, 16, 4) & 15) << 4

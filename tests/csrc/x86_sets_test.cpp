@@ -21,7 +21,7 @@
 namespace kt {
 namespace {
 
-using Formats = FormatList<Q8_0, Q5_1, Q2_K, Q5_K, Q6_K, IQ2_XXS, INT4_G128>;
+using Formats = FormatList<Q8_0, Q5_1, Q2_K, Q5_K, Q6_K, IQ2_XXS, Q2_0, INT4_Z128>;
 
 // Other tile sizes are the same code, and slow to compile.
 template <class S>

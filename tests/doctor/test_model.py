@@ -18,7 +18,7 @@ from ktransformers.checkpoint.weight_file import WeightFile
 from ktransformers.graph.memory_weight import MemoryWeight
 from ktransformers.quant_types import factor_offsets
 from support.commands import kt
-from support.convert import Type, write_gguf
+from support.convert import write_gguf
 from support.hollow import DEEPSEEK_V3, deepseek_v3_tensors, write_hollow
 from support.quantized import fp8, quantize_folder
 from support.staging import checks_of, faults, says
@@ -160,7 +160,8 @@ def scanned(weight, path):
 
 
 @pytest.mark.parametrize(
-    "type", [type.name for type in gguf.quants._type_traits if type != Type.NVFP4] + ["F16", "F32"]
+    "type",
+    sorted({type.name for type in gguf.quants._type_traits} - {"NVFP4", "F8_E4M3"} | {"F16", "F32", "Q1_0", "Q2_0"}),
 )
 def test_deep_finds_a_bad_factor_in_every_ggml_type(type, random, tmp_path):
     weight = MemoryWeight.random("w", type, (3, 20, 512), random)

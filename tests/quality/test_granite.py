@@ -60,7 +60,8 @@ def test_quantizing_on_load_is_about_as_good_as_llama_cpps_files(reference):
 
 def test_the_mixed_file_has_every_quantized_ggml_type():
     types = {entry.type for entry in read_gguf(gguf("mixed"))[1].values()}
-    assert types >= {name for name in _core.formats() if name not in (*FLOAT_TYPES, *SCALED_TYPES)}
+    too_new = "Q1_0", "Q2_0"  # for many builds of llama-quantize
+    assert types >= {name for name in _core.formats() if name not in (*FLOAT_TYPES, *SCALED_TYPES, *too_new)}
 
 
 @pytest.mark.parametrize(("kind", "chunks"), [("Q4_K_M", 16), ("mixed", 4)])

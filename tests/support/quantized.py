@@ -35,6 +35,60 @@ def int4(weight, group, dtype):
     return stored, (codes * scales.float()[..., None]).flatten(1)
 
 
+def mxfp8(weight, tile, name, dtype=torch.uint8):
+    stored, values = fp8(weight, tile, name, torch.float8_e8m0fnu)
+    return stored | {name: stored[name].view(dtype)}, values
+
+
+def fp4(groups, scales):
+    """The nearest E2M1 numbers, two to a byte with the first one low, and their values."""
+    magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
+    codes = ((groups.abs() / scales[..., None])[..., None] - magnitudes).abs().argmin(-1)
+    nibbles = (codes + 8 * (groups < 0)).flatten(1).to(torch.uint8)
+    values = magnitudes[codes].copysign(groups) * scales[..., None]
+    return nibbles[:, ::2] | nibbles[:, 1::2] << 4, values.flatten(1)
+
+
+def nvfp4(weight, modelopt):
+    groups = weight.unflatten(1, (-1, 16))
+    inverse = 6 * 448 / weight.abs().max() / (1 + torch.rand(()))
+    scales = (groups.abs().amax(-1) / 6 * inverse).to(torch.float8_e4m3fn)
+    codes, values = fp4(groups, scales.float() * (1 / inverse))
+    if modelopt:
+        stored = {"weight": codes, "weight_scale_2": 1 / inverse, "input_scale": torch.tensor(0.5)}
+    else:
+        stored = {"weight_packed": codes, "weight_global_scale": inverse[None], "input_global_scale": torch.ones(1) * 9}
+    return stored | {"weight_scale": scales}, values
+
+
+def deepseek_fp4(weight):
+    groups = weight.unflatten(1, (-1, 32))
+    scales = (groups.abs().amax(-1) / 6).log2().ceil().exp2()
+    codes, values = fp4(groups, scales)
+    return {"weight": codes.view(torch.int8), "scale": scales.to(torch.float8_e8m0fnu)}, values
+
+
+def in_words(nibbles, order=range(8)):
+    """Packs each eight of a row into an int32. `order` has the one that goes in each place, from the lowest up."""
+    return (nibbles.long().unflatten(1, (-1, 8))[..., list(order)] << torch.arange(0, 32, 4)).sum(-1).int()
+
+
+def asymmetric_int4(weight, layout, group, dtype=torch.float16):
+    index = torch.arange(weight.shape[1]) // group
+    scales = torch.stack([part.abs().amax(1) / 8 for part in weight.split(group, 1)], 1).to(dtype)
+    zeros = torch.randint(16, scales.shape)  # at random, so that every value is used
+    codes = ((weight / scales[:, index]).round() + zeros[:, index]).clamp(0, 15)
+    if layout == "compressed-tensors":
+        stored = {"weight_packed": in_words(codes), "weight_scale": scales, "weight_zero_point": in_words(zeros.T).T}
+    elif layout == "awq":
+        order = [0, 2, 4, 6, 1, 3, 5, 7]
+        stored = {"qweight": in_words(codes.T, order), "scales": scales.T, "qzeros": in_words(zeros.T, order)}
+    else:
+        stored = {"qweight": in_words(codes).T, "scales": scales.T, "g_idx": index.int()}
+        stored |= {"qzeros": in_words(zeros.T) - 0x11111111 * (layout == "gptq"), "bias": torch.zeros(len(weight))}
+    return {name: part.contiguous() for name, part in stored.items()}, (codes - zeros[:, index]) * scales[:, index]
+
+
 def quantize_folder(source, target, quantize, config, pattern=LINEAR):
     """Writes the quantized model to `target`, and makes `source` hold exactly the values that it stands for."""
     torch.manual_seed(0)

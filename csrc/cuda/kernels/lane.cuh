@@ -20,6 +20,7 @@ struct Lane {
   static KT_DEVICE Ints splat_int(uint32_t value) { return value; }
   static KT_DEVICE float splat(float value) { return value; }
   static KT_DEVICE float as_floats(Ints bits) { return __uint_as_float(bits); }
+  static KT_DEVICE float to_floats(Ints v) { return static_cast<float>(static_cast<int>(v)); }
 
   static KT_DEVICE Ints load_words(const void* from) { return __ldg(static_cast<const uint32_t*>(from) + threadIdx.x); }
   static KT_DEVICE Ints load_shorts(const void* from) {
@@ -102,11 +103,12 @@ KT_DEVICE void unpack(const Block* panel, int slice, int, Slice& weights) {
   });
 }
 
-template <int Scales>
-KT_DEVICE void unpack(const Fp8Block<Scales>* panel, int slice, int, Slice& weights) {
-  constexpr int kSlices = Fp8Block<Scales>::kColumns / kSliceColumns;
-  const Fp8Block<Scales>& block = panel[slice / kSlices];
-  const float scale = block.d[threadIdx.x % Scales];
+template <class Block>
+  requires requires { Block::kScales; }
+KT_DEVICE void unpack(const Block* panel, int slice, int, Slice& weights) {
+  constexpr int kSlices = Block::kColumns / kSliceColumns;
+  const Block& block = panel[slice / kSlices];
+  const float scale = block.template factor<Lane>(slice % kSlices * kSliceColumns / Block::kGroup);
 #pragma unroll
   for (int i = 0; i < kSliceColumns; i++)
     weights[i] = scale * Lane::load(block.values[slice % kSlices * kSliceColumns + i]);

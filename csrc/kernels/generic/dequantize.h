@@ -1,7 +1,6 @@
 // Dequantizes panels. Each function writes out[column][row] for `count` columns from `first`, a multiple of 32.
 #pragma once
 
-#include "kernels/generic/fp8_matmul.h"
 #include "kernels/kernels.h"
 
 namespace kt {
@@ -55,7 +54,8 @@ void read_columns(const std::byte* panel, int first, int count, float* out) {
     for (int column = first; column < first + count; column++, out += kPanelRows) {
       const Block& block = blocks[column / Block::kColumns];
       if constexpr (EightBitFloats<F>) {
-        S::store(out, S::load(block.values[column % Block::kColumns]) * Fp8Matmul<S, Block>::scales(block));
+        const int at = column % Block::kColumns;
+        S::store(out, S::load(block.values[at]) * block.template factor<S>(at / Block::kGroup));
       } else if constexpr (Block::kColumns == 2) {
         const auto pairs = S::load_words(&block);
         S::store(out, column % 2 ? S::template bfloat_half<1>(pairs) : S::template bfloat_half<0>(pairs));

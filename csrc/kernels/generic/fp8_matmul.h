@@ -13,6 +13,10 @@ class Fp8Matmul {
   // Every fourth column goes to the same sum. One token runs these sums side by side, to hide the adder's latency.
   // More tokens have no registers for that, and run them in turn, which gives the same bits.
   static constexpr int kChains = 4;
+  // In a block of four groups, a sum takes one group instead, so that it is still scaled only once.
+  static constexpr bool kByGroup = Block::kGroup < kColumns;
+  static constexpr int kApart = kByGroup ? Block::kGroup : 1, kStride = kByGroup ? 1 : kChains;
+  static_assert(!kByGroup || kChains * Block::kGroup == kColumns);
 
   template <int T>
   [[gnu::noinline]] static void tile(const Block* weights, int blocks, const std::byte* const* inputs, float* out,
@@ -30,28 +34,24 @@ class Fp8Matmul {
         Floats sums[kAtOnce][T];
         KT_UNROLL(I, kAtOnce * T, { sums[I / T][I % T] = S::splat(0); });
 #pragma GCC unroll 1
-        for (size_t column = first; column < kColumns; column += kChains) {
+        for (size_t column = first * kApart; column < (kByGroup ? (first + 1) * kApart : kColumns); column += kStride) {
           if (prefetcher && first == 0) prefetcher->template advance<kChains * kPanelRows>();
           KT_UNROLL(Chain, kAtOnce, {
-            const Floats values = S::load(weights[b].values[column + Chain]);
+            const Floats values = S::load(weights[b].values[column + Chain * kApart]);
             KT_UNROLL(t, T, {
-              sums[Chain][t] = S::fma(values, S::splat(x[t][b * kColumns + column + Chain]), sums[Chain][t]);
+              sums[Chain][t] = S::fma(values, S::splat(x[t][b * kColumns + column + Chain * kApart]), sums[Chain][t]);
             });
           });
         }
         KT_UNROLL(I, kAtOnce * T, {
           float* total = out + I % T * out_stride;
-          S::store(total, S::fma(sums[I / T][I % T], scales(weights[b]), S::load(total)));
+          S::store(total, S::fma(sums[I / T][I % T], weights[b].template factor<S>(first + I / T), S::load(total)));
         });
       }
     }
   }
 
  public:
-  static KT_INLINE Floats scales(const Block& block) {
-    return Block::kScales == 1 ? S::splat(block.d[0]) : S::load(block.d);
-  }
-
   static size_t input_bytes(int columns) {
     return size_t(columns + kColumns - 1) / kColumns * kColumns * sizeof(float);
   }

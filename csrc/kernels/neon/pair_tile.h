@@ -171,7 +171,6 @@ class PairTile {
   template <int P>
   static KT_INLINE void add_large_block(const UnpackedBlock& block, const Pair (&pairs)[P],
                                         float32x4_t (&total)[P][kRowPairs]) {
-    static_assert(!Shape::kHasOffset);
     std::conditional_t<Shape::kHasFloats, float32x4_t, int32x4_t> sums[kRowPairs][P];
     KT_UNROLL(I, kRowPairs * P, { sums[I / P][I % P] = std::remove_reference_t<decltype(sums[0][0])>{}; });
 #pragma GCC unroll 1
@@ -203,6 +202,9 @@ class PairTile {
           value = sums[r][p];
         } else {
           value = vcvtq_f32_s32(sums[r][p]) * block.d[0][r];
+        }
+        if constexpr (Shape::kHasOffset) {
+          value = vfmaq_f32(value, for_both_rows(pairs[p].first->sums[0], pairs[p].second->sums[0]), block.d[1][r]);
         }
         if constexpr (Shape::kHasMins) value = vfmaq_f32(value, vcvtq_f32_s32(mins(block, r, pairs[p])), block.d[1][r]);
         total[p][r] = Neon::in_order(vfmaq_f32(total[p][r], value, d));

@@ -85,7 +85,9 @@ def bytes_by_format(packings: list[Packing]) -> dict[str, int]:
     sizes: Counter[str] = Counter()
     for packing in packings:
         name = packing.format
-        sizes[name.partition("_")[0] if name.startswith(("FP8", "INT4", "MXFP4")) else name] += packing.packed_bytes
+        sizes[name.partition("_")[0] if name.startswith(("FP8", "INT4", "MXFP4", "NVFP4")) else name] += (
+            packing.packed_bytes
+        )
     return dict(sizes.most_common())
 
 

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -13,7 +14,7 @@ from ktransformers.checkpoint.files import MAX_HEADER_BYTES, damaged, joined, no
 from ktransformers.checkpoint.tensor import Entry
 from ktransformers.checkpoint.weight_file import WeightFile
 from ktransformers.errors import ModelError
-from ktransformers.quant_types import stored_bytes
+from ktransformers.quant_types import GGML_TYPES, block_of, stored_bytes
 
 _SCALAR_CODES: dict[int, str] = {
     GGUFValueType.UINT8: "B",
@@ -33,6 +34,7 @@ _LENGTH = struct.Struct("<Q")
 _MAX_ITEMS = 1 << 22  # of all arrays together
 _MAX_NAMES = 1 << 16  # keys, and tensors
 _MAX_DIMENSIONS = 4
+_FORKED_BLOCKS = {"Q2_0": (128, 34)}  # the columns and the bytes of another type with that number
 
 
 def read_gguf(path: Path) -> tuple[dict[str, Any], dict[str, Entry]]:
@@ -66,7 +68,9 @@ class _Parser:
         start = -(-self._at // alignment) * alignment
         tensors: dict[str, Entry] = {}
         end = self._at
-        for name, type, shape, offset in sorted(entries, key=lambda entry: entry[3]):
+        entries.sort(key=lambda entry: entry[3])
+        self._check_not_forked(entries, alignment)
+        for name, type, shape, offset in entries:
             if name in tensors or start + offset < end or offset % alignment:
                 raise damaged(self._path, f"{name:.200} twice, or in the place of another tensor")
             tensors[name] = Entry(type, shape, self._source, start + offset, name)
@@ -78,23 +82,34 @@ class _Parser:
             raise joined(self._path)
         return metadata, tensors
 
+    def _check_not_forked(self, entries: list[tuple[str, str, tuple[int, ...], int]], alignment: int) -> None:
+        """Only the distance to the next tensor tells a fork's type from the one that has its number in llama.cpp."""
+        for (name, type, shape, offset), (*_, following) in pairwise(entries):
+            if type in _FORKED_BLOCKS:
+                (columns, size), values = _FORKED_BLOCKS[type], math.prod(shape)
+                theirs, ours = (-(-n // alignment) for n in (values // columns * size, stored_bytes(type, values)))
+                if following - offset == theirs * alignment and theirs != ours:
+                    raise ModelError(
+                        f"{name:.200} in {self._path} has the number of {type}, but blocks of {columns} weights in "
+                        f"{size} bytes, as in PrismML's fork of llama.cpp. This release does not run that type. "
+                        "Use a file that was made for llama.cpp itself."
+                    )
+
     def _tensor_entry(self) -> tuple[str, str, tuple[int, ...], int]:
         (name,), (dimensions,) = self._strings(1), self._scalars("I")
         if not 1 <= dimensions <= _MAX_DIMENSIONS:
             raise damaged(self._path, f"a tensor with {dimensions} dimensions")
         shape = self._scalars("Q", dimensions)[::-1]
         (type_number,), (offset,) = self._scalars("I"), self._scalars("Q")
-        try:
-            type = gguf.GGMLQuantizationType(type_number)
-        except ValueError:
+        if not (type := GGML_TYPES.get(type_number)):
             raise ModelError(
                 f"{name:.200} in {self._path} has the unknown type {type_number}, perhaps from a fork of llama.cpp "
                 "or a newer release. "
                 "Use a standard quantization such as Q4_K_M."
-            ) from None
-        if shape[-1] % gguf.GGML_QUANT_SIZES[type][0]:
-            raise damaged(self._path, f"{name:.200}, whose rows are not whole {type.name} blocks")
-        return name, type.name, shape, offset
+            )
+        if shape[-1] % block_of(type)[0]:
+            raise damaged(self._path, f"{name:.200}, whose rows are not whole {type} blocks")
+        return name, type, shape, offset
 
     def _value(self) -> Any:
         (type,) = self._scalars("I")

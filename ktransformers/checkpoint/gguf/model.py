@@ -7,16 +7,19 @@ from typing import Any
 
 from ktransformers.checkpoint.files import add_entries
 from ktransformers.checkpoint.gguf.header import read_gguf
+from ktransformers.checkpoint.scaled import ScaledTensor, one_for_each_matrix
 from ktransformers.checkpoint.source.layouts import shards_of
-from ktransformers.checkpoint.tensor import Entry, FileTensor
+from ktransformers.checkpoint.tensor import Entry, FileTensor, Tensor
 from ktransformers.errors import ModelError
 
 # Mixtral's first GGUF files have a tensor for each expert.
 _ONE_EXPERT = re.compile(r"(blk\.\d+\.ffn_(?:gate|up|down))\.(\d{1,6})\.weight")
+# For engines that round activations and the KV cache to FP8 or FP4.
+_UNUSED_SCALES = (".input_scale", ".k_scale", ".v_scale")
 _SAME_DOWNLOAD = "Download all shards of one quantization again, and keep their names."
 
 
-def read_gguf_model(path: Path) -> tuple[dict[str, Any], dict[str, FileTensor]]:
+def read_gguf_model(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     shards = [Path(shard) for shard in shards_of(path)]
     metadata: dict[str, Any] = {}
     entries: dict[str, Entry] = {}
@@ -36,7 +39,24 @@ def read_gguf_model(path: Path) -> tuple[dict[str, Any], dict[str, FileTensor]]:
             stacks[f"{expert[1]}_exps.weight"][int(expert[2])] = entry
         else:
             tensors[name] = FileTensor.of(entry)
-    return metadata, tensors | {name: FileTensor.stack(name, experts) for name, experts in stacks.items()}
+    return metadata, _with_scales(tensors | {name: FileTensor.stack(name, each) for name, each in stacks.items()})
+
+
+def _with_scales(stored: dict[str, FileTensor]) -> dict[str, Tensor]:
+    """X.scale multiplies an NVFP4 or FP8 X.weight, expert by expert. The converter leaves it out if it is all ones."""
+    tensors: dict[str, Tensor] = {name: tensor for name, tensor in stored.items() if not name.endswith(_UNUSED_SCALES)}
+    for name, codes in stored.items():
+        scales = stored.get(f"{name.removesuffix('.weight')}.scale")
+        is_scaled = codes.type == "F8_E4M3" or (codes.type == "NVFP4" and scales)
+        if is_scaled and name.endswith(".weight") and 0 not in codes.shape:
+            if scales:
+                del tensors[scales.name]
+            type, scales = (
+                "FP8" if codes.type == "F8_E4M3" else "NVFP4_SCALED",
+                scales and one_for_each_matrix(scales, codes),
+            )
+            tensors[name] = ScaledTensor(name, type, codes.shape, codes, scales, codes.stack_shape[1:])
+    return tensors
 
 
 def _check_shard_index(shard: Path, keys: dict[str, Any], number: int, count: int) -> None:

@@ -73,7 +73,7 @@ def _kind(path: Path, name: str, dtype: str, shape: tuple[int, ...]) -> tuple[st
         raise ValueError(f"the shape of {name}")
     if dtype not in _TYPES:
         raise ModelError(
-            f"{name:.200} in {path} has the type {dtype!s:.40}, but safetensors weights must be floats, FP8, MXFP4 or "
+            f"{name:.200} in {path} has the type {dtype!s:.40}, but safetensors weights must be floats, FP8, FP4 or "
             "int4. Use such a version of the model, or a GGUF file."
         )
     return _TYPES[dtype], shape, math.prod(shape) * block_of(_TYPES[dtype])[1]

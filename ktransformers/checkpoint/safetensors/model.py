@@ -5,8 +5,6 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 
-import gguf
-
 from ktransformers.checkpoint.config import Config
 from ktransformers.checkpoint.files import add_entries, read_text
 from ktransformers.checkpoint.names import ROUTED_EXPERTS
@@ -14,7 +12,7 @@ from ktransformers.checkpoint.safetensors.header import read_safetensors
 from ktransformers.checkpoint.source import layouts
 from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN, Entry, FileTensor
 from ktransformers.errors import ModelError
-from ktransformers.quant_types import block_of
+from ktransformers.quant_types import GGML_TYPES, block_of
 
 # Parsing an index of 200,000 names as JSON would take as long as reading all the headers.
 _FILE_IN_INDEX = re.compile(r':\s*"([^"]+)"')
@@ -55,12 +53,10 @@ def read_safetensors_model(folder: Path, config: Config) -> dict[str, FileTensor
 def _merged_experts(flat: FileTensor, type_id: FileTensor | None, config: Config) -> FileTensor:
     """Upstream's merged checkpoints hold a GGUF's bytes, with the number of their type unless that is F32's zero."""
     number = int.from_bytes(type_id.rows(0, 0, 1).codes.tobytes(), "little") if type_id and 0 < type_id.size <= 8 else 0
-    try:
-        type = gguf.GGMLQuantizationType(number).name
-    except ValueError:
+    if not (type := GGML_TYPES.get(number)):
         raise ModelError(
             f"{flat.name} has the unknown type {number}, perhaps from a fork of llama.cpp. {DOWNLOAD_AGAIN}"
-        ) from None
+        )
     hidden_size, ffn_dim = config.count("hidden_size"), config.expert_width
     shape = (
         config.count("num_local_experts"),

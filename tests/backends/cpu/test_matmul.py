@@ -53,7 +53,7 @@ def test_every_type_that_gguf_dequantizes_runs():
     known_here = {
         type.name for type in gguf.GGMLQuantizationType if dequantizes(type) and type <= 40
     }  # as of gguf 0.19
-    assert ours == known_here
+    assert ours == known_here | {"Q1_0", "Q2_0"}  # test_gguf_types.py has the definition of those
 
 
 @every_format
@@ -67,6 +67,8 @@ def test_packing_loses_nothing(format, kernels, random):
 def test_packing_does_not_grow_the_weights(format):
     weight = MemoryWeight.random("w", format, (2, 32, 1024), np.random.default_rng(0))
     scales = 0 if weight.scales is None else weight.scales.size * (2 if format == "FP8_ROWS" else 1)  # as float32
+    if format in ("NVFP4_SCALED", "NVFP4_PAIRS"):  # each block of a panel has the second scale
+        scales = scales * (format == "NVFP4_PAIRS") + 4 * (2 * 32 * 1024) // (16 * 64)
     assert _core.packed_bytes(format, 2, 32, 1024) == round((weight.stored.size + scales) / 64) * 64
 
 
@@ -110,7 +112,7 @@ def test_the_largest_codes_do_not_overflow(format, kernels, fill, tokens, random
     weight = MemoryWeight.random("w", format, (16, 256), random)
     blocks = weight.stored.reshape(16 * 256 // FORMATS[format], -1)
     halves = [offset + byte for offset in factor_offsets(format) for byte in (0, 1) if format not in SCALED_TYPES]
-    factors = {"MXFP4": [0], "NVFP4": [0, 1, 2, 3], "IQ1_M": [55]}.get(format, halves)
+    factors = {"MXFP4": [0], "NVFP4": [0, 1, 2, 3], "NVFP4_SCALED": [0, 1, 2, 3], "IQ1_M": [55]}.get(format, halves)
     blocks[:, np.delete(np.arange(blocks.shape[1]), factors)] = fill
     if format == "Q6_K":
         blocks[:8, 192:208] = 0x80  # the largest scale beside every fill
@@ -123,6 +125,9 @@ def test_the_largest_codes_do_not_overflow(format, kernels, fill, tokens, random
 def test_zeros_give_zeros(format, kernels, random):
     weight = MemoryWeight.random("w", format, (20, 256), random)
     weight.stored[:10] = 0x88 if "INT4" in format else 0
+    if format.startswith("INT4_Z"):
+        weight.stored[:10] = 0
+        weight.scales[:10, ::4] &= 0xF0  # the zero points
     x = random.normal(size=(3, 256))
     x[0], x[1] = 0, 1e-42  # the second is subnormal
     y = compute(linear(weight), [x], kernels)
@@ -148,6 +153,15 @@ def test_fp8_has_no_silent_nan(format, kernels, random):
     weight.stored[20, 299] = 0xFF
     y = compute(linear(weight), [np.ones((2, 300))], kernels)
     assert np.isnan(y[:, 20]).all()
+    assert np.isfinite(y[:, :16]).all()
+
+
+@pytest.mark.parametrize(("format", "part"), [("FP8_MX", "stored"), ("NVFP4_PAIRS", "scales")])
+def test_other_e4m3_numbers_have_no_silent_nan(format, part, kernels, random):
+    weight = MemoryWeight.random("w", format, (40, 320), random)
+    getattr(weight, part)[20, -1] = 0x7F
+    y = compute(linear(weight), [np.ones((2, 320))], kernels)
+    assert not np.isfinite(y[:, 20]).any()
     assert np.isfinite(y[:, :16]).all()
 
 

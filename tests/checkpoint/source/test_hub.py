@@ -393,7 +393,7 @@ def test_refusals_by_the_hub(hub):
     ("config", "cause"),
     [
         ({"model_type": "mamba"}, "is a mamba model"),
-        ({"model_type": "llama", "quantization_config": {"quant_method": "awq"}}, "by awq"),
+        ({"model_type": "llama", "quantization_config": {"quant_method": "gptq", "desc_act": True}}, "desc_act"),
     ],
 )
 def test_a_config_that_cannot_run_is_refused_before_the_weights_come(hub, config, cause):

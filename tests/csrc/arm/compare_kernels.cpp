@@ -105,6 +105,7 @@ Weights make_weights(int columns, int fill) {
     } else {
       randomize(block.values);
     }
+    if constexpr (requires { block.scale; }) randomize(block.scale);
   }
   return {F::kName, AllFormats::index_of<F>(), columns, {bytes.begin(), bytes.end()}};
 }
