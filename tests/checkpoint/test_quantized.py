@@ -128,6 +128,17 @@ def test_four_bits_with_a_second_scale_or_zero_points(quantize, config, type, tm
     assert np.median(errors_by_token(logits_of(quantized), reference_logits(values, TOKENS))) < 0.02
 
 
+def test_autogptq_gives_every_matrix_a_bias_of_zeros(tmp_path):
+    def quantize(weight):
+        stored, values = asymmetric_int4(weight, "gptq", 32)
+        return stored | {"bias": torch.zeros(len(weight), dtype=torch.float16)}, values
+
+    values = save_tiny(tmp_path / "values", "mixtral")
+    biased = quantize_folder(shutil.copytree(values, tmp_path / "copy"), tmp_path / "biased", quantize, GPTQ)
+    plain = quantize_folder(values, tmp_path / "plain", zero_points("gptq", 32), GPTQ)
+    np.testing.assert_array_equal(logits_of(biased), logits_of(plain))
+
+
 def test_the_mxfp4_of_gpt_oss(tmp_path):
     values = save_tiny(tmp_path / "values", "gpt_oss")
     quantized = shutil.copytree(values, tmp_path / "mxfp4")

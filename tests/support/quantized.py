@@ -85,7 +85,7 @@ def asymmetric_int4(weight, layout, group, dtype=torch.float16):
         stored = {"qweight": in_words(codes.T, order), "scales": scales.T, "qzeros": in_words(zeros.T, order)}
     else:
         stored = {"qweight": in_words(codes).T, "scales": scales.T, "g_idx": index.int()}
-        stored |= {"qzeros": in_words(zeros.T) - 0x11111111 * (layout == "gptq"), "bias": torch.zeros(len(weight))}
+        stored["qzeros"] = in_words(zeros.T) - 0x11111111 * (layout == "gptq")
     return {name: part.contiguous() for name, part in stored.items()}, (codes - zeros[:, index]) * scales[:, index]
 
 

@@ -47,14 +47,11 @@ def _with_scales(stored: dict[str, FileTensor]) -> dict[str, Tensor]:
     tensors: dict[str, Tensor] = {name: tensor for name, tensor in stored.items() if not name.endswith(_UNUSED_SCALES)}
     for name, codes in stored.items():
         scales = stored.get(f"{name.removesuffix('.weight')}.scale")
-        is_scaled = codes.type == "F8_E4M3" or (codes.type == "NVFP4" and scales)
-        if is_scaled and name.endswith(".weight") and 0 not in codes.shape:
+        type = {"F8_E4M3": "FP8", "NVFP4": "NVFP4_SCALED" if scales else None}.get(codes.type)
+        if type and name.endswith(".weight") and 0 not in codes.shape:
             if scales:
                 del tensors[scales.name]
-            type, scales = (
-                "FP8" if codes.type == "F8_E4M3" else "NVFP4_SCALED",
-                scales and one_for_each_matrix(scales, codes),
-            )
+                scales = one_for_each_matrix(scales, codes)
             tensors[name] = ScaledTensor(name, type, codes.shape, codes, scales, codes.stack_shape[1:])
     return tensors
 

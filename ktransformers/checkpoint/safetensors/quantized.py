@@ -94,15 +94,8 @@ class _Joiner:
         if not (layout := self._quantization["layout"]):
             raise self._config.wrong("quantization_config", f"AWQ's or GPTQ's, since the model has {codes.name}")
         scales, zeros = (self._take(codes, f"{module}.{part}") for part in ("scales", "qzeros"))
-        # AutoGPTQ gives every matrix a bias, which is zero where the model has none.
-        if (bias := self.left.get(f"{module}.bias")) and layout.startswith("gptq") and _is_zero(bias):
-            del self.left[bias.name]
         groups = self.left.pop(f"{module}.g_idx", None)
         return with_zeros(layout, self._quantization.get("group_size"), codes, scales, zeros, groups)
-
-
-def _is_zero(bias: FileTensor) -> bool:
-    return 0 not in bias.shape and not replace(bias, shape=(*bias.shape[:-1], 1, *bias.shape[-1:])).floats().any()
 
 
 def _fp8(codes: FileTensor, scales: FileTensor, block: object) -> Tensor:
