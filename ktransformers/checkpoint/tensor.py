@@ -119,6 +119,10 @@ class FileTensor(Tensor):
 
     def rows(self, expert: int, first: int, count: int, mapped: bool = False) -> Rows:
         _, rows, columns = self.stack_shape
+        if len(self.entries) > 1 and len(self.shape) < 3:  # a vector or a number of each expert, such as its bias
+            each = len(self.entries) // rows
+            wanted = self.entries[first * each : (first + count) * each]
+            return Rows(np.hstack([FileTensor.of(entry).rows(0, 0, 1).codes for entry in wanted]).reshape(count, -1))
         entry = self.entry_of(expert)
         row_bytes = stored_bytes(self.type, columns)
         offset = entry.offset + (first if len(self.entries) > 1 else expert * rows + first) * row_bytes
