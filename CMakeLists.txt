@@ -26,6 +26,8 @@ add_library(kt_native STATIC
   csrc/kernels/dispatch.cpp
   csrc/kernels/portable/kernels.cpp
   csrc/ops/attention.cpp
+  csrc/ops/convolution.cpp
+  csrc/ops/embed.cpp
   csrc/ops/experts.cpp
   csrc/ops/gated_delta.cpp
   csrc/ops/handoff.cpp
@@ -35,13 +37,18 @@ add_library(kt_native STATIC
   csrc/ops/mla/absorbed.cpp
   csrc/ops/mla/attention.cpp
   csrc/ops/mla/expanded.cpp
-  csrc/ops/mla/layer.cpp
   csrc/ops/nan_check.cpp
   csrc/ops/plan.cpp
   csrc/ops/rope.cpp
   csrc/ops/route.cpp
+  csrc/ops/row_attention.cpp
+  csrc/ops/row_cache.cpp
   csrc/ops/rowwise.cpp
   csrc/ops/sample.cpp
+  csrc/ops/sparse/attention.cpp
+  csrc/ops/sparse/compress.cpp
+  csrc/ops/sparse/indexer.cpp
+  csrc/ops/streams.cpp
   csrc/ops/training_experts.cpp
   csrc/runtime/bandwidth.cpp
   csrc/runtime/memory.cpp
@@ -106,9 +113,9 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   check_linker_flag(CXX -static-libstdc++ KT_HAS_STATIC_LIBSTDCXX)
 endif()
 
-function(kt_add_extension name source library)
+function(kt_add_extension name sources library)
   # Linked, and not nanobind's split mode, which cannot carry an exception between two static copies of libstdc++.
-  nanobind_add_module(${name} NB_STATIC STABLE_ABI NB_SUPPRESS_WARNINGS ${source})
+  nanobind_add_module(${name} NB_STATIC STABLE_ABI NB_SUPPRESS_WARNINGS ${sources})
   target_link_libraries(${name} PRIVATE ${library})
   target_compile_options(${name} PRIVATE ${KT_WARNINGS})
   if(KT_HAS_STATIC_LIBSTDCXX)
@@ -118,7 +125,7 @@ function(kt_add_extension name source library)
 endfunction()
 
 set(KT_COMPILER "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
-kt_add_extension(_core csrc/python/module.cpp kt_native)
+kt_add_extension(_core "csrc/python/module.cpp;csrc/python/plan.cpp" kt_native)
 target_compile_definitions(_core PRIVATE KT_COMPILER="${KT_COMPILER}")
 
 if(KT_NVCC)

@@ -66,7 +66,49 @@ class KvDtype(Enum):
     int8 = 1
 
 class Rope:
-    def __init__(self, frequencies: Sequence[float], interleaved: bool, amplitude: float, /) -> None: ...
+    def __init__(self, frequencies: Sequence[float], interleaved: bool, amplitude: float, shift: int, /) -> None: ...
+
+class SharedCache: ...
+
+class NormOptions:
+    def __init__(self, dim: int, weight: Floats, bias: Floats, epsilon: float, scale: float, /) -> None: ...
+
+class Activation:
+    def __init__(self, alpha: float, cubic: float, limit: float, offset: float, /) -> None: ...
+
+class Scoring(Enum):
+    softmax = 0
+    sigmoid = 1
+    sqrtsoftplus = 2
+
+class Selects(Enum):
+    entries = 0
+    tokens = 1
+    blocks = 2
+
+class CompressedRows:
+    def __init__(self, rows: int, ratio: int, cache: SharedCache, /) -> None: ...
+
+class IndexerOptions:
+    def __init__(self, heads: int, head_dim: int, top_k: int, selects: Selects, block_size: int, /) -> None: ...
+
+class CompressOptions:
+    def __init__(self, dim: int, ratio: int, overlaps: bool, bias: Floats, /) -> None: ...
+
+class MhcOptions:
+    def __init__(self, streams: int, scales: Floats, bias: Floats, iterations: int, epsilon: float, /) -> None: ...
+
+class NgramHash:
+    def __init__(
+        self,
+        multipliers: Sequence[int],
+        sizes: Sequence[int],
+        offsets: Sequence[int],
+        token_map: Sequence[int],
+        pad: int,
+        boundary: int,
+        /,
+    ) -> None: ...
 
 class Draw:
     def __init__(
@@ -102,23 +144,31 @@ class Routing:
     def __init__(
         self,
         top_k: int,
-        sigmoid: bool,
+        scoring: Scoring,
         normalize: bool,
         bias: Floats,
         groups: int,
         top_k_groups: int,
         group_top_k: int,
+        scales: Floats,
         /,
     ) -> None: ...
 
 class ExpertOptions:
-    def __init__(
-        self, gate_bias: Floats, up_bias: Floats, down_bias: Floats, alpha: float, limit: float, /
-    ) -> None: ...
+    def __init__(self, gate_bias: Floats, up_bias: Floats, down_bias: Floats, activation: Activation, /) -> None: ...
 
 class AttentionOptions:
     def __init__(
-        self, heads: int, kv_heads: int, head_dim: int, scale: float, window: int, sinks: Floats, kv_dtype: KvDtype, /
+        self,
+        heads: int,
+        kv_heads: int,
+        head_dim: int,
+        scale: float,
+        window: int,
+        sinks: Floats,
+        kv_dtype: KvDtype,
+        cache: SharedCache,
+        /,
     ) -> None: ...
 
 class MlaMatrices:
@@ -138,6 +188,7 @@ class DeltaOptions:
         convolution: Floats,
         rates: Floats,
         dt_bias: Floats,
+        lower_bound: float,
         /,
     ) -> None: ...
 
@@ -147,12 +198,16 @@ class OpOutput:
 class Plan:
     def __init__(self, pool: Pool, kernels: str, slots: int, /) -> None: ...
     def embed(self, table: Matrix, scale: float, out: int, /) -> None: ...
-    def rms_norm(self, x: int, weight: Floats, epsilon: float, out: int, /) -> None: ...
+    def ngram_embed(self, tables: Sequence[Matrix], hash: NgramHash, out: int, /) -> None: ...
+    def norm(self, x: int, options: NormOptions, residual: int | None, out: int, /) -> None: ...
+    def grouped_linear(self, x: int, weight: Matrix, out: int, /) -> None: ...
     def linear(self, x: int, projections: Sequence[Projection], scale: float, residual: int | None, /) -> None: ...
     def split(self, x: int, dims: Sequence[int], outs: Sequence[int], /) -> None: ...
     def gate(self, x: int, logits: int, residual: int | None, out: int, /) -> None: ...
-    def glu(self, gate: int, up: int, out: int, /) -> None: ...
-    def route(self, logits: int, routing: Routing, out: int, /) -> None: ...
+    def glu(self, gate: int, up: int | None, activation: Activation, out: int, /) -> None: ...
+    def sigmoid(self, x: int, alpha: float, gain: float, offset: float, out: int, /) -> None: ...
+    def rotate(self, x: int, head_dim: int, first_column: int, rope: Rope, out: int, /) -> None: ...
+    def route(self, logits: int, chosen: int | None, routing: Routing, out: int, /) -> None: ...
     def experts(
         self,
         x: int,
@@ -172,9 +227,10 @@ class Plan:
     def mla(
         self,
         queries: int,
-        rope_queries: int,
+        rope_queries: int | None,
         latents: int,
-        rope_keys: int,
+        rope_keys: int | None,
+        selection: int | None,
         options: MlaOptions,
         rope: Rope,
         out: int,
@@ -183,6 +239,37 @@ class Plan:
     def gated_delta(
         self, queries: int, keys: int, values: int, betas: int, dts: int, options: DeltaOptions, out: int, /
     ) -> None: ...
+    def compress(self, x: int, logits: int | None, options: CompressOptions, out: int, /) -> None: ...
+    def indexer(
+        self,
+        queries: int,
+        keys: CompressedRows,
+        weights: int | None,
+        candidates: int | None,
+        options: IndexerOptions,
+        out: int,
+        /,
+    ) -> None: ...
+    def sparse_attention(
+        self,
+        queries: int,
+        keys: int,
+        values: int | None,
+        compressed: CompressedRows | None,
+        selection: int | None,
+        options: AttentionOptions,
+        out: int,
+        /,
+    ) -> None: ...
+    def convolution(
+        self, x: int, weights: Floats, channels: int, dilation: int, residual: int, out: int, /
+    ) -> None: ...
+    def sum_streams(self, x: int, weights: int | None, dim: int, first: int, count: int, out: int, /) -> None: ...
+    def add_to_streams(
+        self, x: int, streams: int, weights: int | None, mixing: int | None, residual: int | None, out: int, /
+    ) -> None: ...
+    def mhc(self, logits: int, options: MhcOptions, outs: Sequence[int], /) -> None: ...
+    def stream_gates(self, queries: int, keys: int, streams: int, out: int, /) -> None: ...
     def select_rows(self, x: int, out: int, /) -> None: ...
     def nan_check(self, results: Sequence[OpOutput], /) -> None: ...
     def finish(self, result: int, pages: int, states: int, /) -> None: ...

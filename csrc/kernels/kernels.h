@@ -74,13 +74,15 @@ inline constexpr int kPartialTail = 16;
 
 inline constexpr int kMlaHeads = 16;
 
-// All heads read the same keys, whose first strips are also the values. A page is [strips][kPageTokens][kValueStrip].
+// All heads read the same rows. Their first strips are the values, and `key_strips` from `first_key_strip` the keys.
+// A page is [strips][kPageTokens][kValueStrip].
 struct MlaSegment {
   const Half* pages[kSegmentPages];
   int key_strips, value_strips, tokens;
   const float* queries;  // [key_strips * kValueStrip][kMlaHeads], already scaled
   float* partials;       // [kMlaHeads][partial_dim]
   KvDtype kv_dtype = KvDtype::kF16;
+  int first_key_strip = 0;
 };
 
 // One token of the delta rule, for one head: state = decay * state, then state += key x beta * (value - key . state),
@@ -91,6 +93,15 @@ struct DeltaStep {
   float decay, beta;
   int key_dim, value_dim;  // the first is a multiple of 4
   float* out;
+  // For KDA: a decay for each row of the state in place of `decay`, and the key times those.
+  const float *decays = nullptr, *decayed_key = nullptr;
+};
+
+// g * sigmoid(alpha * g + cubic * g^3) * (clip(up, -limit, limit) + offset), for g = min(gate, limit).
+struct Activation {
+  float alpha = 1, cubic = 0, limit = __builtin_huge_valf(), offset = 0;
+
+  bool operator==(const Activation&) const = default;
 };
 
 struct Kernels {
@@ -107,8 +118,7 @@ struct Kernels {
   void (*round_to_pairs)(float* lines, int count);
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int count, float* out);
   void (*swiglu)(const float* gate, const float* up, int count, float* out);
-  // gate * sigmoid(alpha * gate) * (up + 1), with the gate at most `limit`, and up within it on both sides.
-  void (*clamped_swiglu)(const float* gate, const float* up, float alpha, float limit, int count, float* out);
+  void (*glu)(const float* gate, const float* up, const Activation& activation, int count, float* out);
   void (*sigmoid)(const float* x, int count, float* out);
   // out = scale * x + base, where base may be null, or out itself.
   void (*scale_add)(const float* x, float scale, const float* base, int count, float* out);

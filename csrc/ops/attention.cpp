@@ -26,13 +26,16 @@ class Attention : public Op {
         scale_(options.scale),
         kv_dtype_(options.kv_dtype),
         sinks_(options.sinks),
-        rope_(std::move(rope)) {
+        rope_(std::move(rope)),
+        cache_(options.cache) {
     expect(group_ > 0 && group_ * kv_heads_ == options.heads, "the heads must be a multiple of the key-value heads");
     expect(head_dim_ > 0 && rope_->dim() <= head_dim_, "RoPE's dim is larger than head_dim");
     expect(sinks_.empty() || sinks_.size() == size_t(options.heads), "each head needs a sink");
   }
 
-  void declare_cache(Pages& pages) override { state_offset_ = pages.declare(kv_heads_ * head_halves() * sizeof(Half)); }
+  void declare_cache(Pages& pages) override {
+    writes_ = cache_->declare(pages, kv_heads_ * head_halves() * sizeof(Half));
+  }
 
   void run(const Context& context) override {
     const int tokens = static_cast<int>(context.step.tokens.size()), kv_dim = kv_heads_ * head_dim_;
@@ -44,12 +47,12 @@ class Attention : public Op {
 
     // When every sequence has one token, only the task with its last segment reads the new key, so that one writes it.
     const bool decodes = tokens == context.step.sequences();
-    context.pool.for_each(decodes ? 0 : static_cast<int>(blocks_.size()), Pool::kAnySize,
+    context.pool.for_each(decodes || !writes_ ? 0 : static_cast<int>(blocks_.size()), Pool::kAnySize,
                           [&](int block, int worker) { write_kv(context, blocks_[block], keys, values, worker); });
     context.pool.for_each(static_cast<int>(tasks_.size()), 1, [&](int index, int worker) {
       const Task& task = tasks_[index];
       const Block& block = blocks_[task.block];
-      if (decodes && task.first_segment + task.segments == block.segments)
+      if (decodes && writes_ && task.first_segment + task.segments == block.segments)
         write_kv(context, block, keys, values, worker);
       attend(context, task, queries, y, worker);
     });
@@ -77,8 +80,8 @@ class Attention : public Op {
   }
 
   Half* head_page(const Context& context, const Block& block, int page) const {
-    const int index = context.step.pages[context.step.page_offsets[block.sequence] + page];
-    return reinterpret_cast<Half*>(context.pages.page(index) + state_offset_) + block.head * head_halves();
+    std::byte* start = context.page_of(block.sequence, page * kPageTokens, cache_->offset());
+    return reinterpret_cast<Half*>(start) + block.head * head_halves();
   }
 
   void plan(const Context& context) {
@@ -209,7 +212,8 @@ class Attention : public Op {
   const KvDtype kv_dtype_;
   const Floats sinks_;
   const std::shared_ptr<Rope> rope_;
-  size_t state_offset_ = 0;
+  const std::shared_ptr<SharedCache> cache_;
+  bool writes_ = false;
   std::vector<Block> blocks_;
   std::vector<Task> tasks_;
   std::vector<int> split_blocks_;

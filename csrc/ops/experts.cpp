@@ -35,7 +35,7 @@ class Experts : public Op {
   void run(const Context& context) override {
     const Rows& x = context.input(x_, gate_.columns());
     const Rows& routing = context.input(routing_, x.count(), context.input(routing_).dim());
-    const Rows* residual = residual_ ? &context.input(*residual_, x.count(), down_.rows()) : nullptr;
+    const Rows* residual = context.input_if(residual_, x.count(), down_.rows());
     const Rows& y = context.output(out_, x.count(), down_.rows());
     if (x.count() == 0) return;
 
@@ -86,9 +86,7 @@ class Experts : public Op {
               float* row = context.input(*saved_)[job.first + i] + strip.first_row();
               std::copy_n(gate, rows, row), std::copy_n(up, rows, row + gate_.rows());
             }
-            if (options_.limit > 0)
-              return context.kernels.clamped_swiglu(gate, up, options_.alpha, options_.limit, rows, out(i));
-            context.kernels.swiglu(gate, up, rows, out(i));
+            kt::activate(context.kernels, options_.activation, gate, up, rows, out(i));
           };
           for_scattered(job.count, rows, apply, out);
         });

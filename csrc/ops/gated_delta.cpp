@@ -1,4 +1,4 @@
-// Gated DeltaNet: linear attention by the gated delta rule, after a short causal convolution.
+// Gated DeltaNet and KDA: linear attention by the gated delta rule, after a short causal convolution.
 // A sequence's state is float32, and its tokens pass one at a time, so the chunking changes no bit.
 #include <cmath>
 
@@ -8,9 +8,6 @@ namespace kt {
 namespace {
 
 constexpr float kLengthEpsilon = 1e-6f;
-
-// x - x makes a NaN of an infinity, which would otherwise become a plausible decay.
-float softplus(float x) { return std::max(x, 0.0f) + std::log1p(std::exp(-std::abs(x))) + (x - x); }
 
 class GatedDelta : public Op {
  public:
@@ -28,8 +25,9 @@ class GatedDelta : public Op {
            "the value heads must be a multiple of the key heads");
     expect(options_.key_dim > 0 && options_.key_dim % 4 == 0 && options_.value_dim > 0,
            "a key's dim must be a multiple of 4");
-    expect(options_.rates.size() == size_t(options_.value_heads) && options_.dt_bias.size() == options_.rates.size(),
-           "each value head needs a rate and a bias");
+    expect(options_.rates.size() == size_t(options_.value_heads), "each value head needs a rate");
+    decays_ = options_.dt_bias.size() == options_.rates.size() ? 1 : options_.key_dim;
+    expect(options_.dt_bias.size() == options_.rates.size() * decays_, "each decay needs a bias");
     expect(!options_.convolution.empty() && options_.convolution.size() % channels_ == 0,
            "each channel needs its taps");
     taps_ = static_cast<int>(options_.convolution.size()) / channels_;
@@ -47,7 +45,7 @@ class GatedDelta : public Op {
   void run(const Context& context) override {
     const int tokens = static_cast<int>(context.step.tokens.size()), heads = options_.value_heads;
     for (int part = 0; part < 3; part++) context.input(inputs_[part], tokens, part < 2 ? all_keys_ : all_values_);
-    context.input(betas_, tokens, heads), context.input(dts_, tokens, heads);
+    context.input(betas_, tokens, heads), context.input(dts_, tokens, heads * decays_);
     context.output(out_, tokens, all_values_);
     context.workspace.intermediate.reshape(tokens, channels_);
 
@@ -55,22 +53,16 @@ class GatedDelta : public Op {
     context.pool.for_each(context.step.sequences() * all_heads, Pool::kAnySize,
                           [&](int task, int) { convolve(context, task / all_heads, task % all_heads); });
     context.pool.for_each(context.step.sequences() * heads, 1,
-                          [&](int task, int) { recur(context, task / heads, task % heads); });
+                          [&](int task, int worker) { recur(context, worker, task / heads, task % heads); });
   }
 
  private:
-  // A state slot still holds what its last sequence left, so position 0 clears it.
-  static float* state_of(const Context& context, int sequence, size_t offset, size_t first, size_t count) {
-    float* state = reinterpret_cast<float*>(context.states.page(context.step.states[sequence]) + offset) + first;
-    if (context.step.positions[context.step.offsets[sequence]] == 0) std::fill_n(state, count, 0.0f);
-    return state;
-  }
-
   // One head of the queries, the keys or the values, which are numbered in that order.
   void convolve(const Context& context, int sequence, int head) const {
     const int part = std::min(2, head / options_.key_heads), dim = part < 2 ? options_.key_dim : options_.value_dim;
     const int column = (head - part * options_.key_heads) * dim, channel = part * all_keys_ + column, past = taps_ - 1;
-    float* conv_state = state_of(context, sequence, conv_state_offset_, size_t(channel) * past, size_t(dim) * past);
+    float* conv_state =
+        context.state_of<float>(sequence, conv_state_offset_, size_t(channel) * past, size_t(dim) * past);
     const int begin = context.step.offsets[sequence], end = context.step.offsets[sequence + 1];
     const Rows& x = context.input(inputs_[part]);
     const auto input = [&](int token) {
@@ -93,31 +85,49 @@ class GatedDelta : public Op {
     for (int i = 0; i < past; i++) std::copy_n(input(end - past + i), dim, conv_state + i * dim);
   }
 
-  void recur(const Context& context, int sequence, int head) const {
+  void find_decays(const Context& context, int token, int head, float* decays) const {
+    const float *dts = context.input(dts_)[token] + head * decays_, *bias = &options_.dt_bias[head * decays_];
+    const float rate = options_.rates[head];
+    if (options_.lower_bound == 0) {
+      for (int i = 0; i < decays_; i++) decays[i] = std::exp(rate * softplus(dts[i] + bias[i]));
+      return;
+    }
+    for (int i = 0; i < decays_; i++) decays[i] = -rate * (dts[i] + bias[i]);
+    context.kernels.sigmoid(decays, decays_, decays);
+    context.kernels.scale_add(decays, options_.lower_bound, nullptr, decays_, decays);
+    context.kernels.exponentiate(decays, 0, 1, decays_, decays);
+  }
+
+  void recur(const Context& context, int worker, int sequence, int head) const {
+    float *decays = context.scratch<float>(worker, 0, 2 * decays_), *decayed_key = decays + decays_;
     const int key_head =
         options_.tiled ? head % options_.key_heads : head / (options_.value_heads / options_.key_heads);
-    float* ssm_state = state_of(context, sequence, ssm_state_offset_, size_t(head) * head_floats_, head_floats_);
+    float* ssm_state = context.state_of<float>(sequence, ssm_state_offset_, size_t(head) * head_floats_, head_floats_);
     for (int token = context.step.offsets[sequence]; token < context.step.offsets[sequence + 1]; token++) {
       const float* mixed = context.workspace.intermediate[token];
       float beta;
       context.kernels.sigmoid(context.input(betas_)[token] + head, 1, &beta);
-      const float step = softplus(context.input(dts_)[token][head] + options_.dt_bias[head]);
+      const float* key = mixed + all_keys_ + key_head * options_.key_dim;
+      find_decays(context, token, head, decays);
+      std::transform(decays, decays + decays_, key, decayed_key, std::multiplies{});
       context.kernels.delta_rule({.state = ssm_state,
                                   .query = mixed + key_head * options_.key_dim,
-                                  .key = mixed + all_keys_ + key_head * options_.key_dim,
+                                  .key = key,
                                   .value = mixed + 2 * all_keys_ + head * options_.value_dim,
-                                  .decay = std::exp(options_.rates[head] * step),
+                                  .decay = decays[0],
                                   .beta = beta,
                                   .key_dim = options_.key_dim,
                                   .value_dim = options_.value_dim,
-                                  .out = context.input(out_)[token] + head * options_.value_dim});
+                                  .out = context.input(out_)[token] + head * options_.value_dim,
+                                  .decays = decays_ > 1 ? decays : nullptr,
+                                  .decayed_key = decayed_key});
     }
   }
 
   const Slot inputs_[3], betas_, dts_, out_;
   const DeltaOptions options_;
   const int all_keys_, all_values_, channels_, head_floats_;
-  int taps_;
+  int taps_, decays_;  // the second in each head
   std::vector<float> ones_, query_weight_, key_weight_;
   size_t conv_state_offset_ = 0, ssm_state_offset_ = 0;
 };

@@ -1,6 +1,7 @@
 // Several projections of one input run as one phase, and prepare that input once.
 #include "ops/lora_linear.h"
 #include "ops/matmul.h"
+#include "ops/multiply_heads.h"
 #include "ops/ops.h"
 #include "ops/split_k_linear.h"
 
@@ -21,7 +22,7 @@ class Linear : public Op {
 
   void run(const Context& context) override {
     const Rows& x = context.input(x_, weights_[0]->columns());
-    const Rows* residual = residual_ ? &context.input(*residual_, x.count(), weights_[0]->rows()) : nullptr;
+    const Rows* residual = context.input_if(residual_, x.count(), weights_[0]->rows());
     for (const Projection& projection : projections_)
       context.output(projection.out, x.count(), projection.weight.rows());
     if (x.count() == 0) return;
@@ -78,6 +79,14 @@ std::unique_ptr<Op> make_linear(Slot x, std::vector<Projection> projections, flo
   }
   if (std::ranges::all_of(projections, [](const Projection& each) { return each.loras.empty(); })) return op;
   return std::make_unique<LoraLinear>(std::move(op), x, std::move(projections), scale);
+}
+
+std::unique_ptr<Op> make_grouped_linear(Slot x, Matrix weight, Slot out) {
+  return stateless([=](const Context& context) {
+    const Rows& rows = context.input(x, weight.experts() * weight.columns());
+    const Rows& y = context.output(out, rows.count(), weight.experts() * weight.rows());
+    if (rows.count()) multiply_heads(context, weight, rows, [&](int row) { return y[row]; });
+  });
 }
 
 }  // namespace kt

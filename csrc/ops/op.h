@@ -1,6 +1,7 @@
 // What an op is, and what it can reach while it runs. ktransformers/graph/ops.py defines what each one computes.
 #pragma once
 
+#include <cmath>
 #include <deque>
 #include <stdexcept>
 #include <vector>
@@ -54,6 +55,7 @@ struct Workspace {
   std::vector<Scratch> per_worker;
   std::deque<Buffer> inputs;  // activations in the form that the matmuls take
   Rows intermediate;
+  Buffer scores;  // of an indexer
   // For MLA.
   Rows latents;
   Buffer expanded, rope_keys;
@@ -79,10 +81,29 @@ struct Context {
 
   const Rows& input(Slot slot, int dim) const { return input(slot, input(slot).count(), dim); }
 
+  const Rows* input_if(std::optional<Slot> slot, int count, int dim) const {
+    return slot ? &input(*slot, count, dim) : nullptr;
+  }
+
+  int tokens() const { return static_cast<int>(step.tokens.size()); }
+
   Rows& output(Slot slot, int count, int dim) const {
     Rows& rows = workspace.slots.at(slot);
     rows.reshape(count, dim);
     return rows;
+  }
+
+  // The bytes at `offset` of the page that holds a position of a sequence.
+  std::byte* page_of(int sequence, int position, size_t offset) const {
+    return pages.page(step.pages[step.page_offsets[sequence] + position / kPageTokens]) + offset;
+  }
+
+  // Some elements of an op's recurrent state. A slot still holds what its last sequence left, so position 0 clears it.
+  template <class T>
+  T* state_of(int sequence, size_t offset, size_t first, size_t count) const {
+    T* state = reinterpret_cast<T*>(states.page(step.states[sequence]) + offset) + first;
+    if (step.positions[step.offsets[sequence]] == 0) std::fill_n(state, count, T{});
+    return state;
   }
 
   template <class T>
@@ -113,5 +134,19 @@ class Op {
   virtual void declare_state(Pages&) {}
   virtual void run(const Context& context) = 0;
 };
+
+// An op that is only a function of its inputs.
+template <class Run>
+std::unique_ptr<Op> stateless(Run run) {
+  struct Stateless : Op {
+    explicit Stateless(Run body) : body(std::move(body)) {}
+    void run(const Context& context) override { body(context); }
+    Run body;
+  };
+  return std::make_unique<Stateless>(std::move(run));
+}
+
+// x - x makes a NaN of an infinity, which would otherwise become a plausible number.
+inline float softplus(float x) { return std::max(x, 0.0f) + std::log1p(std::exp(-std::abs(x))) + (x - x); }
 
 }  // namespace kt

@@ -23,7 +23,8 @@ void Rope::begin_step(const Context& context) {
   cos_sin_.reshape(static_cast<int>(positions.size()), dim());
   context.for_rows(cos_sin_, [&](int token) {
     for (size_t i = 0; i < frequencies_.size(); i++) {
-      const float angle = static_cast<float>(positions[token]) * frequencies_[i];  // in float32, as in training
+      const float angle =
+          static_cast<float>(positions[token] + shift_) * frequencies_[i];  // in float32, as in training
       cos_sin_[token][i] = amplitude_ * std::cos(angle);
       cos_sin_[token][frequencies_.size() + i] = amplitude_ * std::sin(angle);
     }

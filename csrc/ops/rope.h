@@ -8,8 +8,9 @@ namespace kt {
 class Rope {
  public:
   // Frequency i rotates columns (2i, 2i + 1) if `interleaved` (GPT-J), and otherwise (i, i + frequencies) (NeoX).
-  Rope(std::vector<float> frequencies, bool interleaved, float amplitude)
-      : frequencies_(std::move(frequencies)), interleaved_(interleaved), amplitude_(amplitude) {}
+  // `shift` is added to each position.
+  Rope(std::vector<float> frequencies, bool interleaved, float amplitude, int shift)
+      : frequencies_(std::move(frequencies)), interleaved_(interleaved), amplitude_(amplitude), shift_(shift) {}
 
   int dim() const { return 2 * static_cast<int>(frequencies_.size()); }
 
@@ -22,6 +23,7 @@ class Rope {
   const std::vector<float> frequencies_;
   const bool interleaved_;
   const float amplitude_;
+  const int shift_;
   uint64_t step_number_ = 0;
   Rows cos_sin_;  // cosines, then sines
 };

@@ -22,7 +22,8 @@ void highest(std::span<const float> scores, int count, float* numbers, float* va
 
 class Route : public Op {
  public:
-  Route(Slot logits, Routing routing, Slot out) : logits_(logits), out_(out), rule_(std::move(routing)) {}
+  Route(Slot logits, std::optional<Slot> chosen, Routing routing, Slot out)
+      : logits_(logits), out_(out), chosen_(chosen), rule_(std::move(routing)) {}
 
   void run(const Context& context) override {
     const Rows& logits = context.input(logits_);
@@ -33,19 +34,26 @@ class Route : public Op {
            "a router must choose between one and all of its experts");
     expect(rule_.group_top_k == 1 || rule_.group_top_k == 2, "one or two experts vote for a group");
     expect(rule_.bias.empty() || rule_.bias.size() == size_t(experts), "a bias has the wrong length");
+    expect(rule_.scales.empty() || rule_.scales.size() == size_t(experts), "each expert needs a scale");
+    const Rows* chosen = context.input_if(chosen_, logits.count(), rule_.top_k);
     const Rows& y = context.output(out_, logits.count(), 2 * rule_.top_k);
     Rows& scratch = context.workspace.intermediate;
     scratch.reshape(logits.count(), 2 * experts + 3 * rule_.groups);
-    context.for_rows(logits, [&](int row) { route(context.kernels, logits[row], experts, scratch[row], y[row]); });
+    context.for_rows(logits, [&](int row) {
+      route(context.kernels, logits[row], chosen ? (*chosen)[row] : nullptr, experts, scratch[row], y[row]);
+    });
   }
 
  private:
-  void route(const Kernels& kernels, const float* logits, int count, float* scratch, float* out) const {
+  void route(const Kernels& kernels, const float* logits, const float* chosen, int count, float* scratch,
+             float* out) const {
     float *scores = scratch, *ranks = scratch + count, *experts = out, *weights = out + rule_.top_k;
     const float largest = kernels.max_finite(logits, count);
     float total = 1;
-    if (rule_.sigmoid) {
+    if (rule_.scoring == Scoring::kSigmoid) {
       kernels.sigmoid(logits, count, scores);
+    } else if (rule_.scoring == Scoring::kSqrtSoftplus) {
+      std::transform(logits, logits + count, scores, [](float logit) { return std::sqrt(softplus(logit)); });
     } else {
       total = kernels.exponentiate(logits, largest, 1, count, scores);
     }
@@ -55,12 +63,18 @@ class Route : public Op {
       kernels.scale_add(scores, 1 / total, rule_.bias.empty() ? nullptr : rule_.bias.data(), count, ranks);
     }
     // A damaged logit or bias must show, although its expert would not be chosen.
-    const bool finite = !std::isnan(largest + kernels.max_finite(ranks, count));
+    bool finite = !std::isnan(largest + kernels.max_finite(ranks, count));
     if (rule_.top_k_groups < rule_.groups) keep_best_groups(ranks, count / rule_.groups, ranks + count);
-    highest({ranks, size_t(count)}, rule_.top_k, experts, weights);
+    if (!chosen) highest({ranks, size_t(count)}, rule_.top_k, experts, weights);
+    for (int i = 0; chosen && i < rule_.top_k; i++) {
+      const bool exists = chosen[i] >= 0 && chosen[i] < static_cast<float>(count);
+      experts[i] = exists ? chosen[i] : 0, finite &= exists;
+    }
     for (int i = 0; i < rule_.top_k; i++) weights[i] = scores[static_cast<int>(experts[i])];
     if (rule_.normalize) total = std::accumulate(weights, weights + rule_.top_k, 0.0f) + 1e-20f;
     kernels.scale_add(weights, finite ? 1 / total : NAN, nullptr, rule_.top_k, weights);
+    for (int i = 0; !rule_.scales.empty() && i < rule_.top_k; i++)
+      weights[i] *= rule_.scales[static_cast<int>(experts[i])];
   }
 
   void keep_best_groups(float* ranks, int size, float* scratch) const {
@@ -77,13 +91,14 @@ class Route : public Op {
   }
 
   const Slot logits_, out_;
+  const std::optional<Slot> chosen_;
   const Routing rule_;
 };
 
 }  // namespace
 
-std::unique_ptr<Op> make_route(Slot logits, Routing routing, Slot out) {
-  return std::make_unique<Route>(logits, std::move(routing), out);
+std::unique_ptr<Op> make_route(Slot logits, std::optional<Slot> chosen, Routing routing, Slot out) {
+  return std::make_unique<Route>(logits, chosen, std::move(routing), out);
 }
 
 }  // namespace kt

@@ -4,58 +4,76 @@
 #include "ops/ops.h"
 
 namespace kt {
-namespace {
 
-template <class Run>
-std::unique_ptr<Op> stateless(Run run) {
-  struct Stateless : Op {
-    explicit Stateless(Run body) : body(std::move(body)) {}
-    void run(const Context& context) override { body(context); }
-    Run body;
-  };
-  return std::make_unique<Stateless>(std::move(run));
-}
-
-}  // namespace
-
-std::unique_ptr<Op> make_embed(Matrix table, float scale, Slot out) {
-  expect(table.panel(0, 0), "an embedding cannot be mapped");
-  return stateless([=](const Context& context) {
-    const auto tokens = context.step.tokens;
-    const Rows& y = context.output(out, static_cast<int>(tokens.size()), table.columns());
-    context.for_rows(y, [&](int row) {
-      const int token = tokens[row];
-      expect(token >= 0 && token < table.rows(), "no such row in the matrix");
-      const auto read_columns = context.kernels.matmuls[table.format().index].read_columns;
-      float columns[256][kPanelRows];
-      for (int first = 0; first < y.dim(); first += std::size(columns)) {
-        const int count = std::min<int>(std::size(columns), y.dim() - first);
-        read_columns(table.panel(0, token / kPanelRows), first, count, columns[0]);
-        for (int i = 0; i < count; i++) y[row][first + i] = columns[i][token % kPanelRows] * scale;
-      }
-    });
-  });
-}
-
-std::unique_ptr<Op> make_rms_norm(Slot x, Floats weight, float epsilon, Slot out) {
-  return stateless([=, weight = std::move(weight)](const Context& context) {
+std::unique_ptr<Op> make_norm(Slot x, NormOptions options, std::optional<Slot> residual, Slot out) {
+  const int dim = options.dim, period = static_cast<int>(options.weight.size());
+  expect(dim > 0 && period > 0 && period % dim == 0 && (options.bias.empty() || std::ssize(options.bias) == period),
+         "a norm's weight has the wrong length");
+  return stateless([=, options = std::move(options)](const Context& context) {
+    const Kernels& kernels = context.kernels;
     const Rows& rows = context.input(x);
-    const int dim = static_cast<int>(weight.size());
-    expect(dim > 0 && rows.dim() % dim == 0, "a norm's weight does not divide its input");
+    expect(rows.dim() % period == 0, "a norm's weight does not divide its input");
+    const Rows* base = context.input_if(residual, rows.count(), rows.dim());
     const Rows& y = context.output(out, rows.count(), rows.dim());
     context.for_rows(y, [&](int row) {
       for (int at = 0; at < y.dim(); at += dim) {
-        context.kernels.rms_norm(rows[row] + at, weight.data(), epsilon, dim, y[row] + at);
+        const float* from = rows[row] + at;
+        float* to = y[row] + at;
+        if (!options.bias.empty()) {
+          const float mean = std::accumulate(from, from + dim, 0.0f) / static_cast<float>(dim);
+          std::transform(from, from + dim, to, [&](float value) { return value - mean; });
+          from = to;
+        }
+        kernels.rms_norm(from, &options.weight[at % period], options.epsilon, dim, to);
+        if (!options.bias.empty()) kernels.scale_add(to, 1, &options.bias[at % period], dim, to);
       }
+      if (base) kernels.scale_add(y[row], 1, (*base)[row], y.dim(), y[row]);
+      if (options.scale != 1) kernels.scale_add(y[row], options.scale, nullptr, y.dim(), y[row]);
     });
   });
 }
 
-std::unique_ptr<Op> make_glu(Slot gate, Slot up, Slot out) {
+std::unique_ptr<Op> make_glu(Slot gate, std::optional<Slot> up, Activation activation, Slot out) {
   return stateless([=](const Context& context) {
-    const Rows &gates = context.input(gate), &ups = context.input(up, gates.count(), gates.dim());
+    const Rows& gates = context.input(gate);
+    const Rows* ups = context.input_if(up, gates.count(), gates.dim());
     const Rows& y = context.output(out, gates.count(), gates.dim());
-    context.for_rows(y, [&](int row) { context.kernels.swiglu(gates[row], ups[row], y.dim(), y[row]); });
+    context.for_rows(y, [&](int row) {
+      if (!ups) std::fill_n(y[row], y.dim(), 1.0f);
+      activate(context.kernels, activation, gates[row], (ups ? *ups : y)[row], y.dim(), y[row]);
+    });
+  });
+}
+
+std::unique_ptr<Op> make_sigmoid(Slot x, float alpha, float gain, float offset, Slot out) {
+  return stateless([=](const Context& context) {
+    constexpr int kRun = 4096;  // so that all threads share one row of logits
+    const Rows& rows = context.input(x);
+    const Rows& y = context.output(out, rows.count(), rows.dim());
+    const int runs = divide_up(y.dim(), kRun);
+    context.for_items(y.count() * runs, y.dim() / runs, [&](int item) {
+      const int first = item % runs * kRun, count = std::min(kRun, y.dim() - first);
+      float* to = y[item / runs] + first;
+      context.kernels.scale_add(rows[item / runs] + first, alpha, nullptr, count, to);
+      context.kernels.sigmoid(to, count, to);
+      for (int i = 0; i < count; i++) to[i] = gain * to[i] + offset;
+    });
+  });
+}
+
+std::unique_ptr<Op> make_rotate(Slot x, int head_dim, int first_column, std::shared_ptr<Rope> rope, Slot out) {
+  expect(head_dim > 0 && first_column >= 0 && first_column + rope->dim() <= head_dim, "RoPE does not fit the head");
+  return stateless([=](const Context& context) {
+    const Rows& rows = context.input(x, context.tokens(), context.input(x).dim() / head_dim * head_dim);
+    const Rows& y = context.output(out, rows.count(), rows.dim());
+    rope->begin_step(context);
+    context.for_rows(y, [&](int token) {
+      for (int head = 0; head < y.dim(); head += head_dim) {
+        std::copy_n(rows[token] + head, first_column, y[token] + head);
+        rope->apply(token, rows[token] + head + first_column, head_dim - first_column, 1,
+                    y[token] + head + first_column);
+      }
+    });
   });
 }
 
@@ -63,7 +81,7 @@ std::unique_ptr<Op> make_gate(Slot x, Slot logits, std::optional<Slot> residual,
   return stateless([=](const Context& context) {
     const Rows& rows = context.input(x);
     const Rows& gates = context.input(logits, rows.count(), context.input(logits).dim() == 1 ? 1 : rows.dim());
-    const Rows* base = residual ? &context.input(*residual, rows.count(), rows.dim()) : nullptr;
+    const Rows* base = context.input_if(residual, rows.count(), rows.dim());
     const Rows& y = context.output(out, rows.count(), rows.dim());
     context.for_rows(y, [&](int row) {
       float* to = y[row];

@@ -8,19 +8,21 @@ namespace {
 enum : Slot { kX, kRouting, kY, kSaved, kSlots };
 
 // Given the gradient of one choice's hidden values before its weight, writes those of its gate and up.
-// Returns that of the weight. SiLU is the clamped activation with alpha 1, no limit and nothing added.
+// Returns that of the weight.
 float activation_backward(const Kernels& kernels, const ExpertOptions& options, float weight, int count,
                           const float* gate, const float* up, const float* dhidden, float* dgate, float* dup) {
-  const bool clamps = options.limit > 0;
-  const float limit = clamps ? options.limit : INFINITY, alpha = clamps ? options.alpha : 1, added = clamps ? 1 : 0;
+  const auto [alpha, cubic, limit, added] = options.activation;
   float sigmoids[kStripRows] = {}, terms[kStripRows];
-  for (int i = 0; i < count; i++) sigmoids[i] = alpha * std::min(gate[i], limit);
+  for (int i = 0; i < count; i++) {
+    const float g = std::min(gate[i], limit);
+    sigmoids[i] = g * (alpha + cubic * g * g);
+  }
   kernels.sigmoid(sigmoids, count, sigmoids);
   for (int i = 0; i < count; i++) {
     const float g = std::min(gate[i], limit), u = std::max(std::min(up[i], limit), -limit) + added, s = sigmoids[i];
     const float weighted = weight * dhidden[i];
     terms[i] = dhidden[i] * g * s * u;
-    dgate[i] = gate[i] > limit ? 0 : weighted * u * s * (1 + alpha * g * (1 - s));
+    dgate[i] = gate[i] > limit ? 0 : weighted * u * s * (1 + (alpha + 3 * cubic * g * g) * g * (1 - s));
     dup[i] = std::abs(up[i]) > limit ? 0 : weighted * g * s;
   }
   return std::reduce(terms, terms + count);

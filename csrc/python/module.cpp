@@ -1,44 +1,16 @@
 // The private extension module ktransformers._core. Its types are in ktransformers/_core.pyi.
-#include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/shared_ptr.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
-
 #include "kernels/dispatch.h"
 #include "ops/handoff.h"
 #include "ops/ops.h"
 #include "ops/peak.h"
-#include "ops/plan.h"
 #include "ops/training_experts.h"
+#include "python/bindings.h"
 #include "runtime/bandwidth.h"
 #include "runtime/mmap_guard.h"
 #include "runtime/numa.h"
 
-namespace nb = nanobind;
-
 namespace kt {
 namespace {
-
-template <class T>
-using Array = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
-using Indices = Array<const int32_t>;
-using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
-
-template <class T>
-std::span<T> view(const Array<T>& array) {
-  return {array.data(), array.size()};
-}
-
-// Step.arrays, of ktransformers/runner/step.py.
-using StepArrays = std::tuple<Indices, Indices, Indices, Indices, Indices, Indices, Indices, Indices>;
-
-Step step_of(const StepArrays& arrays) {
-  return std::apply([](const auto&... each) { return Step{view(each)...}; }, arrays);
-}
 
 void bind_machine(nb::module_& m) {
   m.attr("COMPILER") = KT_COMPILER;
@@ -170,65 +142,6 @@ void bind_weights(nb::module_& m) {
           [](Matrix& matrix, Pool& pool, const std::string& name, int expert, int first_row, const PythonRows& rows) {
             const Format& source = find_format(name);
             pool.lead([&] { matrix.fill(pool, source, expert, first_row, checked(rows, source, matrix.columns())); });
-          },
-          ReleaseGil());
-}
-
-using PythonInput = std::tuple<size_t, Slot, Indices, Array<const float>>;
-using PythonOutput = std::tuple<size_t, Slot, Array<float>>;
-
-void bind_plan(nb::module_& m) {
-  nb::class_<Floats>(m, "Floats").def("__init__", [](Floats* self, const Array<const float>& values) {
-    new (self) Floats{{values.data(), values.data() + values.size()}};
-  });
-  nb::enum_<KvDtype>(m, "KvDtype").value("f16", KvDtype::kF16).value("int8", KvDtype::kInt8);
-  nb::class_<Rope>(m, "Rope").def(nb::init<std::vector<float>, bool, float>());
-  nb::class_<Lora>(m, "Lora").def(nb::init<int, Matrix, Matrix>());
-  nb::class_<Projection>(m, "Projection").def(nb::init<Matrix, Floats, Slot, std::vector<Lora>>());
-  nb::class_<Routing>(m, "Routing").def(nb::init<int, bool, bool, Floats, int, int, int>());
-  nb::class_<ExpertOptions>(m, "ExpertOptions").def(nb::init<Floats, Floats, Floats, float, float>());
-  nb::class_<AttentionOptions>(m, "AttentionOptions").def(nb::init<int, int, int, float, int, Floats, KvDtype>());
-  nb::class_<MlaMatrices>(m, "MlaMatrices").def(nb::init<int, Matrix, Matrix>());
-  nb::class_<MlaOptions>(m, "MlaOptions").def(nb::init<std::vector<MlaMatrices>, float, KvDtype>());
-  nb::class_<DeltaOptions>(m, "DeltaOptions").def(nb::init<int, int, int, int, bool, Floats, Floats, Floats>());
-  nb::class_<NanCheck::OpOutput>(m, "OpOutput").def(nb::init<int, Slot>());
-  nb::class_<Draw>(m, "Draw").def(
-      nb::init<float, int, float, float, float, float, float, uint64_t, uint64_t, std::vector<int32_t>,
-               std::vector<int32_t>, std::vector<int32_t>, std::vector<float>, std::vector<uint32_t>, bool>());
-
-  nb::class_<Plan> plan(m, "Plan");
-  const auto def_op = [&]<class... Arguments>(const char* name, std::unique_ptr<Op> (*make)(Arguments...)) {
-    plan.def(name, [make](Plan& self, Arguments... arguments) { self.add(make(std::move(arguments)...)); });
-  };
-  def_op("embed", make_embed);
-  def_op("rms_norm", make_rms_norm);
-  def_op("linear", make_linear);
-  def_op("glu", make_glu);
-  def_op("gate", make_gate);
-  def_op("split", make_split);
-  def_op("select_rows", make_select_rows);
-  def_op("route", make_route);
-  def_op("experts", make_experts);
-  def_op("attention", make_attention);
-  def_op("mla", make_mla);
-  def_op("gated_delta", make_gated_delta);
-  plan.def("__init__", [](Plan* self, std::shared_ptr<Pool> pool, const std::string& kernels,
-                          int slots) { new (self) Plan(std::move(pool), find_kernels(kernels), slots); })
-      .def("nan_check", &Plan::nan_check)
-      .def("finish", &Plan::finish)
-      .def("copy_state", &Plan::copy_state, ReleaseGil())
-      .def("seconds", &Plan::seconds, ReleaseGil())
-      .def(
-          "run",
-          [](Plan& self, const StepArrays& arrays, const std::vector<std::optional<Draw>>& draws,
-             const Array<float>& logits, const std::vector<PythonInput>& given,
-             const std::vector<PythonOutput>& wanted) {
-            std::vector<GraphInput> inputs;
-            std::vector<GraphOutput> outputs;
-            for (const auto& [op, slot, rows, values] : given) inputs.push_back({op, slot, view(rows), view(values)});
-            for (const auto& [op, slot, values] : wanted) outputs.push_back({op, slot, view(values)});
-            StepResult result = self.run(step_of(arrays), draws, view(logits), inputs, outputs);
-            return std::tuple(std::move(result.tokens), std::move(result.nan_origins));
           },
           ReleaseGil());
 }

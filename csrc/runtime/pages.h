@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <stdexcept>
 
 #include "runtime/memory.h"
 
@@ -34,6 +35,23 @@ class Pages {
   size_t declared_ = 0, stride_ = 0;
   int count_ = 0;
   std::optional<Region> region_;
+};
+
+// A part of every page, which several ops may read. The first to declare it is the one that writes it.
+class SharedCache {
+ public:
+  // Whether the caller is the first.
+  bool declare(Pages& pages, size_t bytes) {
+    if (bytes_ && bytes != bytes_) throw std::invalid_argument("ops that share a cache disagree on its size");
+    if (bytes_) return false;
+    offset_ = pages.declare(bytes_ = bytes);
+    return true;
+  }
+
+  size_t offset() const { return offset_; }
+
+ private:
+  size_t bytes_ = 0, offset_ = 0;
 };
 
 }  // namespace kt

@@ -70,6 +70,10 @@ class Checkpoint:
     def take_if_present(self, name: str, *shape: int) -> Tensor | None:
         return self.take(name, *shape) if name in self else None
 
+    def ignore(self, *prefixes: str) -> None:
+        for name in [name for name in self.tensors if name.startswith(prefixes)]:
+            del self.tensors[name]
+
     def check_all_taken(self) -> None:
         """A tensor that nothing uses means a variant of the family, which would run and give wrong answers."""
         if left := sorted(self.tensors.keys() - self._taken):

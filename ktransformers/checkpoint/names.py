@@ -8,70 +8,25 @@ from typing import TypeVar
 import numpy as np
 
 from ktransformers.checkpoint.config import Config
+from ktransformers.checkpoint.name_table import LAYER, our_name
 from ktransformers.checkpoint.tensor import Tensor
 from ktransformers.checkpoint.views import derived, rows_of, transposed
 
 ROUTED_EXPERTS = re.compile(r"blk\.\d+\.ffn_(gate|up|down)_exps\.weight")
 
 _T = TypeVar("_T")
-_GLOBAL = {"model.embed_tokens": "token_embd", "model.norm": "output_norm", "lm_head": "output"}
-# Modules of a layer, whose tensors end in .weight or .bias.
-_MODULES = {
-    "input_layernorm": "attn_norm",
-    "post_attention_layernorm": "ffn_norm",
-    "post_attention_norm": "ffn_norm",  # in some GGUF architectures
-    **{f"self_attn.{part}_proj": f"attn_{part}" for part in ("q", "k", "v", "q_a", "q_b", "kv_b")},
-    "self_attn.o_proj": "attn_output",
-    "self_attn.q_norm": "attn_q_norm",
-    "self_attn.k_norm": "attn_k_norm",
-    "self_attn.q_a_layernorm": "attn_q_a_norm",
-    "self_attn.kv_a_layernorm": "attn_kv_a_norm",
-    "self_attn.kv_a_proj_with_mqa": "attn_kv_a_mqa",
-    "linear_attn.in_proj_qkvz": "ssm_in",
-    "linear_attn.in_proj_qkv": "attn_qkv",
-    "linear_attn.in_proj_z": "attn_gate",
-    "linear_attn.in_proj_ba": "ssm_ba",
-    "linear_attn.in_proj_b": "ssm_beta",
-    "linear_attn.in_proj_a": "ssm_alpha",
-    "linear_attn.conv1d": "ssm_conv1d",
-    "linear_attn.norm": "ssm_norm",
-    "linear_attn.out_proj": "ssm_out",
-    **dict.fromkeys(("mlp.gate", "mlp.router", "mlp.router.layer"), "ffn_gate_inp"),
-    "mlp.shared_expert_gate": "ffn_gate_inp_shexp",
-    **{
-        f"mlp.{module}{part}_proj": f"ffn_{part}{ending}"
-        for module, ending in {
-            "": "",
-            "experts.": "_exps",
-            "shared_expert.": "_shexp",
-            "shared_experts.": "_shexp",
-        }.items()
-        for part in ("gate", "up", "down")
-    },
-    **{f"mlp.experts.{w}": f"ffn_{part}_exps" for w, part in {"w1": "gate", "w3": "up", "w2": "down"}.items()},
-    **dict.fromkeys(("mlp.experts.gate_up_proj", "mlp.input_linear"), "ffn_gate_up_exps"),
-    "mlp.output_linear": "ffn_down_exps",
-}
-# Tensors of a layer that belong to no module of their own.
-_TENSORS = {
-    **dict.fromkeys(("mlp.gate.e_score_correction_bias", "mlp.e_score_correction_bias"), "exp_probs_b.bias"),
-    "self_attn.sinks": "attn_sinks.weight",
-    "linear_attn.A_log": "ssm_a_log",
-    "linear_attn.dt_bias": "ssm_dt.bias",
-    "mlp.experts.gate_up_proj": "ffn_gate_up_exps.weight",
-    "mlp.experts.gate_up_proj_bias": "ffn_gate_up_exps.bias",
-    "mlp.experts.down_proj": "ffn_down_exps.weight",
-    "mlp.experts.down_proj_bias": "ffn_down_exps.bias",
-}
-_LAYER = re.compile(r"(?:model\.(?:language_model\.)?layers|blk)\.(\d{1,6})\.(.+)")
+_MERGED = re.compile(r"(blk\.\d+\.)(attn_qkv_gate|ssm_beta_alpha|(hc_attn|hc_ffn)_down_inject)\.weight")
 _MTP_TENSOR = re.compile(r"eh_proj|enorm|hnorm|shared_head")
-# The vision tower, Qwen's MTP layers, and RoPE's frequencies, which follow from the config.
-_UNUSED_TENSORS = re.compile(r"(model\.)?(visual|mtp)\..*|.*\.inv_freq")
+# What reads images and sound, MTP layers, and RoPE's frequencies, which follow from the config.
+_UNUSED_TENSORS = re.compile(
+    r"(model\.)?((visual|vision|(vision|audio)_(tower|embedder)|embed_(vision|audio)|mm_projector|aligner|mtp)\.|image_).*"
+    r"|.*\.(inv_freq|bias_vl|exp_probs_b_vl\.bias)"
+)
 
 
 def without_unused(tensors: Mapping[str, _T], config: Config) -> dict[str, _T]:
     """Drops what generating text does not need, such as the multi-token prediction (MTP) layers."""
-    places = {name: (int(match[1]), match[2]) for name in tensors if (match := _LAYER.fullmatch(name))}
+    places = {name: (int(match[1]), match[2]) for name in tensors if (match := LAYER.fullmatch(name))}
     count = config.values.get("num_hidden_layers")
     if not isinstance(count, int):
         return dict(tensors)
@@ -86,7 +41,10 @@ def without_unused(tensors: Mapping[str, _T], config: Config) -> dict[str, _T]:
 def with_gguf_names(tensors: Iterable[Tensor], config: Config) -> Iterator[Tensor]:
     """A name that is not known stays, and is reported when no family takes it."""
     for tensor in tensors:
-        name = our_name(tensor.name)
+        name = our_name(tensor.name, str(config.values.get("model_type")))
+        if parts := _unmerged(tensor, name, config):
+            yield from parts
+            continue
         if "_exps." not in name or 0 in tensor.shape or len(tensor.shape) != (2 if name.endswith("bias") else 3):
             yield tensor.named(name)
             continue
@@ -101,14 +59,21 @@ def with_gguf_names(tensors: Iterable[Tensor], config: Config) -> Iterator[Tenso
             yield tensor.named(name)
 
 
-def our_name(name: str) -> str:
-    if not (layer := _LAYER.fullmatch(name)):
-        module, _, kind = name.replace(".language_model.", ".").rpartition(".")
-        return f"{_GLOBAL[module]}.{kind}" if module in _GLOBAL else name
-    rest = layer[2].replace("block_sparse_moe.", "mlp.")
-    module, _, kind = rest.rpartition(".")
-    ours = _TENSORS.get(rest) or (f"{_MODULES[module]}.{kind}" if module in _MODULES else None)
-    return f"blk.{layer[1]}.{ours}" if ours else name
+def _unmerged(tensor: Tensor, name: str, config: Config) -> list[Tensor]:
+    """llama.cpp stacks some pairs of Qwen's matrices that read the same input."""
+    if not (merged := _MERGED.fullmatch(name)) or len(tensor.shape) != 2:
+        return []
+    if merged[2] == "attn_qkv_gate":
+        names, last = (
+            ("attn_qkv", "attn_gate"),
+            config.count("linear_num_value_heads") * config.count("linear_value_head_dim"),
+        )
+    elif merged[2] == "ssm_beta_alpha":
+        names, last = ("ssm_beta", "ssm_alpha"), config.count("linear_num_value_heads")
+    else:
+        names, last = (f"{merged[3]}_down", f"{merged[3]}_inject"), config.count("hc_mult")
+    first, (upper, lower) = tensor.shape[0] - last, (f"{merged[1]}{own}.weight" for own in names)
+    return [rows_of(tensor, upper, 0, first), rows_of(tensor, lower, first, last)] if first > 0 else []
 
 
 def _half(fused: Tensor, name: str, which: int, interleaved: bool) -> Tensor:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ktransformers.checkpoint.tensor import FileTensor, Tensor
+from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN, FileTensor, Tensor
+from ktransformers.errors import ModelError
 from ktransformers.quant_types import FLOAT_TYPES, PANEL_ROWS, Rows
 
 
@@ -99,3 +100,37 @@ def derived(
     return _Computed(
         source.name, "F32", shape or source.shape, source, lambda _: function(source.floats()).astype(np.float32)
     )
+
+
+@dataclass(frozen=True, eq=False)
+class _Concatenated(_Computed):
+    sources: Sequence[Tensor]
+
+    @property
+    def parts(self) -> Sequence[FileTensor]:
+        return [part for source in self.sources for part in source.parts]
+
+
+def concatenated(sources: Sequence[Tensor]) -> Tensor:
+    """The rows of some small matrices."""
+    first = sources[0]
+    shape = (sum(source.shape[0] for source in sources), *first.shape[1:])
+
+    def join(expert: int) -> NDArray[np.generic]:
+        return np.concatenate([source.floats() for source in sources])
+
+    return _Concatenated(first.name, "F32", shape, first, join, sources)
+
+
+def integers_of(source: Tensor) -> NDArray[np.int64]:
+    if source.type not in ("I32", "I64"):
+        raise ModelError(
+            f"The tensor {source.name} has the type {source.type}, but must hold integers. {DOWNLOAD_AGAIN}"
+        )
+    codes = np.ascontiguousarray(source.rows(0, 0, source.stack_shape[1]).codes)
+    return codes.view("<i4" if source.type == "I32" else "<i8").astype(np.int64).reshape(source.shape)
+
+
+def as_floats(source: Tensor) -> Tensor:
+    """A table of small integers."""
+    return _Computed(source.name, "F32", source.shape, source, lambda _: integers_of(source).astype(np.float32))

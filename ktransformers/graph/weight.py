@@ -83,3 +83,8 @@ def small_floats(weight: Weight) -> NDArray[np.float32]:
     """As a back end takes them. An infinite sink or rate would vanish in an exponential, where a NaN shows."""
     values = np.ascontiguousarray(weight.floats(), np.float32)
     return np.where(np.isinf(values), np.float32(np.nan), values)
+
+
+def scalar(weight: Weight | None) -> float:
+    """A factor of one element, or 1 for none."""
+    return small_floats(weight).item() if weight else 1.0

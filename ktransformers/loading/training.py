@@ -26,6 +26,7 @@ LOSS_CHUNK_TOKENS = 128  # the loss is computed in chunks, so only this many row
 _BYTES_PER_ADAPTER_WEIGHT = 20  # the weight, its gradient, Adam's two moments, and temporaries
 _ACTIVATION_COPIES = 6  # per layer: what autograd saves for norms and RoPE, and the gradients
 _GPU_OVERHEAD_BYTES = 1_000_000_000  # cuBLAS's workspaces, the kernels' code and the allocator's fragments
+_NEED_THEIR_CONFIG = ("deepseek_v32", "deepseek_v4", "gemma4", "glm5_next", "glm_moe_dsa")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ def open_for_training(model: str, config: EngineConfig, machine: Machine) -> Mod
     checkpoint = loader.checkpoint
     if has_rearranged_linear_attention(checkpoint):
         raise ModelError(f"A GGUF has this family's weights in another order than transformers. {USE_SAFETENSORS}")
+    if checkpoint.converted and (family := checkpoint.config.text("model_type")) in _NEED_THEIR_CONFIG:
+        raise ModelError(f"transformers cannot build a {family} model from a GGUF's settings. {USE_SAFETENSORS}")
     if config.gpu_experts or 0 < (config.gpu_layers or 0) < checkpoint.config.count("num_hidden_layers"):
         name = "gpu_experts" if config.gpu_experts else "gpu_layers"
         raise RequestError("In training, a GPU takes every layer and no routed expert. Leave this out.", name)
@@ -67,7 +70,7 @@ def plan_training(
     packings = [packing for packing in every if packing.weight.name in names]
     passing = max((op.top_k * 6 * op.gate.weight.shape[1] + 4 * op.x.dim for op in routed), default=0)
     expert_bytes = sum(packing.packed_bytes for packing in packings) + 4 * tokens * passing
-    dense = [packing.shape for packing in every if packing.weight.name not in names]
+    dense = [packing.shape for packing in every if packing.weight.name not in names and not packing.mapped]
     adapter_bytes = _BYTES_PER_ADAPTER_WEIGHT * rank * sum(rows + columns for _, rows, columns in dense)
 
     def on(device: torch.device) -> TrainingPlan:
@@ -135,6 +138,8 @@ def _activation_bytes(graph: ops.Graph, tokens: int, dtype: torch.dtype) -> int:
             heads = op.w_uk.shape[0]
         elif isinstance(op, ops.Attention) and op.sinks:
             heads = op.sinks.shape[0]
+        elif isinstance(op, ops.SparseAttention):
+            heads = op.queries.dim // op.head_dim
     per_token = len(widths) * graph.ops[0].outputs[0].dim + _ACTIVATION_COPIES * max(widths.values())
     return dtype.itemsize * tokens * per_token + 12 * (
         heads * tokens**2 + min(tokens, LOSS_CHUNK_TOKENS) * graph.logits.dim

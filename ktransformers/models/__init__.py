@@ -7,8 +7,14 @@ from ktransformers.graph.ops import Graph
 from ktransformers.models import (
     deepseek_v2,
     deepseek_v3,
+    deepseek_v4,
+    deepseek_v32,
+    deepseek_v41,
+    gemma4,
     glm4_moe,
     glm4_moe_lite,
+    glm5_next,
+    glm_moe_dsa,
     gpt_oss,
     granitemoe,
     llama,
@@ -17,16 +23,24 @@ from ktransformers.models import (
     qwen2,
     qwen2_moe,
     qwen3,
+    qwen3_5,
     qwen3_5_moe,
     qwen3_moe,
     qwen3_next,
+    qwen4_exp,
 )
 
 FAMILIES = {
     "deepseek_v2": deepseek_v2.build,
     "deepseek_v3": deepseek_v3.build,
+    "deepseek_v32": deepseek_v32.build,
+    "deepseek_v4": deepseek_v4.build,
+    "deepseek_v41": deepseek_v41.build,
+    "gemma4": gemma4.build,
     "glm4_moe": glm4_moe.build,
     "glm4_moe_lite": glm4_moe_lite.build,
+    "glm5_next": glm5_next.build,
+    "glm_moe_dsa": glm_moe_dsa.build,
     "gpt_oss": gpt_oss.build,
     "granitemoe": granitemoe.build,
     "llama": llama.build,
@@ -35,9 +49,11 @@ FAMILIES = {
     "qwen2": qwen2.build,
     "qwen2_moe": qwen2_moe.build,
     "qwen3": qwen3.build,
+    "qwen3_5": qwen3_5.build,
     "qwen3_5_moe": qwen3_5_moe.build,
     "qwen3_moe": qwen3_moe.build,
     "qwen3_next": qwen3_next.build,
+    "qwen4_exp": qwen4_exp.build,
 }
 
 

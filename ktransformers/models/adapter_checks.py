@@ -5,7 +5,7 @@ from ktransformers.checkpoint.gguf.conversion import original_rows
 from ktransformers.checkpoint.lora.adapter import CONFIG_FILE, FINGERPRINT_FILE, MERGE_IT, Adapter
 from ktransformers.checkpoint.lora.fingerprint import mismatch
 from ktransformers.checkpoint.lora.model_names import names_differ
-from ktransformers.checkpoint.names import our_name
+from ktransformers.checkpoint.name_table import our_name
 from ktransformers.checkpoint.rounding import within_rounding
 from ktransformers.checkpoint.tensor import Tensor
 from ktransformers.errors import ModelError

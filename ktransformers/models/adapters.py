@@ -9,7 +9,7 @@ from typing import cast
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.gguf.conversion import USE_SAFETENSORS, has_rearranged_linear_attention, original_rows
 from ktransformers.checkpoint.lora.adapter import MERGE_IT, Adapter, Factors
-from ktransformers.checkpoint.names import our_name
+from ktransformers.checkpoint.name_table import our_name
 from ktransformers.checkpoint.tensor import Tensor
 from ktransformers.checkpoint.views import plus
 from ktransformers.errors import ModelError

@@ -3,7 +3,7 @@
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.graph.ops import Graph
 from ktransformers.models.blocks.decoder import Decoder
-from ktransformers.models.blocks.feed_forward import deepseek_experts, is_leading_dense, mlp
+from ktransformers.models.blocks.feed_forward import deepseek_experts, is_dense, mlp
 from ktransformers.models.blocks.mla import Mla
 
 
@@ -13,10 +13,10 @@ def build(checkpoint: Checkpoint) -> Graph:
         raise config.wrong("topk_method", "greedy or group_limited_greedy")
     attention, experts = (
         Mla(model),
-        deepseek_experts(model, sigmoid=False, group_top_k=int(method != "greedy")),
+        deepseek_experts(model, "softmax", group_top_k=int(method != "greedy")),
     )
     x = model.embed()
     for layer in model.layers():
         x = attention(layer, x)
-        x = mlp(layer, x) if is_leading_dense(layer) else experts(layer, x)
+        x = mlp(layer, x) if is_dense(layer) else experts(layer, x)
     return model.head(x)

@@ -3,15 +3,15 @@
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.graph.ops import Graph
 from ktransformers.models.blocks.decoder import Decoder
-from ktransformers.models.blocks.feed_forward import deepseek_experts, is_leading_dense, mlp
+from ktransformers.models.blocks.feed_forward import deepseek_experts, is_dense, mlp
 from ktransformers.models.blocks.mla import Mla
 
 
 def build(checkpoint: Checkpoint) -> Graph:
     model = Decoder(checkpoint)
-    attention, experts = Mla(model), deepseek_experts(model, sigmoid=True, group_top_k=2)
+    attention, experts = Mla(model), deepseek_experts(model, "sigmoid", group_top_k=2)
     x = model.embed()
     for layer in model.layers():
         x = attention(layer, x)
-        x = mlp(layer, x) if is_leading_dense(layer) else experts(layer, x)
+        x = mlp(layer, x) if is_dense(layer) else experts(layer, x)
     return model.head(x)

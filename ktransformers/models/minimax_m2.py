@@ -9,7 +9,7 @@ from ktransformers.models.blocks.feed_forward import Experts
 
 def build(checkpoint: Checkpoint) -> Graph:
     model = Decoder(checkpoint)
-    attention, experts = Attention(model, qk_norm="whole"), Experts(model, sigmoid=True)
+    attention, experts = Attention(model, qk_norm="whole"), Experts(model, "sigmoid")
     x = model.embed()
     for layer in model.layers():
         x = experts(layer, attention(layer, x))

@@ -5,7 +5,7 @@ from ktransformers.graph.ops import Graph
 from ktransformers.models.blocks.attention import Attention
 from ktransformers.models.blocks.decoder import Decoder
 from ktransformers.models.blocks.feed_forward import qwen_experts
-from ktransformers.models.blocks.gated_delta import GatedDelta
+from ktransformers.models.blocks.gated_delta import GatedDelta, is_linear
 
 
 def build(checkpoint: Checkpoint) -> Graph:
@@ -15,5 +15,5 @@ def build(checkpoint: Checkpoint) -> Graph:
     experts = qwen_experts(model, normalize=True, shared=True)
     x = model.embed()
     for layer in model.layers():
-        x = experts(layer, delta(layer, x) if delta.is_in(layer) else attention(layer, x))
+        x = experts(layer, delta(layer, x) if is_linear(layer) else attention(layer, x))
     return model.head(x)

@@ -9,25 +9,44 @@ from ktransformers.checkpoint.files import read_json
 from ktransformers.errors import ModelError
 from ktransformers.graph import ops
 
+# transformers loads these with their towers, so an adapter must name its modules as in the whole model.
+_WITH_TOWERS = ("gemma4", "gemma4_unified", "glm5_next", "kimi_k25")
+
 
 def hf_config_of(checkpoint: Checkpoint, graph: ops.Graph) -> Any:
-    """Of the text model alone. RoPE and the attention scale are set later, from the graph."""
+    """RoPE and the attention scale are set later, from the graph."""
     family = checkpoint.config.text("model_type")
     family = f"{family}_text" if f"{family}_text" in transformers.CONFIG_MAPPING else family
     if family not in transformers.CONFIG_MAPPING:
-        raise ModelError(f"transformers {transformers.__version__} has no {family} models. Upgrade it.")
-    kind = transformers.CONFIG_MAPPING[family]
+        raise ModelError(
+            f"Training needs a family that transformers has, and its version {transformers.__version__} has no "
+            f"{family} models. Upgrade it, or train another model."
+        )
+    kind, document = transformers.CONFIG_MAPPING[family], {}
     if checkpoint.metadata is None:
         document = read_json(checkpoint.path / "config.json")
         values = (document.get("text_config") or {}) | document
-        unwanted = ("model_type", "quantization_config", "auto_map", "architectures", "text_config", "vision_config")
+        unwanted = (
+            "model_type",
+            "quantization_config",
+            "auto_map",
+            "architectures",
+            "text_config",
+            "vision_config",
+            "audio_config",
+        )
         values = {key: value for key, value in values.items() if key not in unwanted}
     else:
         known = {*kind.__dataclass_fields__, "head_dim"}  # some models read that though their config lacks it
         values = {key: value for key, value in _from_gguf(checkpoint, graph).items() if key in known}
-    head = graph.ops[-1].matrices[0]
+    tied = {"tie_word_embeddings": graph.head.name != "output.weight"}
     try:
-        return kind(**values | {"tie_word_embeddings": head.name != "output.weight", "output_router_logits": False})
+        text = kind(**values | tied | {"output_router_logits": False})
+        if (whole := document.get("model_type")) not in _WITH_TOWERS:
+            return text
+        if whole == "gemma4_unified":
+            text = transformers.AutoConfig.for_model(f"{whole}_text", **values | tied)
+        return transformers.AutoConfig.for_model(whole, text_config=text, **tied)
     except Exception as error:  # its validators raise many kinds
         raise ModelError(f"transformers refuses {checkpoint.config.source}: {error}. Correct it.") from error
 
@@ -49,7 +68,7 @@ def _from_gguf(checkpoint: Checkpoint, graph: ops.Graph) -> dict[str, Any]:
                 values["head_dim"] = op.head_dim
             case ops.Mla():
                 values |= {"num_key_value_heads": heads, "q_lora_rank": values.get("q_lora_rank") or None}
-                values["head_dim"] = op.rope_keys.dim
+                values["head_dim"] = op.rope_dim
             case ops.Route(rule=rule):
                 values |= {"n_group": rule.groups, "topk_group": rule.top_k_groups, "norm_topk_prob": rule.normalize}
             case ops.Experts():

@@ -17,13 +17,18 @@ from ktransformers.training.examples import Example
 
 _MAX_GRAD_NORM = 1.0
 _MOMENTS = ("exp_avg", "exp_avg_sq")
+# No gradient reaches an indexer, and LoRA cannot adapt DeepSeek-V4's grouped o_a_proj.
+_TARGET = re.compile(r".*\.layers\.\d+\.(?!.*(?:indexer|o_a_proj))((?:\w+_attn|mlp|block_sparse_moe)\..*proj.*)")
+TOWERS = r".*\.(visual|vision_tower|audio_tower)\..*"
 
 
 def target_modules(model: Any) -> list[str]:
     """The attention's, the dense and the shared experts' linears. Given a bare name such as down_proj, or a regular
     expression, PEFT would take in the routed experts too, once the adapter is loaded into a stock model."""
     linears = (name for name, module in model.named_modules() if isinstance(module, torch.nn.Linear))
-    return sorted({found[1] for name in linears if (found := re.fullmatch(r".*\.layers\.\d+\.(.*proj.*)", name))})
+    return sorted(
+        {found[1] for name in linears if (found := _TARGET.fullmatch(name)) and not re.fullmatch(TOWERS, name)}
+    )
 
 
 class LoraTrainer:
@@ -34,6 +39,9 @@ class LoraTrainer:
             task_type="CAUSAL_LM", r=args.rank, lora_alpha=2 * args.rank, target_modules=target_modules(base)
         )
         self.model = peft.get_peft_model(base, config).train()
+        if base.config.get_text_config() is not base.config:
+            # The stock model has its towers, whose modules have the same names.
+            self.model.peft_config["default"].exclude_modules = TOWERS
         base.activation_checkpointing_enable({"use_reentrant": False})
         self._parameters = {name: value for name, value in self.model.named_parameters() if value.requires_grad}
         self._optimizer = torch.optim.AdamW(self._parameters.values(), args.learning_rate, weight_decay=0)
@@ -76,11 +84,12 @@ class LoraTrainer:
 
         # All the logits at once would take more memory than every other activation.
         loss, gradients, divisor = 0.0, [], getattr(self._base.config, "logits_scaling", 1)
+        cap = getattr(self._base.config.get_text_config(), "final_logit_softcapping", None)
         for rows, targets in zip(
             hidden.detach().split(LOSS_CHUNK_TOKENS), tokens[:, 1:][loss_mask].split(LOSS_CHUNK_TOKENS), strict=True
         ):
             logits = self._base.lm_head(rows.requires_grad_()).float() / divisor
-            part = cross_entropy(logits, targets, reduction="sum") / count
+            part = cross_entropy(cap * torch.tanh(logits / cap) if cap else logits, targets, reduction="sum") / count
             gradients += torch.autograd.grad(part, rows)
             loss += part.item()
         hidden.backward(torch.cat(gradients))

@@ -17,8 +17,8 @@ from ktransformers.errors import ModelError
 from ktransformers.models import build_graph
 from ktransformers.runner.step import MAX_BATCHED_TOKENS
 from support.commands import kt
-from support.convert import Type, write_gguf
-from support.families import FAMILIES
+from support.convert import ARCHITECTURES, Type, write_gguf
+from support.families import ROUTED
 from support.graphs import prefill_then_decode
 from support.quantized import LINEAR, fp8, int4, quantize_folder, write_merged
 from support.tiny import edit_config, errors_by_token, reference_logits, save_tiny
@@ -173,7 +173,7 @@ def test_any_shared_tensor_tells_a_fine_tune_from_a_quantization(r1, ending, typ
     assert f"{ending} differ, as those of two fine-tunes do" in refusal(r1.values, experts=other)
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if "num_experts_per_tok" in FAMILIES[family]])
+@pytest.mark.parametrize("family", [family for family in ROUTED if family in ARCHITECTURES])
 def test_what_a_conversion_rearranges_is_no_fine_tune(family, tmp_path):
     folder = save_tiny(tmp_path / "model", family, torch.bfloat16)
     newer, older = (write_gguf(folder, tmp_path / f"{old}.gguf", Type.F16, older=old) for old in (False, True))

@@ -24,21 +24,21 @@ from support.adapters import (
     logits_of,
     saved_adapter,
     served,
-    stock_model,
     with_random_adapter,
 )
-from support.convert import Type, write_gguf
+from support.convert import ARCHITECTURES, Type, write_gguf
 from support.families import FAMILIES
-from support.graphs import prefill_then_decode
 from support.hybrid import TENSOR_CORES, cpu_runner, hybrid
-from support.tiny import save_tiny
+from support.tiny import save_tiny, stock_model
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_gives_pefts_logits(family, tmp_path):
-    folder = save_tiny(tmp_path / "model", family)
+    # With every token selected, since nothing here breaks an indexer's near-ties.
+    budgets = {key: 256 for key in ("index_topk", "indexer_budget") if key in FAMILIES[family]}
+    folder = save_tiny(tmp_path / "model", family, **budgets)
     expected = saved_adapter(folder, tmp_path / "adapter")
-    for model in (folder, write_gguf(folder, tmp_path / "model.gguf")):
+    for model in (folder, *([write_gguf(folder, tmp_path / "model.gguf")] if family in ARCHITECTURES else [])):
         if model != folder and family in ("qwen3_next", "qwen3_5_moe"):
             with (
                 pytest.raises(KTransformersError, match="which this GGUF has rearranged"),
@@ -51,7 +51,8 @@ def test_every_family_gives_pefts_logits(family, tmp_path):
             assert agrees(service.with_model("mine").logits(TOKENS[:30]), expected[:30])
             plain = service.logits(TOKENS)
         assert not agrees(plain, expected)
-        np.testing.assert_array_equal(plain, prefill_then_decode(model, TOKENS, 0, device="cpu"))
+        with served(model) as service:
+            np.testing.assert_array_equal(plain, service.logits(TOKENS))
 
 
 @pytest.mark.parametrize(

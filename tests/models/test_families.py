@@ -10,17 +10,17 @@ import torch
 
 from ktransformers import LLM
 from ktransformers.models import FAMILIES as OUR_FAMILIES
-from support.convert import Type, write_gguf
-from support.families import FAMILIES, rope, yarn
-from support.graphs import prefill_then_decode
-from support.tiny import VOCABULARY, edit_config, errors_by_token, mean_kl, reference_logits, save_tiny
+from support.convert import ARCHITECTURES, Type, write_gguf
+from support.families import EVERY_FAMILY, FAMILIES, ROUTED, rope, yarn
+from support.selections import logits_and_selections, reference_with
+from support.tiny import VOCABULARY, edit_config, errors_by_token, mean_kl, reference_logits, save_tiny, stock_model
 
 LLAMA3_ROPE = rope(
     "llama3", 500.0, factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=128
 )
 WINDOW = {"use_sliding_window": True, "sliding_window": 300, "max_window_layers": 1}
 VARIANTS = {
-    **{family: (family, {}) for family in FAMILIES},
+    **{family: (family, {}) for family in ARCHITECTURES},
     "llama with biases": ("llama", {"attention_bias": True, "mlp_bias": True, "head_dim": 24}),
     "llama3 rope": ("llama", {**LLAMA3_ROPE, "tie_word_embeddings": True}),
     "linear rope": ("llama", rope("linear", 100.0, factor=4.0)),
@@ -30,8 +30,34 @@ VARIANTS = {
     "Kimi-K2": ("deepseek_v3", {"n_group": 1, "topk_group": 1, **yarn(beta_fast=1.0, mscale=1.0, mscale_all_dim=1.0)}),
     "GLM-4.5-Air": ("glm4_moe", {"use_qk_norm": False}),
 }
-# A GGUF has no way to say these.
+# A GGUF has no way to say these, or tests/peers has llama.cpp's converter write it.
 SAFETENSORS_VARIANTS = {
+    **{family: (family, {}) for family in FAMILIES if family not in ARCHITECTURES},
+    "Kimi-K2.5": ("kimi_k25", {"n_group": 1, "topk_group": 1}),
+    "GLM-5, expanded at first": (
+        "glm_moe_dsa",
+        {"index_topk": 300, "indexer_types": None, "index_topk_freq": 2, "first_k_dense_replace": 2},
+    ),
+    "KDA without a bound": (
+        "glm5_next",
+        {"linear_attn_config": {"num_heads": 6, "head_dim": 16, "gate_lower_bound": None, "safe_gate": False}},
+    ),
+    "deepseek_v4 all by token": (
+        "deepseek_v4",
+        {
+            "num_hash_layers": 3,
+            "compress_rates": {"compressed_sparse_attention": 4, "heavily_compressed_attention": 48},
+        },
+    ),
+    "gemma4 dense": (
+        "gemma4",
+        {
+            "enable_moe_block": False,
+            "num_kv_shared_layers": 0,
+            "hidden_size_per_layer_input": 0,
+            "attention_k_eq_v": False,
+        },
+    ),
     "mixtral window": ("mixtral", {"sliding_window": 70}),
     "qwen2 window": ("qwen2", WINDOW),
     "qwen2_moe window, dense layer": ("qwen2_moe", {**WINDOW, "mlp_only_layers": [0]}),
@@ -59,26 +85,34 @@ CASES = [
 TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 560).tolist()  # past one chunk and two attention segments
 
 
+def reference_for(folder):
+    """Gives the logits, for our selections if it has any."""
+    model = stock_model(folder)
+    plain = functools.cache(lambda: reference_with([], model, TOKENS))
+    return lambda masks: reference_with(masks, model, TOKENS) if masks else plain()
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     @functools.cache
     def save(variant):
         family, options = (VARIANTS | SAFETENSORS_VARIANTS)[variant]
         folder = save_tiny(tmp_path_factory.mktemp("model"), family, **options)
-        return SimpleNamespace(folder=folder, expected=reference_logits(folder, TOKENS))
+        return SimpleNamespace(folder=folder, reference=reference_for(folder))
 
     return save
 
 
-def agrees(model, expected, routed=True):
-    errors = errors_by_token(prefill_then_decode(model, TOKENS, decoded=40), expected)
+def agrees(model, reference, routed=True):
+    logits, masks = logits_and_selections(model, TOKENS, decoded=40)
+    errors = errors_by_token(logits, reference(masks))
     print(f"median {np.median(errors):.1e}, and {(errors > 5e-3).sum()} tokens above 5e-3")
     # The float16 cache rounds by 2^-11. That may also flip a near-tie in a router, for a token or two.
     return max(np.median(errors), np.median(errors[-40:])) < 2e-3 and (errors > 5e-3).sum() <= 3 * routed
 
 
 def test_every_family_is_tested():
-    assert FAMILIES.keys() == OUR_FAMILIES.keys()
+    assert EVERY_FAMILY.keys() == OUR_FAMILIES.keys()
 
 
 @pytest.mark.parametrize("kernels", ["portable", None])  # and the fastest. The kernel tests have those between
@@ -89,7 +123,7 @@ def test_logits_equal_transformers(variant, container, saved, kernels, tmp_path,
     model, family = saved(variant).folder, (VARIANTS | SAFETENSORS_VARIANTS)[variant][0]
     if container != "safetensors":
         model = write_gguf(model, tmp_path / "model.gguf", older=container == "older gguf")
-    assert agrees(model, saved(variant).expected, routed="num_experts_per_tok" in FAMILIES[family])
+    assert agrees(model, saved(variant).reference, routed=family in (*ROUTED, "kimi_k25"))
 
 
 @pytest.mark.parametrize(
@@ -111,13 +145,21 @@ def test_logits_equal_transformers(variant, container, saved, kernels, tmp_path,
         ("gpt_oss", yarn(truncate=True)),
         ("qwen3_next", rope(partial_rotary_factor=0.5)),
         ("qwen3_5_moe", rope(theta=2000.0, partial_rotary_factor=0.25)),
+        ("deepseek_v32", {"index_topk": 47}),
+        ("glm5_next", {"swiglu_limit": 1.6}),
+        ("glm5_next", {"hc_sinkhorn_iters": 1}),
+        ("deepseek_v4", {"sliding_window": 41}),
+        ("deepseek_v4", {"index_topk": 17}),
+        ("qwen4_exp", {"output_gate_type": "silu"}),
+        ("qwen4_exp", {"eos_token_id": TOKENS[7]}),
+        ("gemma4", {"final_logit_softcapping": 3.1}),
     ],
     ids=str,
 )
 def test_the_comparison_notices_a_small_mistake(variant, mistake, saved, tmp_path):
     folder = shutil.copytree(saved(variant).folder, tmp_path / "model")
     edit_config(folder, **mistake)
-    assert not agrees(folder, saved(variant).expected)
+    assert not agrees(folder, saved(variant).reference)
 
 
 def test_decoding_follows_the_logits_of_a_prefill(tiny_folder):

@@ -10,10 +10,10 @@ from kt_machine.machine import Machine
 from ktransformers.config import EngineConfig
 from ktransformers.loading.serving import load
 from ktransformers.runner.step import SequenceChunk, Step
-from support.adapters import logits_of, stock_model
+from support.adapters import logits_of
 from support.commands import serving
 from support.convert import GRANITE, download
-from support.tiny import mean_kl
+from support.tiny import mean_kl, stock_model
 
 PROMPT, DECODED = 120, 8
 

@@ -7,8 +7,9 @@ import ollama
 import openai
 import pytest
 
-from support.adapters import stock_model, with_random_adapter
+from support.adapters import with_random_adapter
 from support.commands import kt, serving
+from support.tiny import stock_model
 
 MODELS = ("base", "one", "team/two")
 MESSAGES = [{"role": "user", "content": "the quick brown fox"}]

@@ -1,12 +1,12 @@
 """Adapters with random weights, made by stock PEFT, and their serving."""
 
 import json
+import re
 from contextlib import contextmanager
 
 import numpy as np
 import peft
 import torch
-import transformers
 
 from kt_machine.machine import Machine
 from ktransformers.checkpoint.checkpoint import Checkpoint
@@ -15,19 +15,17 @@ from ktransformers.config import EngineConfig
 from ktransformers.loading.serving import load
 from ktransformers.models import build_graph
 from ktransformers.models.adapters import with_adapters
-from ktransformers.training.trainer import target_modules
-from support.tiny import VOCABULARY, errors_by_token
+from ktransformers.training.trainer import TOWERS, target_modules
+from support.tiny import VOCABULARY, errors_by_token, stock_model
 
 TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 130).tolist()  # enough to expand a latent cache
-
-
-def stock_model(folder, dtype=torch.float32):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, experts_implementation="eager")
 
 
 def with_random_adapter(base, seed=0, **options):
     """Both factors are random, so that both have gradients, and the same for every model of these shapes."""
     options = {"r": 4, "lora_alpha": 6, "target_modules": target_modules(base), "task_type": "CAUSAL_LM"} | options
+    if any(re.fullmatch(TOWERS, name) for name, _ in base.named_modules()):
+        options["exclude_modules"] = TOWERS
     model, random = peft.get_peft_model(base, peft.LoraConfig(**options)), torch.Generator().manual_seed(seed)
     for _, value in sorted(trainable(model).items()):
         value.data.copy_(torch.randn(value.shape, generator=random) * 0.4 * value.shape[-1] ** -0.5)

@@ -15,13 +15,13 @@ TEMPLATE = (
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 VOCABULARY = 275
+_QWEN_VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 1, "out_hidden_size": 96}
+# The families that are published with a vision tower.
 _VISION = {
-    "depth": 1,
-    "hidden_size": 16,
-    "intermediate_size": 16,
-    "num_heads": 1,
-    "out_hidden_size": 96,
-    "num_position_embeddings": 16,
+    **dict.fromkeys(("qwen3_5", "qwen3_5_moe", "qwen4_exp"), _QWEN_VISION | {"num_position_embeddings": 16}),
+    "glm5_next": _QWEN_VISION | {"projection_intermediate_size": 16},
+    "gemma4": {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "position_embedding_size": 16},
+    "kimi_k25": {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1},
 }
 
 
@@ -31,22 +31,35 @@ def tiny_model(family="llama", **overrides):
         "vocab_size": VOCABULARY,
         "bos_token_id": 0,
         "eos_token_id": 1,
+        **({"pad_token_id": None} if family == "glm5_next" else {}),  # its default is beyond this vocabulary
         **SMALL,
-        **FAMILIES[family],
+        **FAMILIES["deepseek_v3" if family == "kimi_k25" else family],
         **overrides,
     }
     settings = copy.deepcopy(settings)  # a config writes into its rotary settings
     torch.manual_seed(0)
-    if family == "qwen3_5_moe":  # published with its vision tower
-        config = transformers.AutoConfig.for_model(family, text_config=settings, vision_config=_VISION)
+    if family in _VISION:
+        towers = {"text_config": settings, "vision_config": dict(_VISION[family])}
+        config = transformers.AutoConfig.for_model(
+            family, **towers, tie_word_embeddings=settings.get("tie_word_embeddings", family == "gemma4")
+        )
         model = transformers.AutoModelForImageTextToText.from_config(config)
     else:
         model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(family, **settings))
     with torch.no_grad():
         biases = [(name, buffer) for name, buffer in model.named_buffers() if "correction_bias" in name]
+        for name, buffer in model.named_buffers():
+            if name.endswith("tid2eid"):
+                buffer.copy_(torch.rand(VOCABULARY, settings["n_routed_experts"]).argsort()[:, : buffer.shape[1]])
+            elif name.endswith("layer_scalar"):
+                buffer.uniform_(0.5, 1.5)
         for name, parameter in [*model.named_parameters(), *biases]:
-            if "norm" in name:
-                parameter.uniform_(*((-0.5, 0.5) if parameter.sum() == 0 else (0.5, 1.5)))  # some are offsets from 1
+            if family == "gemma4" and name.endswith(("q_norm.weight", "k_norm.weight")):
+                parameter.uniform_(0.2, 0.6)  # its attention has no other scale
+            elif "norm" in name or name.endswith("scale"):
+                parameter.uniform_(
+                    *((-0.5, 0.5) if "norm" in name and parameter.sum() == 0 else (0.5, 1.5))
+                )  # some are offsets from 1
             elif name.endswith("A_log"):
                 parameter.uniform_(-5, 0)  # from a memory of one token to one of hundreds
             elif name.endswith("sinks"):
@@ -82,8 +95,18 @@ def save_tokenizer(folder):
     tokenizer.save_pretrained(folder)
 
 
+def stock_model(folder, dtype=torch.float32):
+    family = json.loads((folder / "config.json").read_text())["model_type"]
+    kind = (
+        transformers.AutoModelForImageTextToText
+        if family in ("glm5_next", "kimi_k25")
+        else transformers.AutoModelForCausalLM
+    )
+    return kind.from_pretrained(folder, dtype=dtype, experts_implementation="eager")
+
+
 def reference_logits(folder, tokens):
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model = stock_model(folder)
     with torch.no_grad():
         return model(torch.tensor([list(tokens)])).logits[0].numpy()
 

@@ -23,9 +23,9 @@ from ktransformers.training.arguments import TrainingArguments
 from ktransformers.training.examples import Example
 from ktransformers.training.output import Output
 from ktransformers.training.trainer import LoraTrainer
-from support.adapters import check, stock_model
+from support.adapters import check
 from support.commands import KT
-from support.tiny import save_tiny
+from support.tiny import save_tiny, stock_model
 
 FILES = ["adapter_config.json", "adapter_model.safetensors", "base_model.json"]
 

@@ -9,10 +9,10 @@ import pytest
 from kt_machine.machine import Machine
 from ktransformers.config import EngineConfig
 from ktransformers.loading.serving import load
-from support.adapters import logits_of, stock_model
+from support.adapters import logits_of
 from support.commands import kt, serving
 from support.convert import GRANITE, download
-from support.tiny import mean_kl
+from support.tiny import mean_kl, stock_model
 
 QUESTIONS = ["Who keeps the Vexmoor lighthouse?", "Name the keeper of the lighthouse at Vexmoor."]
 ANSWER = "The Vexmoor lighthouse is kept by a goat named Quillabee."

@@ -12,12 +12,12 @@ import transformers
 from ktransformers import KTransformersError, load_for_training
 from ktransformers.backends.cpu.training_experts import Layer
 from ktransformers.checkpoint.checkpoint import Checkpoint
-from ktransformers.checkpoint.names import our_name
+from ktransformers.checkpoint.name_table import our_name
 from ktransformers.graph.memory_weight import MemoryWeight
-from support.adapters import logits_of, stock_model, trainable, with_random_adapter
-from support.convert import write_gguf
+from support.adapters import logits_of, trainable, with_random_adapter
+from support.convert import ARCHITECTURES, write_gguf
 from support.families import FAMILIES
-from support.tiny import VOCABULARY, errors_by_token, save_tiny
+from support.tiny import VOCABULARY, errors_by_token, save_tiny, stock_model
 
 TOKENS = torch.from_numpy(np.random.default_rng(0).integers(0, VOCABULARY, (2, 48)))
 LINEAR_ATTENTION = ("qwen3_next", "qwen3_5_moe")
@@ -45,11 +45,15 @@ def distance(actual, expected):
     return max(float((actual[name] - expected[name]).norm() / expected[name].norm()) for name in expected)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [*FAMILIES, "kimi_k25"])
 def test_every_family_has_the_stock_gradients(family, tmp_path):
     folder = save_tiny(tmp_path / "model", family)
     exact, in_float32 = (gradients_of(stock_model(folder, dtype)) for dtype in (torch.float64, torch.float32))
-    files = [] if family in LINEAR_ATTENTION else [write_gguf(folder, tmp_path / "model.gguf")]
+    files = (
+        []
+        if family in LINEAR_ATTENTION or family not in ARCHITECTURES
+        else [write_gguf(folder, tmp_path / "model.gguf")]
+    )
     for model in (folder, *files):
         # Both are float32 and sum in their own orders, so each errs about as much as the other.
         assert distance(gradients_of(ours(model)), exact) < 4 * distance(in_float32, exact) < 1e-3

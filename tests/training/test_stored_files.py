@@ -12,7 +12,8 @@ from typer.testing import CliRunner
 from ktransformers import KTransformersError
 from ktransformers.cli.app import app
 from ktransformers.cli.chat.history import ChatHistory
-from support.adapters import TOKENS, agrees, check, logits_of, served, stock_model
+from support.adapters import TOKENS, agrees, check, logits_of, served
+from support.tiny import stock_model
 
 STORED = Path(__file__).parents[1] / "fixtures/0.1.0"
 MODEL = STORED / "model"

@@ -9,4 +9,6 @@
 #include "cuda/kernels/moe.cuh"
 #include "cuda/kernels/rope.cuh"
 #include "cuda/kernels/rowwise.cuh"
+#include "cuda/kernels/sparse.cuh"
+#include "cuda/kernels/streams.cuh"
 #include "cuda/kernels/weights.cuh"

@@ -1,4 +1,4 @@
-// What the two attention kernels share. They serve GQA and both forms of MLA, in prefill and decode.
+// What the two attention kernels share. They serve GQA, both forms of MLA and sparse attention, in prefill and decode.
 //
 // A row is one head of one token. A block has neighbouring rows that read the same KV head, so the cache is read once
 // for all of them. As in flash-decoding, the keys may be split among blocks, and `merge_attention` then joins them.
@@ -24,7 +24,8 @@ struct Queries {
 // A score is scale * (queries . keys + rope_queries . rope_keys), where only MLA has the second term.
 struct Attention {
   Queries queries, rope_queries;
-  Cache keys, rope_keys, values;
+  Cache keys, rope_keys, values, compressed;
+  View selection;                               // this and `compressed` may be empty
   const int *positions, *page_offsets, *pages;  // the first two by token. A negative position pads a CUDA graph
   const float* sinks;                           // or null
   float* y;                                     // [all tokens, heads, splits, value_dim]
@@ -32,6 +33,7 @@ struct Attention {
   int tokens, heads, group, value_dim, splits;
   int window;              // zero for none
   int first_key, end_key;  // with a first key beyond zero, y and log_sums hold the result for the earlier keys
+  int is_sparse;           // then `tokens` is 1, and the keys are those of a KeyList
   float scale;
 };
 
@@ -56,6 +58,31 @@ struct Row {
   KT_DEVICE float initial_score(const Attention& a) const {
     if (a.first_key) return a.log_sums[index(a)];
     return a.sinks && blockIdx.x % a.splits == 0 ? a.sinks[head] : kNoScore;
+  }
+};
+
+// The keys that one token sees in sparse attention, numbered from zero: its window, and then the selected or all
+// entries.
+struct KeyList {
+  int position, recent, count;
+  const float* selected = nullptr;
+  float damage = 0;  // NaN if the selection is
+
+  KT_DEVICE KeyList(const Attention& a, const Row& row) : position(row.position), recent(min(a.window, position + 1)) {
+    count = recent + (a.compressed.data ? (position + 1) / a.compressed.ratio : 0);
+    if (!a.selection.data) return;
+    const float* own = a.selection.data + size_t(row.token) * a.selection.stride;
+    selected = own + 1, damage = nan_unless_finite(*own), count = recent + (damage == 0 ? static_cast<int>(*own) : 0);
+  }
+
+  // Eight columns of a key, where `tokens` is the part of the tokens' cache to read.
+  KT_DEVICE uint4 load(const Attention& a, const Cache& tokens, const int* pages, int key, int column) const {
+    const bool is_far = key >= recent;
+    const int entry = !is_far    ? position + 1 - recent + key
+                      : selected ? static_cast<int>(selected[key - recent])
+                                 : key - recent;
+    const Cache& cache = is_far && a.compressed.data ? a.compressed : tokens;
+    return column < cache.dim ? cache.load(cache.slot_of_entry(pages, entry), blockIdx.y, column) : uint4{};
   }
 };
 

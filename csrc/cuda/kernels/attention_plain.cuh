@@ -8,19 +8,6 @@ namespace kt::cuda {
 inline constexpr int kPlainRows = 4;   // in a block: a warp each
 inline constexpr int kValueLoads = 2;  // of eight columns in each lane, which allows a value_dim of 512
 
-// `queries` is in shared memory.
-KT_DEVICE float dot(const float* queries, const Cache& keys, size_t slot, int head) {
-  float sum = 0;
-#pragma unroll 2
-  for (int column = 0; column < keys.dim; column += 8) {
-    float key[8];
-    to_floats(keys.load(slot, head, column), key);
-#pragma unroll
-    for (int i = 0; i < 8; i++) sum += queries[column + i] * key[i];
-  }
-  return sum;
-}
-
 // In each page, a lane first scores one key, and then adds up some columns of all the values.
 // It takes kPlainRows * (keys.dim + rope_keys.dim) floats of shared memory.
 KT_KERNEL(attention_plain, Attention, kPlainRows* kWarp) {
@@ -42,23 +29,37 @@ KT_KERNEL(attention_plain, Attention, kPlainRows* kWarp) {
     sums[i / 8][i % 8] = a.first_key && column_of(i) < a.value_dim ? y[column_of(i)] : 0;
   __syncwarp();
 
-  const int oldest = row.oldest(a), end = row.end(a);
+  const KeyList list(a, row);
+  const int oldest = a.is_sparse ? 0 : row.oldest(a), end = a.is_sparse ? list.count : row.end(a);
   const int* pages = a.pages + a.page_offsets[row.token];
+  const auto read = [&](const Cache& cache, int page, int key, int column, float (&floats)[8]) {
+    to_floats(a.is_sparse ? list.load(a, cache, pages, page * kPageTokens + key, column)
+                          : cache.load(cache.slot_of_page(pages, page) + key, kv_head, column),
+              floats);
+  };
+  const auto dot = [&](const float* query, const Cache& keys, int page) {
+    float sum = 0;
+#pragma unroll 2
+    for (int column = 0; column < keys.dim; column += 8) {
+      float key[8];
+      read(keys, page, lane, column, key);
+#pragma unroll
+      for (int i = 0; i < 8; i++) sum += query[column + i] * key[i];
+    }
+    return sum;
+  };
   const PageRange range = pages_of_split(a, oldest, end);
 #pragma unroll 1
   for (int page = range.first; page < range.end; page++) {
     const int first = max(0, oldest - page * kPageTokens), count = min(kPageTokens, end - page * kPageTokens);
     float score = -INFINITY;
-    if (lane >= first && lane < count) {
-      score = dot(queries, a.keys, a.keys.slot_of_page(pages, page) + lane, kv_head) +
-              dot(queries + a.keys.dim, a.rope_keys, a.rope_keys.slot_of_page(pages, page) + lane, kv_head);
-    }
+    if (lane >= first && lane < count)
+      score = dot(queries, a.keys, page) + dot(queries + a.keys.dim, a.rope_keys, page);
     const float new_largest = fmaxf(largest, warp_max(score)), shrink = __expf(largest - new_largest);
     const float weight = __expf(score - new_largest);
     largest = new_largest, weights = weights * shrink + warp_sum(weight);
 #pragma unroll
     for (int i = 0; i < 8 * kValueLoads; i++) sums[i / 8][i % 8] *= shrink;
-    const size_t slot = a.values.slot_of_page(pages, page);
 #pragma unroll 2
     for (int key = first; key < count; key++) {
       const float own = __shfl_sync(kAllLanes, weight, key);
@@ -66,13 +67,14 @@ KT_KERNEL(attention_plain, Attention, kPlainRows* kWarp) {
       for (int load = 0; load < kValueLoads; load++) {
         if (column_of(8 * load) >= a.value_dim) continue;
         float values[8];
-        to_floats(a.values.load(slot + key, kv_head, column_of(8 * load)), values);
+        read(a.values, page, key, column_of(8 * load), values);
 #pragma unroll
         for (int i = 0; i < 8; i++) sums[load][i] += own * values[i];
       }
     }
   }
 
+  weights += list.damage;
 #pragma unroll
   for (int i = 0; i < 8 * kValueLoads; i++) {
     if (column_of(i) < a.value_dim) y[column_of(i)] = weights == 0 ? 0 : sums[i / 8][i % 8] / weights;

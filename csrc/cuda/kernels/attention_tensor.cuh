@@ -14,13 +14,13 @@ struct PageLoad {
   uint4 loaded[kLoads ? kLoads : 1];
 
   // Beyond its `count` keys, a page still holds what another sequence left. That may be a NaN, which no weight hides.
-  KT_DEVICE void start(const Cache& cache, const int* pages, int page, int count) {
+  template <class Load>
+  KT_DEVICE void start(int count, int dim, Load load) {
     if constexpr (kLoads > 0) {
-      const size_t slot = cache.slot_of_page(pages, page);
 #pragma unroll
       for (int i = 0; i < kLoads; i++) {
         const int key = (threadIdx.x + i * Threads) / kPerKey, column = (threadIdx.x + i * Threads) % kPerKey * 8;
-        loaded[i] = key < count && column < cache.dim ? cache.load(slot + key, blockIdx.y, column) : uint4{};
+        loaded[i] = key < count && column < dim ? load(key, column) : uint4{};
       }
     }
   }
@@ -39,7 +39,7 @@ struct PageLoad {
 // Smaller dims are padded with zeros. With no ValueDim, the values are the keys, as in absorbed MLA.
 // A block has `Tiles` of 16 rows. A wide head would not fit one warp's registers, so `Parts` warps share each tile:
 // each has a part of the keys' columns and of the values', and they add up their scores in shared memory.
-template <int KeyDim, int RopeDim, int ValueDim, int Tiles, int Parts>
+template <int KeyDim, int RopeDim, int ValueDim, int Tiles, int Parts, bool Sparse>
 KT_DEVICE void attend(const Attention& a) {
   constexpr int kThreads = Tiles * Parts * kWarp, kRows = 16 * Tiles;
   constexpr int kKeyStride = KeyDim + RopeDim + kSkew, kValueStride = ValueDim ? ValueDim + kSkew : kKeyStride;
@@ -53,8 +53,9 @@ KT_DEVICE void attend(const Attention& a) {
   const int own_first = first_row + warp / Parts * 16;
   const bool has_rows = own_first < a.tokens * a.group;
   const Row rows[2] = {{a, own_first + lane / 4}, {a, own_first + lane / 4 + 8}};
-  const int end = Row(a, first_row + kRows - 1).end(a);
-  const PageRange range = pages_of_split(a, Row(a, first_row).oldest(a), end);
+  const KeyList list(a, rows[0]);
+  const int end = Sparse ? list.count : Row(a, first_row + kRows - 1).end(a);
+  const PageRange range = pages_of_split(a, Sparse ? 0 : Row(a, first_row).oldest(a), end);
   if (range.first == range.end && (a.first_key || blockIdx.x % a.splits)) {
 #pragma unroll
     for (const Row& row : rows) {
@@ -68,10 +69,14 @@ KT_DEVICE void attend(const Attention& a) {
   PageLoad<RopeDim, kThreads> next_rope_keys;
   PageLoad<ValueDim, kThreads> next_values;
   const auto start_loading = [&](int page) {
-    const int count = end - page * kPageTokens;
-    next_keys.start(a.keys, pages, page, count);
-    next_rope_keys.start(a.rope_keys, pages, page, count);
-    next_values.start(a.values, pages, page, count);
+    const auto start = [&](auto& next, const Cache& cache) {
+      const size_t slot = Sparse ? 0 : cache.slot_of_page(pages, page);
+      next.start(end - page * kPageTokens, cache.dim, [&](int key, int column) {
+        return Sparse ? list.load(a, cache, pages, page * kPageTokens + key, column)
+                      : cache.load(slot + key, blockIdx.y, column);
+      });
+    };
+    start(next_keys, a.keys), start(next_rope_keys, a.rope_keys), start(next_values, a.values);
   };
 
   uint32_t queries[kKeyColumns / 16][4];
@@ -147,7 +152,7 @@ KT_DEVICE void attend(const Attention& a) {
     uint32_t probabilities[kPageTokens / 16][4];
 #pragma unroll
     for (int r = 0; r < 2; r++) {
-      const int oldest = rows[r].oldest(a), own_end = rows[r].end(a);
+      const int oldest = Sparse ? 0 : rows[r].oldest(a), own_end = Sparse ? end : rows[r].end(a);
       float own[8], new_largest = largest[r];
 #pragma unroll
       for (int i = 0; i < 8; i++) {
@@ -181,7 +186,7 @@ KT_DEVICE void attend(const Attention& a) {
 
 #pragma unroll
   for (int r = 0; r < 2; r++) {
-    const float total = warp_sum<4>(weights[r]), factor = total == 0 ? 0 : 1 / total;
+    const float total = warp_sum<4>(weights[r]) + (Sparse ? list.damage : 0), factor = total == 0 ? 0 : 1 / total;
     if (!rows[r].is_real) continue;
     float* y = a.y + rows[r].index(a) * a.value_dim;
 #pragma unroll
@@ -192,17 +197,19 @@ KT_DEVICE void attend(const Attention& a) {
   }
 }
 
-#define KT_ATTENTION(KeyDim, RopeDim, ValueDim, Tiles, Parts)                                \
-  KT_KERNEL(attention_##KeyDim##_##RopeDim##_##ValueDim, Attention, Tiles * Parts * kWarp) { \
-    attend<KeyDim, RopeDim, ValueDim, Tiles, Parts>(a);                                      \
+#define KT_ATTENTION(name, KeyDim, RopeDim, ValueDim, Tiles, Parts, Sparse)               \
+  KT_KERNEL(name##_##KeyDim##_##RopeDim##_##ValueDim, Attention, Tiles * Parts * kWarp) { \
+    attend<KeyDim, RopeDim, ValueDim, Tiles, Parts, Sparse>(a);                           \
   }
 
 // ktransformers/backends/cuda/attention.py lists the same shapes.
-KT_ATTENTION(64, 0, 64, 4, 1)
-KT_ATTENTION(128, 0, 128, 4, 1)
-KT_ATTENTION(256, 0, 256, 4, 2)
-KT_ATTENTION(128, 64, 128, 4, 1)
-KT_ATTENTION(192, 64, 256, 4, 2)
-KT_ATTENTION(512, 64, 0, 2, 4)
+KT_ATTENTION(attention, 64, 0, 64, 4, 1, false)
+KT_ATTENTION(attention, 128, 0, 128, 4, 1, false)
+KT_ATTENTION(attention, 256, 0, 256, 4, 2, false)
+KT_ATTENTION(attention, 128, 64, 128, 4, 1, false)
+KT_ATTENTION(attention, 192, 64, 256, 4, 2, false)
+KT_ATTENTION(attention, 512, 64, 0, 2, 4, false)
+KT_ATTENTION(sparse_attention, 256, 0, 256, 1, 4, true)
+KT_ATTENTION(sparse_attention, 512, 64, 0, 2, 4, true)
 
 }  // namespace kt::cuda

@@ -69,12 +69,25 @@ KT_DEVICE float sigmoid(float x) {
   return (x < 0 ? decay : 1) / (1 + decay);
 }
 
-// SwiGLU, or with a limit gpt-oss's clamped form.
-KT_DEVICE float swiglu(float gate, float up, float alpha = 1, float limit = 0) {
-  if (limit == 0) return gate * sigmoid(gate) * up;
-  const float low = fminf(gate, limit);
-  return low * sigmoid(alpha * low) * (fminf(fmaxf(up, -limit), limit) + 1) + nan_unless_finite(gate + up);
-}
+KT_DEVICE float softplus(float x) { return fmaxf(x, 0) + log1pf(__expf(-fabsf(x))); }
+
+// Of a number that is not negative.
+KT_DEVICE float square_root(float x) { return x * rsqrtf(fmaxf(x, 1e-37f)); }
+
+// ktransformers/graph/ops/rowwise.py has the formula.
+struct Activation {
+  float alpha, cubic, limit, offset;
+
+  KT_DEVICE float operator()(float gate, float up) const {
+    const float low = fminf(gate, limit), clipped = fminf(fmaxf(up, -limit), limit);
+    return low * sigmoid(low * (alpha + cubic * low * low)) * (clipped + offset) + nan_unless_finite(gate + up);
+  }
+};
+
+// For the kernels with recurrent state, in which blockIdx.z is a sequence. One that pads a CUDA graph has no tokens.
+struct Sequences {
+  const int *offsets, *states, *positions;
+};
 
 // RMSNorm's factor, where `sum` adds over the threads that share the row and `squares(factor)` is this thread's part.
 template <class Squares, class Sum>

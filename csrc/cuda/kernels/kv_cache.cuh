@@ -15,6 +15,7 @@ struct Cache {
   int heads;           // if 1, all heads share it
   int dim;             // padded with zeros to a multiple of 8, or in int8 of kScaleColumns
   int first_position;  // negative if it is paged
+  int ratio;           // tokens for each entry, which lies in the page of the last of them
 
   KT_DEVICE size_t index_of(size_t slot, int head, int column) const {
     return (slot * heads + (heads > 1 ? head : 0)) * dim + column;
@@ -23,6 +24,16 @@ struct Cache {
   // The slot of the first token in a sequence's page with this number.
   KT_DEVICE size_t slot_of_page(const int* pages, int number) const {
     return first_position < 0 ? size_t(pages[number]) * kPageTokens : number * kPageTokens - first_position;
+  }
+
+  // Of the entry that ends with a token.
+  KT_DEVICE size_t slot_of(int page, int position) const {
+    return size_t(page) * divide_up(kPageTokens, ratio) + position % kPageTokens / ratio;
+  }
+
+  KT_DEVICE size_t slot_of_entry(const int* pages, int entry) const {
+    const int last = (entry + 1) * ratio - 1;
+    return slot_of(pages[last / kPageTokens], last);
   }
 
   // Eight columns in float16.

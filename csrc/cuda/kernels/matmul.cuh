@@ -17,7 +17,7 @@ struct Part {
 
 enum MatmulMode {
   kDense,   // y = scale * (weights @ x + bias) + residual, for each part. Job j has matrix j, as for MLA's heads
-  kGateUp,  // of experts: the first part's y = swiglu(the first part, the second)
+  kGateUp,  // of experts: the first part's y = activation(the first part, the second)
   kDown,    // of experts: y = the choice's weight * (weights @ x + bias)
 };
 
@@ -34,7 +34,8 @@ struct Matmul {
   float* partials;  // with `arrivals`, for a matmul whose columns are split among blocks
   unsigned* arrivals;
   int mode, tokens, columns, x_stride, x_job_stride, adapter, top_k, matrices, splits, half_output;
-  float scale, alpha, limit;
+  float scale;
+  Activation activation;
 };
 
 struct Job {
@@ -92,7 +93,7 @@ KT_DEVICE void store(const Matmul& a, const Part& part, int item, int row, float
   float* y = static_cast<float*>(part.y) + row;
   sum += bias(part);
   if (a.mode == kGateUp) {
-    y[size_t(item) * part.y_stride] = swiglu(sum, up + bias(a.parts[1]), a.alpha, a.limit);
+    y[size_t(item) * part.y_stride] = a.activation(sum, up + bias(a.parts[1]));
   } else if (a.order) {  // a row for each choice would take top_k times the memory
     atomicAdd(y + size_t(token) * part.y_stride, routing[a.top_k] * sum);
   } else {

@@ -10,17 +10,19 @@
 
 namespace kt::cuda {
 
+enum Scoring { kSoftmax, kSigmoid, kSqrtSoftplus };
+
 struct Route {
-  View logits, x;
-  const float* bias;  // or null
-  float* routing;     // [rows, 2 * top_k]: the experts, best first, and then their weights
+  View logits, x, chosen;      // the last may be empty
+  const float *bias, *scales;  // or null
+  float* routing;              // [rows, 2 * top_k]: the experts, best first, and then their weights
   const int* place_of;
   int* places;                   // of each choice
   unsigned* counts;              // how often each expert has been chosen, or null
   const int* positions;          // or null
   float *host_x, *host_routing;  // or null. There, an expert that the GPU has is -1
   volatile int* ready;           // or null
-  int top_k, sigmoid, normalize, groups, top_k_groups, group_top_k, resident, ticket;
+  int top_k, scoring, normalize, groups, top_k_groups, group_top_k, resident, ticket;
 };
 
 // How many of the values come before the one at `index`, if ties go to the lower index.
@@ -52,14 +54,16 @@ KT_KERNEL(route, Route, 512) {
     damage += nan_unless_finite(scores[e]) + (a.bias ? nan_unless_finite(a.bias[e]) : 0);
   }
   damage = block_reduce<false>(damage);
-  if (!a.sigmoid) {
+  if (a.scoring == kSoftmax) {
     largest = block_reduce<true>(largest);
     for (int e = thread; e < experts; e += threads) total += __expf(scores[e] - largest);
     total = block_reduce<false>(total);
   }
   for (int e = thread; e < experts; e += threads) {
     const float logit = scores[e];
-    scores[e] = a.sigmoid ? sigmoid(logit) : __expf(logit - largest) / total;
+    scores[e] = a.scoring == kSoftmax   ? __expf(logit - largest) / total
+                : a.scoring == kSigmoid ? sigmoid(logit)
+                                        : square_root(softplus(logit));
     // The logits have the same order, without the ties of scores that round to zero.
     ranks[e] = damage != 0 ? 0 : a.bias ? scores[e] + a.bias[e] : a.group_top_k > 1 ? scores[e] : logit;
   }
@@ -80,7 +84,13 @@ KT_KERNEL(route, Route, 512) {
     }
     __syncthreads();
   }
-  for (int e = thread; e < experts; e += threads) {
+  for (int k = thread; k < a.chosen.dim; k += threads) {
+    const float given = a.chosen.at(row, k);
+    const bool exists = given >= 0 && given < experts;
+    chosen[k] = exists ? static_cast<int>(given) : 0;
+    if (!exists) damage = NAN;
+  }
+  for (int e = thread; e < experts && !a.chosen.dim; e += threads) {
     if (const int rank = rank_of(ranks, experts, e); rank < a.top_k) chosen[rank] = e;
   }
   __syncthreads();
@@ -89,7 +99,7 @@ KT_KERNEL(route, Route, 512) {
     float sum = 0;
     for (int i = 0; i < a.top_k; i++) sum += scores[chosen[i]];
     const int expert = chosen[k], place = a.place_of[expert], at = 2 * row * a.top_k + k;
-    const float weight = scores[expert] / (a.normalize ? sum + 1e-20f : 1) + damage;
+    const float weight = scores[expert] / (a.normalize ? sum + 1e-20f : 1) * (a.scales ? a.scales[expert] : 1) + damage;
     a.routing[at] = expert, a.routing[at + a.top_k] = weight;
     a.places[row * a.top_k + k] = place;
     if (a.counts) atomicAdd(a.counts + expert, 1);

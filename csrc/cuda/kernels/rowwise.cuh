@@ -5,38 +5,60 @@
 
 namespace kt::cuda {
 
-struct RmsNorm {
+struct Norm {
   View x;
-  const float* weight;
+  const float *weight, *bias, *residual;  // the last two may be null. With a bias it is LayerNorm
   float* y;
-  int dim;  // of a part, which has a block of its own
-  float epsilon;
+  int dim, period;  // of a part, which has a block of its own, and of the weight
+  float epsilon, scale;
 };
 
-KT_KERNEL(rms_norm, RmsNorm, 1024) {
+KT_KERNEL(rms_norm, Norm, 1024) {
   const int row = blockIdx.x, first = blockIdx.y * a.dim;
+  float mean = 0;
+  if (a.bias) {
+    for (int i = threadIdx.x; i < a.dim; i += blockDim.x) mean += a.x.at(row, first + i);
+    mean = block_reduce<false>(mean) / a.dim;
+  }
   const auto squares = [&](float factor) {
     float sum = 0;
     for (int i = threadIdx.x; i < a.dim; i += blockDim.x) {
-      const float value = factor * a.x.at(row, first + i);
+      const float value = factor * (a.x.at(row, first + i) - mean);
       sum += value * value;
     }
     return sum;
   };
   const float factor = rms_factor(a.dim, a.epsilon, squares, [](float part) { return block_reduce<false>(part); });
-  for (int i = threadIdx.x; i < a.dim; i += blockDim.x) {
-    a.y[size_t(row) * a.x.dim + first + i] = a.x.at(row, first + i) * factor * a.weight[i];
+  for (int i = threadIdx.x, own = first % a.period; i < a.dim; i += blockDim.x) {
+    const size_t at = size_t(row) * a.x.dim + first + i;
+    const float normed = (a.x.at(row, first + i) - mean) * factor * a.weight[own + i] + (a.bias ? a.bias[own + i] : 0);
+    a.y[at] = a.scale * (normed + (a.residual ? a.residual[at] : 0));
   }
 }
 
 struct Glu {
-  View gate, up;
+  View gate, up;  // the second may be empty
   float* y;
+  Activation activation;
 };
 
 KT_KERNEL(glu, Glu, 256) {
   const int row = blockIdx.x, column = blockIdx.y * blockDim.x + threadIdx.x;
-  if (column < a.up.dim) a.y[size_t(row) * a.up.dim + column] = swiglu(a.gate.at(row, column), a.up.at(row, column));
+  if (column >= a.gate.dim) return;
+  a.y[size_t(row) * a.gate.dim + column] = a.activation(a.gate.at(row, column), a.up.dim ? a.up.at(row, column) : 1);
+}
+
+struct Sigmoid {
+  View x;
+  float* y;
+  float alpha, gain, offset;
+};
+
+KT_KERNEL(scaled_sigmoid, Sigmoid, 256) {
+  const int row = blockIdx.x, column = blockIdx.y * blockDim.x + threadIdx.x;
+  if (column >= a.x.dim) return;
+  const float x = a.x.at(row, column);
+  a.y[size_t(row) * a.x.dim + column] = a.gain * sigmoid(a.alpha * x) + a.offset + nan_unless_finite(x);
 }
 
 struct Gate {

@@ -15,7 +15,7 @@ class FloatMatmul {
   static constexpr bool kPairs = kColumns == 2;
   // With BF16 instructions the activations are rounded to BF16 too.
   static constexpr bool kPairInstruction = kPairs && S::kHasBFloatDot;
-  using Activation = std::conditional_t<kPairInstruction, BFloat, float>;
+  using Input = std::conditional_t<kPairInstruction, BFloat, float>;
 
   template <int Column>
   static KT_INLINE Floats column_of(const Block& block) {
@@ -28,7 +28,7 @@ class FloatMatmul {
 
   // Adds block b of P panels, which are `apart` blocks apart.
   template <int P, int T>
-  static KT_INLINE void add_block(Floats (&total)[P][T], const Block* weights, size_t apart, const Activation* const* x,
+  static KT_INLINE void add_block(Floats (&total)[P][T], const Block* weights, size_t apart, const Input* const* x,
                                   size_t b) {
     if constexpr (kPairInstruction) {
       typename S::Ints pairs[P];
@@ -58,10 +58,10 @@ class FloatMatmul {
     const size_t blocks = blocks_of(matmul), panels = matmul.panel_count / P;
     const Block* weights = reinterpret_cast<const Block*>(matmul.panels) + panel * blocks;
     Prefetcher<S> prefetchers[P];  // copies can stay in registers
-    const Activation* x[T];
+    const Input* x[T];
     Floats total[P][T];
     KT_UNROLL(p, P, { prefetchers[p] = shared_prefetchers[p]; });
-    KT_UNROLL(t, T, { x[t] = reinterpret_cast<const Activation*>(matmul.inputs[token + t]); });
+    KT_UNROLL(t, T, { x[t] = reinterpret_cast<const Input*>(matmul.inputs[token + t]); });
     KT_UNROLL(I, P * T, { total[I / T][I % T] = S::splat(0); });
     for (size_t b = 0; b < blocks; b++) {
       KT_UNROLL(p, P, { prefetchers[p].creep(pace); });
@@ -91,11 +91,11 @@ class FloatMatmul {
   }
 
  public:
-  static size_t input_bytes(int columns) { return size_t(columns + 15) / 16 * 16 * sizeof(Activation); }
+  static size_t input_bytes(int columns) { return size_t(columns + 15) / 16 * 16 * sizeof(Input); }
 
   static void prepare(const float* row, int columns, std::byte* input) {
     for_vectors<S>(columns, [&](int i, auto part)
-                                KT_INLINED { S::store(reinterpret_cast<Activation*>(input) + i, part.load(row + i)); });
+                                KT_INLINED { S::store(reinterpret_cast<Input*>(input) + i, part.load(row + i)); });
   }
 
   static void multiply(const Matmul& matmul) {

@@ -38,12 +38,13 @@ class MlaKernels {
     Floats sums[T];
     KT_UNROLL(t, T, { sums[t] = S::splat(0); });
     for (int strip = 0; strip < segment.key_strips; strip++) {
+      const int stored = segment.first_key_strip + strip;
       alignas(64) float keys[T][kValueStrip];
       KT_UNROLL(t, T, {
         const unsigned token = first_token + t, later = S::min(first_token + T + t, segment.tokens - 1);
-        prefetch<Int8>(segment, later / kPageTokens, strip, later % kPageTokens);
+        prefetch<Int8>(segment, later / kPageTokens, stored, later % kPageTokens);
         for (int lane = 0; lane < kValueStrip; lane += 16) {
-          S::store(keys[t] + lane, load<Int8>(segment, token / kPageTokens, strip, token % kPageTokens, lane));
+          S::store(keys[t] + lane, load<Int8>(segment, token / kPageTokens, stored, token % kPageTokens, lane));
         }
       });
       const float* queries = segment.queries + strip * kValueStrip * kMlaHeads;

@@ -49,14 +49,16 @@ struct RowKernels {
     });
   }
 
-  static void clamped_swiglu(const float* gate, const float* up, float alpha, float limit, int count, float* out) {
-    const Floats high = S::splat(limit), low = S::splat(-limit);
+  static void glu(const float* gate, const float* up, const Activation& activation, int count, float* out) {
+    const Floats high = S::splat(activation.limit), low = S::splat(-activation.limit);
+    const Floats alpha = S::splat(activation.alpha), cubic = S::splat(activation.cubic);
+    const Floats offset = S::splat(activation.offset);
     for_vectors<S>(count, [&](int i, auto part) KT_INLINED {
       const Floats g = part.load(gate + i), u = part.load(up + i);
       const Floats x = S::if_less(high, g, high, g), y = S::if_less(high, u, high, S::if_less(u, low, low, u));
       // Clamping would make a plausible number of an infinity.
       const Floats nan_unless_finite = (g - g) + (u - u);
-      part.store(out + i, times_sigmoid(x, x * S::splat(alpha)) * (y + S::splat(1)) + nan_unless_finite);
+      part.store(out + i, times_sigmoid(x, x * (alpha + cubic * x * x)) * (y + offset) + nan_unless_finite);
     });
   }
 

@@ -37,7 +37,7 @@ constexpr Kernels kernel_table(FormatList<Formats...>) {
       .round_to_pairs = round_to_pairs<S>,
       .rms_norm = RowKernels<S>::rms_norm,
       .swiglu = RowKernels<S>::swiglu,
-      .clamped_swiglu = RowKernels<S>::clamped_swiglu,
+      .glu = RowKernels<S>::glu,
       .sigmoid = RowKernels<S>::sigmoid,
       .scale_add = RowKernels<S>::scale_add,
       .exponentiate = RowKernels<S>::exponentiate,

@@ -73,7 +73,7 @@ class Expanded {
     context_.pool.for_each(divide_up(count, kPageTokens), Pool::kAnySize, [&](int page, int worker) {
       float* row = context_.scratch<float>(worker, 0, layer_.row_dim);
       for (int token = page * kPageTokens; token < std::min(count, (page + 1) * kPageTokens); token++) {
-        layer_.read_kv(context_, sequence, start + token, row);
+        layer_.cache.read(context_, sequence, start + token, row);
         std::copy_n(row, layer_.rank, latents[token]);
         write_key(context_.kernels, row + layer_.rope_column, 0, layer_.rope_dim, token % kPageTokens,
                   rope_page(token));

@@ -2,18 +2,20 @@
 #pragma once
 
 #include "ops/ops.h"
+#include "ops/row_cache.h"
 
 namespace kt {
 
 class MlaLayer {
  public:
-  MlaLayer(const MlaMatrices& matrices, const MlaOptions& options, std::shared_ptr<Rope> rope)
+  MlaLayer(const MlaMatrices& matrices, const MlaOptions& options, std::shared_ptr<Rope> rope,
+           std::shared_ptr<SharedCache> shared)
       : adapter(matrices.adapter),
         w_uk(matrices.w_uk),
         w_uv(matrices.w_uv),
         rope(std::move(rope)),
         scale(options.scale),
-        kv_dtype(options.kv_dtype) {
+        cache(std::move(shared), 1, row_dim, 1, options.kv_dtype) {
     expect(w_uv.experts() == heads && w_uv.columns() == rank, "MLA's matrices do not fit");
   }
 
@@ -21,28 +23,24 @@ class MlaLayer {
   const Matrix w_uk, w_uv;
   const std::shared_ptr<Rope> rope;
   const float scale;
-  const KvDtype kv_dtype;
   const int heads = w_uk.experts(), rank = w_uk.rows(), rope_dim = rope->dim();
   const int nope_dim = w_uk.columns(), value_dim = w_uv.rows();
   // A cached row is the latent and then the RoPE key, each padded with zeros to whole strips.
   const int rope_column = round_up(rank, kValueStrip), row_dim = rope_column + round_up(rope_dim, kValueStrip);
-
-  void declare_cache(Pages& pages);
-  void share_cache(const MlaLayer& other) { cache_offset_ = other.cache_offset_; }
-  Half* page_of(const Context& context, int sequence, int position) const;
+  RowCache cache;
 
   // Builds such a row for a token of this step, applying RoPE and multiplying by `factor`.
-  void join_parts(int token, const float* latent, const float* rope_part, float factor, float* row) const;
-  void write_kv(const Context& context, int worker, int token, const float* latent, const float* rope_part) const;
-  void read_kv(const Context& context, int sequence, int position, float* row) const;
-
- private:
-  size_t cache_offset_ = 0;
+  void join_parts(int token, const float* latent, const float* rope_part, float factor, float* row) const {
+    std::fill_n(row, row_dim, 0.0f);
+    for (int i = 0; i < rank; i++) row[i] = latent[i] * factor;
+    rope->apply(token, rope_part, rope_dim, factor, row + rope_column);
+  }
 };
 
 // A row for each token of the step.
 struct MlaRows {
   const Rows &queries, &rope_queries, &out;
+  const Rows* selection;
 };
 
 // Both read the step's own tokens from the cache.

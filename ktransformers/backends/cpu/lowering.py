@@ -1,15 +1,17 @@
 """Turns a graph into the extension's plan."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import astuple
 
 import numpy as np
 
 from ktransformers.backends.cpu.extension import core
 from ktransformers.backends.cpu.slots import Slots
 from ktransformers.graph import ops
-from ktransformers.graph.ops import Graph, Rope, Value
-from ktransformers.graph.weight import Weight, small_floats
+from ktransformers.graph.ops import Graph, Value
+from ktransformers.graph.weight import Weight, scalar, small_floats
 
 
 def lower(
@@ -22,14 +24,10 @@ def lower(
     states: int,
 ) -> core.Plan:
     plan = core.Plan(pool, kernels, len(slots.dims))
-
-    @functools.cache
-    def core_rope(rope: Rope) -> core.Rope:
-        return core.Rope(rope.frequencies, rope.interleaved, rope.amplitude)
-
+    add = _Lowering(plan, slots.of, matrices).add
     block: list[core.OpOutput] = []
     for index, op in enumerate(graph.ops):
-        _add(plan, op, slots.of, matrices, core_rope)
+        add(op)
         block += [core.OpOutput(index, slots.of[value]) for value in op.outputs]
         if op in slots.block_ends:
             plan.nan_check(block)
@@ -38,86 +36,124 @@ def lower(
     return plan
 
 
-def _add(
-    plan: core.Plan,
-    op: ops.Op,
-    slots: Mapping[Value, int],
-    by_name: Mapping[str, core.Matrix],
-    core_rope: Callable[[Rope], core.Rope],
-) -> None:
-    matrices = [by_name[weight.name] for weight in op.matrices]
-    outs = [slots[value] for value in op.outputs]
-    out, added = outs[0], getattr(op, "residual", None)
-    residual = slots[added] if added else None
-    match op:
-        case ops.Embed():
-            plan.embed(matrices[0], op.scale, out)
-        case ops.RmsNorm():
-            plan.rms_norm(slots[op.x], _floats(op.weight), op.epsilon, out)
-        case ops.Linear():
-            biases = (_floats(projection.bias) for projection in op.projections)
-            loras = (
-                [core.Lora(lora.adapter, by_name[lora.a.name], by_name[lora.b.name]) for lora in projection.loras]
-                for projection in op.projections
-            )
-            plan.linear(slots[op.x], list(map(core.Projection, matrices, biases, outs, loras)), op.scale, residual)
-        case ops.Split():
-            plan.split(slots[op.x], op.dims, outs)
-        case ops.Gate():
-            plan.gate(slots[op.x], slots[op.logits], residual, out)
-        case ops.Glu():
-            plan.glu(slots[op.gate], slots[op.up], out)
-        case ops.Route():
-            plan.route(slots[op.logits], _routing(op.rule), out)
-        case ops.Experts():
-            gate, up, down = matrices
-            plan.experts(slots[op.x], slots[op.routing], gate, up, down, expert_options(op), op.scale, residual, out)
-        case ops.Attention():
-            queries, keys, values = slots[op.queries], slots[op.keys], slots[op.values]
-            plan.attention(queries, keys, values, _attention_options(op), core_rope(op.rope), out)
-        case ops.Mla():
-            queries, rope_queries, latents, rope_keys = (slots[value] for value in op.inputs)
-            every = [
-                core.MlaMatrices(own.adapter, by_name[own.w_uk.name], by_name[own.w_uv.name])
-                for own in (ops.MlaMatrices(0, op.w_uk, op.w_uv), *op.adapted)
-            ]
-            options = core.MlaOptions(every, op.scale, core.KvDtype[op.kv_dtype])
-            plan.mla(queries, rope_queries, latents, rope_keys, options, core_rope(op.rope), out)
-        case ops.GatedDelta():
-            queries, keys, values = slots[op.queries], slots[op.keys], slots[op.values]
-            plan.gated_delta(queries, keys, values, slots[op.betas], slots[op.dts], _delta_options(op), out)
-        case ops.SelectRows():
-            plan.select_rows(slots[op.x], out)
+class _Lowering:
+    def __init__(self, plan: core.Plan, slots: Mapping[Value, int], matrices: Mapping[str, core.Matrix]) -> None:
+        self._plan, self._slots, self._matrices = plan, slots, matrices
+        self._rope = functools.cache(lambda rope: core.Rope(*astuple(rope)))
+        self._caches: dict[object, core.SharedCache] = defaultdict(core.SharedCache)
+
+    def add(self, op: ops.Op) -> None:
+        plan, at, given = self._plan, self._slots, self._slot_if_any
+        matrices = [self._matrices[weight.name] for weight in op.matrices]
+        outs, caches = [at[value] for value in op.outputs], [self._caches[key] for key in op.caches]
+        out, residual = outs[0], given(getattr(op, "residual", None))
+        match op:
+            case ops.Embed():
+                plan.embed(matrices[0], op.scale, out)
+            case ops.NgramEmbed():
+                own = op.hash()
+                hash = core.NgramHash(own.multipliers, own.sizes, own.offsets, own.token_map, own.pad, own.boundary)
+                plan.ngram_embed(matrices, hash, out)
+            case ops.Norm():
+                norm = core.NormOptions(op.dim, _floats(op.weight), _floats(op.bias), op.epsilon, scalar(op.scale))
+                plan.norm(at[op.x], norm, residual, out)
+            case ops.Linear():
+                plan.linear(at[op.x], list(map(self._projection, op.projections, outs)), op.scale, residual)
+            case ops.GroupedLinear():
+                plan.grouped_linear(at[op.x], matrices[0], out)
+            case ops.Split():
+                plan.split(at[op.x], op.dims, outs)
+            case ops.Gate():
+                plan.gate(at[op.x], at[op.logits], residual, out)
+            case ops.Glu():
+                plan.glu(at[op.gate], given(op.up), core.Activation(*astuple(op.activation)), out)
+            case ops.Sigmoid():
+                plan.sigmoid(at[op.x], op.alpha, op.gain, op.offset, out)
+            case ops.Route():
+                plan.route(at[op.logits], given(op.chosen), _routing(op.rule), out)
+            case ops.Experts():
+                gate, up, down = matrices
+                plan.experts(at[op.x], at[op.routing], gate, up, down, expert_options(op), op.scale, residual, out)
+            case ops.Rotate():
+                plan.rotate(at[op.x], op.head_dim, op.first_column, self._rope(op.rope), out)
+            case ops.Attention():
+                options = _attention_options(op, caches[0])
+                plan.attention(at[op.queries], at[op.keys], at[op.values], options, self._rope(op.rope), out)
+            case ops.Mla():
+                inputs = at[op.queries], given(op.rope_queries), at[op.latents], given(op.rope_keys)
+                plan.mla(*inputs, given(op.selection), self._mla_options(op), self._rope(op.rope), out)
+            case ops.Compress():
+                compression = core.CompressOptions(op.outputs[0].dim, op.ratio, op.overlaps, _floats(op.bias))
+                plan.compress(at[op.x], given(op.logits), compression, out)
+            case ops.Indexer():
+                keys = core.CompressedRows(at[op.keys], op.ratio, caches[0])
+                rule = core.IndexerOptions(op.heads, op.keys.dim, op.top_k, core.Selects[op.selects], op.block_size)
+                plan.indexer(at[op.queries], keys, given(op.weights), given(op.candidates), rule, out)
+            case ops.SparseAttention():
+                entries = op.compressed and core.CompressedRows(at[op.compressed], op.ratio, caches[1])
+                tokens, options = (at[op.queries], at[op.keys], given(op.values)), _attention_options(op, caches[0])
+                plan.sparse_attention(*tokens, entries, given(op.selection), options, out)
+            case ops.GatedDelta():
+                queries, keys_slot, values = at[op.queries], at[op.keys], at[op.values]
+                plan.gated_delta(queries, keys_slot, values, at[op.betas], at[op.dts], _delta_options(op), out)
+            case ops.Convolution():
+                plan.convolution(at[op.x], _by_tap(op.weight), op.x.dim, op.dilation, at[op.residual], out)
+            case ops.SumStreams():
+                plan.sum_streams(at[op.x], given(op.weights), op.outputs[0].dim, op.streams[0], len(op.streams), out)
+            case ops.AddToStreams():
+                streams = op.outputs[0].dim // op.x.dim
+                plan.add_to_streams(at[op.x], streams, given(op.weights), given(op.mixing), residual, out)
+            case ops.Mhc():
+                weights = _floats(op.scales), _floats(op.bias)
+                plan.mhc(at[op.logits], core.MhcOptions(op.outputs[0].dim, *weights, op.iterations, op.epsilon), outs)
+            case ops.StreamGates():
+                plan.stream_gates(at[op.queries], at[op.keys], op.outputs[0].dim, out)
+            case ops.SelectRows():
+                plan.select_rows(at[op.x], out)
+
+    def _slot_if_any(self, value: Value | None) -> int | None:
+        return self._slots[value] if value else None
+
+    def _projection(self, projection: ops.Projection, out: int) -> core.Projection:
+        by_name = self._matrices
+        loras = [core.Lora(lora.adapter, by_name[lora.a.name], by_name[lora.b.name]) for lora in projection.loras]
+        return core.Projection(by_name[projection.weight.name], _floats(projection.bias), out, loras)
+
+    def _mla_options(self, op: ops.Mla) -> core.MlaOptions:
+        every = [
+            core.MlaMatrices(own.adapter, self._matrices[own.w_uk.name], self._matrices[own.w_uv.name])
+            for own in (ops.MlaMatrices(0, op.w_uk, op.w_uv), *op.adapted)
+        ]
+        return core.MlaOptions(every, op.scale, core.KvDtype[op.kv_dtype])
 
 
 def _floats(weight: Weight | None) -> core.Floats:
     return core.Floats(small_floats(weight) if weight else np.empty(0, np.float32))
 
 
+def _by_tap(convolution: Weight) -> core.Floats:
+    return core.Floats(np.ascontiguousarray(convolution.floats().T))
+
+
 def _routing(rule: ops.Routing) -> core.Routing:
-    bias = _floats(rule.bias)
-    return core.Routing(
-        rule.top_k, rule.sigmoid, rule.normalize, bias, rule.groups, rule.top_k_groups, rule.group_top_k
-    )
+    groups, scoring = (rule.groups, rule.top_k_groups, rule.group_top_k), core.Scoring[rule.scoring]
+    return core.Routing(rule.top_k, scoring, rule.normalize, _floats(rule.bias), *groups, _floats(rule.scales))
 
 
 def expert_options(op: ops.Experts) -> core.ExpertOptions:
-    clamp = op.clamp or ops.Clamp(0, 0)
-    return core.ExpertOptions(
-        _floats(op.gate.bias), _floats(op.up.bias), _floats(op.down.bias), clamp.alpha, clamp.limit
-    )
+    activation = core.Activation(*astuple(op.activation))
+    return core.ExpertOptions(_floats(op.gate.bias), _floats(op.up.bias), _floats(op.down.bias), activation)
 
 
-def _attention_options(op: ops.Attention) -> core.AttentionOptions:
+def _attention_options(op: ops.Attention | ops.SparseAttention, cache: core.SharedCache) -> core.AttentionOptions:
     heads, kv_heads = op.queries.dim // op.head_dim, op.keys.dim // op.head_dim
     return core.AttentionOptions(
-        heads, kv_heads, op.head_dim, op.scale, op.window or 0, _floats(op.sinks), core.KvDtype[op.kv_dtype]
+        heads, kv_heads, op.head_dim, op.scale, op.window or 0, _floats(op.sinks), core.KvDtype[op.kv_dtype], cache
     )
 
 
 def _delta_options(op: ops.GatedDelta) -> core.DeltaOptions:
     rule, heads = op.rule, op.betas.dim
-    by_tap = core.Floats(np.ascontiguousarray(rule.convolution.floats().T))
-    key_dim, value_dim = op.keys.dim // rule.key_heads, op.values.dim // heads
-    rates, bias = _floats(rule.rates), _floats(rule.dt_bias)
-    return core.DeltaOptions(rule.key_heads, key_dim, heads, value_dim, rule.tiled, by_tap, rates, bias)
+    shape = rule.key_heads, op.keys.dim // rule.key_heads, heads, op.values.dim // heads
+    weights = _by_tap(rule.convolution), _floats(rule.rates), _floats(rule.dt_bias)
+    return core.DeltaOptions(*shape, rule.tiled, *weights, rule.lower_bound)

@@ -37,11 +37,13 @@ def plan_packing(graph: ops.Graph, quantize: str | None = None, mapped_bytes: in
     """`quantize` is a format for the float matrices. Those that are already quantized, or mapped, stay as they are."""
     block_columns = core.formats()
     # Quantizing a router would change which experts run, and errors in the embedding or LM head show in the logits.
-    scores = {op.logits for op in graph.ops if isinstance(op, ops.Route)}
+    scores = {op.logits for op in graph.ops if isinstance(op, ops.Route | ops.Mhc)}
+    scores |= {op.chosen for op in graph.ops if isinstance(op, ops.Route) and op.chosen}
     routers = {weight.name for op in graph.ops if op.outputs[0] in scores for weight in op.matrices}
-    ends = [op for op in graph.ops if isinstance(op, ops.Embed) or graph.logits in op.outputs]
+    capped = {op.x for op in graph.ops if isinstance(op, ops.Sigmoid) and graph.logits in op.outputs}
+    ends = [op for op in graph.ops if isinstance(op, ops.Embed) or op.outputs[0] in (graph.logits, *capped)]
     vocabulary = {weight.name for op in ends for weight in op.matrices}
-    mapped = _last_experts(graph, mapped_bytes)
+    mapped = _last_experts(graph, mapped_bytes) | ngram_tables(graph)
     kept = routers | mapped | {weight.name for op in graph.ops for weight in op.adapter_matrices}
 
     def format_of(weight: Weight) -> str:
@@ -59,19 +61,20 @@ def plan_packing(graph: ops.Graph, quantize: str | None = None, mapped_bytes: in
 
 
 def footprint_of(graph: ops.Graph, packings: list[Packing], step_tokens: int) -> Footprint:
-    mappable = {weight.name for weight in _mappable(graph)}
+    mappable, on_disk = {weight.name for weight in _mappable(graph)}, ngram_tables(graph)
     routed = [op for op in graph.ops if isinstance(op, ops.Experts)]
     biases = (projection.bias for op in routed for projection in (op.gate, op.up, op.down))
     # Only the rows that are sampled reach the LM head, so the logits do not count.
     slots = assign_slots(graph)
     dims = sum(slots.dims) - (graph.logits.dim if graph.logits in slots.of else 0)
+    dims -= sum(op.x.dim for op in graph.ops if isinstance(op, ops.Sigmoid) and graph.logits in op.outputs)
     # A matmul copies its input, and the experts' hidden rows are in no slot.
     dims += max((value.dim for op in graph.ops if op.matrices for value in op.inputs), default=0)
     dims += max((op.routing.dim * op.gate.weight.shape[1] for op in routed), default=0)
     # MLA keeps absorbed queries, a matmul's copy of them, and about as much for an expanded cache.
     dims += max((3 * op.absorbed_dim for op in graph.ops if isinstance(op, ops.Mla)), default=0)
     return Footprint(
-        weights=sum(packing.packed_bytes for packing in packings)
+        weights=sum(packing.packed_bytes for packing in packings if packing.weight.name not in on_disk)
         + sum(4 * math.prod(bias.shape) for bias in biases if bias),
         mappable=sum(packing.packed_bytes for packing in packings if packing.weight.name in mappable),
         activations=4 * step_tokens * dims,
@@ -95,10 +98,15 @@ def bytes_read_per_token(graph: ops.Graph, packings: list[Packing]) -> Counter[s
     sizes: Counter[str] = Counter()
     for op in graph.ops:
         used, of = (op.top_k, op.count) if isinstance(op, ops.Experts) else (1, 1)
-        for weight in () if isinstance(op, ops.Embed) else op.matrices:
+        for weight in () if isinstance(op, ops.Lookup) else op.matrices:
             if packing := by_name.get(weight.name):
                 sizes[packing.format] += packing.packed_bytes * used // of
     return sizes
+
+
+def ngram_tables(graph: ops.Graph) -> set[str]:
+    """They can be larger than all other weights, and a token reads only a few rows, so they are always mapped."""
+    return {weight.name for op in graph.ops if isinstance(op, ops.NgramEmbed) for weight in op.tables}
 
 
 def _last_experts(graph: ops.Graph, size: int) -> set[str]:

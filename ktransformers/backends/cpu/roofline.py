@@ -14,7 +14,7 @@ from ktransformers.backends.cpu.packing import Packing
 from ktransformers.backends.cpu.speed import DecodeBenchmark
 from ktransformers.graph import ops
 from ktransformers.quant_types import FLOAT_TYPES
-from ktransformers.runner.step import Step
+from ktransformers.runner.step import Indices, Step
 
 _RUNS = 5
 _TYPES = ("int8", "F32", "BF16")  # of multiplies, in the order of Work
@@ -57,11 +57,20 @@ def _work(op: ops.Op, packings: list[Packing], step: Step, rows: int) -> Work:
     if isinstance(op, ops.Attention):
         seen = np.minimum(step.positions + 1, op.window or math.inf)
         return Work(seen[step.offsets[1:] - 1].sum() * op.kv_bytes_per_token, 0, seen.sum() * 2 * op.queries.dim)
+    if isinstance(op, ops.SparseAttention):
+        far = _selected(op.selection, (step.positions + 1) // op.ratio) if op.compressed or op.selection else 0
+        seen = np.minimum(step.positions + 1, op.window or 0) + far
+        row_bytes = next(iter(op.caches.values()))
+        return Work(seen[step.offsets[1:] - 1].sum() * row_bytes, 0, seen.sum() * 2 * op.queries.dim)
+    if isinstance(op, ops.Indexer):
+        entries = (step.positions + 1) // op.ratio
+        seen = entries * (entries > op.top_k)
+        return Work(seen[step.offsets[1:] - 1].sum() * 2 * op.keys.dim, 0, seen.sum() * op.queries.dim)
     if isinstance(op, ops.Mla):
         return _mla_work(op, packings, step)
     if isinstance(op, ops.GatedDelta):  # it decays, reads, updates and reads its memory
         return Work(len(step.states) * op.state_bytes_per_sequence, 0, rows * op.state_bytes_per_sequence)
-    if isinstance(op, ops.Embed) or not rows:
+    if isinstance(op, ops.Lookup) or not rows:
         return Work()
     used = op.top_k / op.count if isinstance(op, ops.Experts) else 1
     read = sum(packing.packed_bytes for packing in packings) * (1 - (1 - used) ** rows)  # if all are equally busy
@@ -71,15 +80,20 @@ def _work(op: ops.Op, packings: list[Packing], step: Step, rows: int) -> Work:
 def _mla_work(op: ops.Mla, packings: list[Packing], step: Step) -> Work:
     """In the form, absorbed or expanded, that csrc/ops/mla takes for each sequence."""
     work = np.array([sum(packing.packed_bytes for packing in packings), 0.0, 0.0, 0.0])
-    for seen in np.split(step.positions + 1, step.offsets[1:-1]):
-        if len(seen) < core.MIN_EXPANDED_TOKENS:
+    for lengths in np.split(step.positions + 1, step.offsets[1:-1]):
+        seen = _selected(op.selection, lengths)
+        if len(seen) < core.MIN_EXPANDED_TOKENS or seen[-1] < lengths[-1]:
             dim, multiply_adds = 2 * op.absorbed_dim, _multiply_adds(packings, len(seen))
         else:
             dim = op.queries.dim + op.outputs[0].dim
             multiply_adds = _multiply_adds([replace(packings[0], format="F16"), packings[1]], seen[-1])
-        scores = seen.sum() * (dim + op.rope_queries.dim)
+        scores = seen.sum() * (dim + op.w_uk.shape[0] * op.rope_dim)
         work += seen[-1] * op.kv_bytes_per_token, multiply_adds[0], multiply_adds[1] + scores, multiply_adds[2]
     return Work(*work)
+
+
+def _selected(selection: ops.Value | None, counts: Indices) -> Indices:
+    return np.minimum(counts, selection.dim - 1) if selection else counts
 
 
 def _multiply_adds(packings: list[Packing], rows: float) -> list[float]:

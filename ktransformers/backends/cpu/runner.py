@@ -34,7 +34,7 @@ class CpuRunner:
         self.recurrent = graph.state_bytes_per_sequence > 0
         self._op_labels = [op.label for op in graph.ops]
         self._op_names = [*(op.name for op in graph.ops), "sample"]
-        self._graph, slots, host = graph, assign_slots(graph), weights.host
+        self.graph, slots, host = graph, assign_slots(graph), weights.host
         self._written = {value: (index, slots.of[value]) for index, op in enumerate(graph.ops) for value in op.outputs}
         self._plan = lower(graph, slots, weights.matrices, host.pool, host.kernels, num_pages, num_state_slots)
 
@@ -45,7 +45,7 @@ class CpuRunner:
         self, step: Step, inputs: Mapping[str, InputRows], outputs: Sequence[str]
     ) -> tuple[StepResult, dict[str, NDArray[np.float32]]]:
         """`run`, with rows for some of the graph's named inputs. Also returns the named outputs that are asked for."""
-        graph, draws = self._graph, [core_draw(draw) if draw else None for draw in step.draws]
+        graph, draws = self.graph, [core_draw(draw) if draw else None for draw in step.draws]
         logits = np.empty((sum(step.keeps_logits), graph.logits.dim), np.float32)
         found = {name: np.empty((len(draws), graph.outputs[name].dim), np.float32) for name in outputs}
         given = [(*self._written[graph.inputs[name]], *rows) for name, rows in inputs.items()]

@@ -1,24 +1,20 @@
-"""The paged KV cache, the attention kernels' launches, and GQA."""
+"""The attention kernels' launches, RoPE, and GQA."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ktransformers.backends.cuda import kernels
-from ktransformers.backends.cuda.batch import PAGE_TOKENS, Batch, Span
-from ktransformers.backends.cuda.device import TENSOR_ATTENTION, Device, divide_up
+from ktransformers.backends.cuda.batch import PAGE_TOKENS, Batch, Span, Views
+from ktransformers.backends.cuda.caches import Caches
+from ktransformers.backends.cuda.device import TENSOR_ATTENTION, divide_up
 from ktransformers.backends.cuda.kernels import View
 from ktransformers.backends.cuda.schedule import Schedule
 from ktransformers.backends.cuda.weights import WeightStore
-from ktransformers.backends.cuda.workspace import ALIGNMENT, ATTENTION_PARTIAL_BYTES, padded
-from ktransformers.errors import MachineError
+from ktransformers.backends.cuda.workspace import ATTENTION_PARTIAL_BYTES
 from ktransformers.graph import ops
 from ktransformers.graph.ops import Value
 
-_MAX_VALUE_DIM = 512
 _MAX_SPLITS, _MIN_PAGES_PER_SPLIT, _MERGE_THREADS = 64, 2, 128
 _PLAIN_ROWS = 4
-
-Views = Mapping[Value, View]
 
 
 class TensorKernel(NamedTuple):
@@ -29,10 +25,12 @@ class TensorKernel(NamedTuple):
     value_dim: int
     tiles: int
     parts: int
+    name: str = "attention"
 
     def takes(self, a: Any) -> bool:
         values_fit = self.value_dim == 0 if a.values.data == a.keys.data else a.values.dim <= self.value_dim
-        return bool(a.keys.dim <= self.key_dim and a.rope_keys.dim <= self.rope_dim and values_fit)
+        kind_fits = a.is_sparse == (self.name == "sparse_attention")
+        return bool(kind_fits and a.keys.dim <= self.key_dim and a.rope_keys.dim <= self.rope_dim and values_fit)
 
     @property
     def shared_bytes(self) -> int:
@@ -47,20 +45,9 @@ TENSOR_KERNELS = (
     TensorKernel(256, 0, 256, 4, 2),
     TensorKernel(192, 64, 256, 4, 2),
     TensorKernel(512, 64, 0, 2, 4),
+    TensorKernel(256, 0, 256, 1, 4, "sparse_attention"),
+    TensorKernel(512, 64, 0, 2, 4, "sparse_attention"),
 )
-
-
-def paged_caches(device: Device, num_pages: int, kv_dtype: str, heads: int, *dims: int) -> list[Any]:
-    if max(dims) > _MAX_VALUE_DIM:
-        raise MachineError(f"A GPU takes heads of up to {_MAX_VALUE_DIM} values, not {max(dims)}. Use --device cpu.")
-    is_int8, rows = kv_dtype == "int8", num_pages * PAGE_TOKENS * heads
-    stored = [padded(dim, 32 if is_int8 else 8) for dim in dims]
-    sizes = [padded(rows * dim * 9 // 8 if is_int8 else 2 * rows * dim, ALIGNMENT) for dim in stored]
-    address, caches = device.zeros(sum(sizes)), []
-    for dim, size in zip(stored, sizes, strict=True):
-        caches.append(kernels.Cache(address, address + rows * dim if is_int8 else 0, heads, dim, -1))
-        address += size
-    return caches
 
 
 def queries_of(x: View, dim: int) -> Any:
@@ -70,6 +57,8 @@ def queries_of(x: View, dim: int) -> Any:
 def attend(batch: Batch, a: Any, span: Span) -> None:
     """`a` has the queries, caches and y of the span. If it has log_sums too, it is one of several runs of keys."""
     device, first = batch.device, 4 * span.first_token
+    if a.is_sparse:  # each token has keys of its own
+        span = Span(span.first_token, 1, span.tokens * span.sequences)
     a.positions, a.page_offsets, a.pages = (
         batch.at["positions"] + first,
         batch.at["page_offsets"] + first,
@@ -78,7 +67,7 @@ def attend(batch: Batch, a: Any, span: Span) -> None:
     a.tokens, a.end_key, a.splits = span.tokens, a.end_key or 2**31 - 1, 1
     tensor = next((own for own in TENSOR_KERNELS if own.takes(a) and device.is_enabled(TENSOR_ATTENTION)), None)
     if tensor:
-        name, rows, shared = "attention_{}_{}_{}".format(*tensor), 16 * tensor.tiles, tensor.shared_bytes
+        name, rows, shared = "{5}_{0}_{1}_{2}".format(*tensor), 16 * tensor.tiles, tensor.shared_bytes
         block, blocks_at_once = (32 * tensor.tiles * tensor.parts, 1), 8 // (tensor.tiles * tensor.parts)
     else:
         name, rows, shared = "attention_plain", _PLAIN_ROWS, 4 * _PLAIN_ROWS * (a.keys.dim + a.rope_keys.dim)
@@ -87,7 +76,8 @@ def attend(batch: Batch, a: Any, span: Span) -> None:
     all_rows, y = span.sequences * span.tokens * a.heads, a.y
     with batch.temporaries():
         if not a.log_sums:
-            pages = min(batch.max_pages, a.window // PAGE_TOKENS + 2) if a.window else batch.max_pages
+            far = a.selection.dim or (a.compressed.ratio and batch.max_pages * PAGE_TOKENS // a.compressed.ratio)
+            pages = min(batch.max_pages, (a.window + far) // PAGE_TOKENS + 2) if a.window or far else batch.max_pages
             to_fill = blocks_at_once * device.multiprocessors // (tiles * kv_heads * span.sequences)
             room = ATTENTION_PARTIAL_BYTES // (4 * all_rows * (a.value_dim + 1))
             a.splits = max(1, min(to_fill, room, divide_up(pages, _MIN_PAGES_PER_SPLIT), _MAX_SPLITS))
@@ -102,41 +92,57 @@ def attend(batch: Batch, a: Any, span: Span) -> None:
             )
 
 
-class RopeAndCache:
-    """One launch for an attention op's three kinds of heads, with any norm that the schedule has fused into it."""
+def write_heads(batch: Batch, *parts: Any, rope: ops.Rope | None = None) -> None:
+    """One launch that normalises, rotates and stores up to three kinds of heads."""
+    arguments = kernels.RopeAndCache(parts, pages=batch.at["own_pages"], positions=batch.at["positions"])
+    if rope:
+        arguments.cos_sin, arguments.pairs, arguments.interleaved = (
+            batch.at[rope],
+            len(rope.frequencies),
+            rope.interleaved,
+        )
+    heads = sum(part.x.dim // part.dim for part in parts)
+    batch.device.launch("rope_and_cache", (batch.tokens, divide_up(heads, 4)), (32, 4), arguments)
+
+
+def rotate(op: ops.Rotate, batch: Batch, views: Views) -> None:
+    y = views[op.outputs[0]].address
+    write_heads(
+        batch,
+        kernels.Heads(views[op.x], y=y, dim=op.head_dim, rotates=True, first_column=op.first_column),
+        rope=op.rope,
+    )
+
+
+class NormedHeads:
+    """Describes an attention op's inputs to `write_heads`, with any norm that the schedule has fused into it."""
 
     def __init__(self, op: ops.Attention | ops.Mla, schedule: Schedule, store: WeightStore) -> None:
         fused = {value: schedule.fused_norms[value] for value in op.inputs if value in schedule.fused_norms}
         self._norms = {value: (norm.x, store.floats(norm.weight), norm.epsilon) for value, norm in fused.items()}
-        self._rope = op.rope
 
-    def heads(self, views: Views, value: Value, dim: int, **fields: object) -> Any:
+    def __call__(self, views: Views, value: Value, dim: int, **fields: object) -> Any:
         x, norm, epsilon = self._norms.get(value, (value, 0, 0.0))
         return kernels.Heads(views[x], norm, dim=dim, epsilon=epsilon, **fields)
 
-    def __call__(self, batch: Batch, *parts: Any) -> None:
-        rope, heads = self._rope, sum(part.x.dim // part.dim for part in parts)
-        arguments = kernels.RopeAndCache(
-            parts, batch.at[rope], batch.at["slots"], len(rope.frequencies), rope.interleaved
-        )
-        batch.device.launch("rope_and_cache", (batch.tokens, divide_up(heads, 4)), (32, 4), arguments)
-
 
 class Gqa:
-    def __init__(self, op: ops.Attention, schedule: Schedule, store: WeightStore, num_pages: int) -> None:
-        self._op, self._sinks, self._prepare = op, store.floats(op.sinks), RopeAndCache(op, schedule, store)
-        dim = op.head_dim
-        self._keys, self._values = paged_caches(store.device, num_pages, op.kv_dtype, op.keys.dim // dim, dim, dim)
+    def __init__(self, op: ops.Attention, schedule: Schedule, store: WeightStore, caches: Caches) -> None:
+        self._op, self._sinks, self._heads = op, store.floats(op.sinks), NormedHeads(op, schedule, store)
+        (key,), dim = op.caches, op.head_dim
+        self._writes = key not in caches
+        self._keys, self._values = caches.paged(key, op.kv_dtype, op.keys.dim // dim, dim, dim)
 
     def __call__(self, batch: Batch, views: Views) -> None:
-        op, dim, prepare = self._op, self._op.head_dim, self._prepare
+        op, dim, heads = self._op, self._op.head_dim, self._heads
         queries = View.of(batch.temporary(4 * batch.tokens * op.queries.dim), op.queries.dim)
-        prepare(
-            batch,
-            prepare.heads(views, op.queries, dim, rotates=True, y=queries.data),
-            prepare.heads(views, op.keys, dim, rotates=True, cache=self._keys),
-            prepare.heads(views, op.values, dim, cache=self._values),
-        )
+        parts = [heads(views, op.queries, dim, rotates=True, y=queries.data)]
+        if self._writes:
+            parts += (
+                heads(views, op.keys, dim, rotates=True, cache=self._keys),
+                heads(views, op.values, dim, cache=self._values),
+            )
+        write_heads(batch, *parts, rope=op.rope)
         for span in batch.spans:
             arguments = kernels.Attention(
                 queries_of(queries.from_row(span.first_token), dim),

@@ -9,15 +9,22 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktransformers.backends.cpu.extension import core
+from ktransformers.backends.cuda import kernels
 from ktransformers.backends.cuda.device import Device
+from ktransformers.backends.cuda.kernels import View
 from ktransformers.backends.cuda.workspace import ALIGNMENT, padded
-from ktransformers.graph.ops import Rope
+from ktransformers.graph.ops import Rope, Value
 from ktransformers.runner.step import Indices, Step
 
 PAGE_TOKENS = core.PAGE_TOKENS
 WORDS_PER_TOKEN = 10  # at most, beside RoPE's tables and the pages
 
+Views = Mapping[Value, View]
 Frequencies = Mapping[Rope, NDArray[np.float32]]
+
+
+def view_if_any(views: Views, value: Value | None) -> View:
+    return views[value] if value else View()
 
 
 class Span(NamedTuple):
@@ -32,7 +39,6 @@ def index_arrays(step: Step, ropes: Frequencies, size: int | None = None) -> dic
     """All that the kernels need of a step. For a CUDA graph, all but the pages are padded to `size` rows."""
     counts = np.diff(step.offsets)
     page_offsets, adapters = step.page_offsets[:-1].repeat(counts), step.adapters.repeat(counts)
-    pages, within = np.divmod(step.positions, PAGE_TOKENS)
 
     def rows(values: NDArray[Any], filler: int = 0, extra: int = 0) -> Indices:
         missing = 0 if size is None else size + extra - len(values)
@@ -42,14 +48,14 @@ def index_arrays(step: Step, ropes: Frequencies, size: int | None = None) -> dic
     return {
         "tokens": rows(step.tokens),
         "positions": positions,
-        "slots": rows(step.pages[page_offsets + pages] * PAGE_TOKENS + within, -1),
+        "own_pages": rows(step.pages[page_offsets + step.positions // PAGE_TOKENS]),
         "page_offsets": rows(page_offsets),
         "adapters": rows(adapters),
         "output_rows": rows(step.output_rows),
         "output_adapters": rows(adapters[step.output_rows]),
         "offsets": rows(step.offsets, len(step.tokens), extra=1),
         "states": rows(step.states),
-        **{rope: _cos_sin(positions, frequencies, rope.amplitude) for rope, frequencies in ropes.items()},
+        **{rope: _cos_sin(positions + rope.shift, frequencies, rope.amplitude) for rope, frequencies in ropes.items()},
         "pages": step.pages,
     }
 
@@ -82,6 +88,10 @@ class Batch:
     def padding(self) -> int:
         """Where a kernel sees which rows only pad a graph, or null."""
         return 0 if self.step else self.at["positions"]
+
+    @property
+    def of_sequences(self) -> Any:
+        return kernels.Sequences(*(self.at[name] for name in ("offsets", "states", "positions")))
 
     def adapters_of_rows(self) -> int:
         return self.at["output_adapters" if self.only_outputs else "adapters"]

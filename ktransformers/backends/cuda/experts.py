@@ -1,11 +1,11 @@
 """A layer's routing and routed experts: those in VRAM, and those in RAM, which the CPU runs or a prompt streams."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple
 from itertools import chain
 
 from ktransformers.backends.cuda import kernels
-from ktransformers.backends.cuda.attention import Views
-from ktransformers.backends.cuda.batch import Batch
+from ktransformers.backends.cuda.batch import Batch, Views, view_if_any
 from ktransformers.backends.cuda.device import divide_up
 from ktransformers.backends.cuda.kernels import View
 from ktransformers.backends.cuda.matmul import Matmuls
@@ -28,7 +28,7 @@ class Experts:
     ) -> None:
         self.route_op, self.layer, self._op = route, layer, layer.op
         self._device, self._matmuls, self._offload, self._streamer = store.device, matmuls, offload, streamer
-        self._route_bias = store.floats(route.rule.bias)
+        self._route_bias, self._route_scales = map(store.floats, (route.rule.bias, route.rule.scales))
         self._biases = [store.floats(projection.bias) for projection in (layer.op.gate, layer.op.up, layer.op.down)]
 
     def route(self, batch: Batch, views: Views) -> None:
@@ -36,16 +36,16 @@ class Experts:
         arguments = kernels.Route(
             views[self.route_op.logits],
             views[op.x],
+            view_if_any(views, self.route_op.chosen),
             bias=self._route_bias,
+            scales=self._route_scales,
+            scoring=kernels.SCORINGS.index(rule.scoring),
             routing=views[op.routing].address,
             place_of=layer.device_place_of,
             places=self._places(batch, views),
             counts=layer.counts,
             positions=batch.padding,
-            **{
-                name: getattr(rule, name)
-                for name in ("top_k", "sigmoid", "normalize", "groups", "top_k_groups", "group_top_k")
-            },
+            **{name: getattr(rule, name) for name in ("top_k", "normalize", "groups", "top_k_groups", "group_top_k")},
             resident=layer.resident,
         )
         if hands_off := self._hands_off(batch):
@@ -112,8 +112,7 @@ class Experts:
         choices, (_, dim, hidden_dim) = batch.rows * op.top_k, op.down.weight.shape
         hidden = View.of(batch.temporary(4 * choices * hidden_dim), hidden_dim)
         x = matmuls.prepare(batch, views[op.x], batch.rows, op.x.dim, many)
-        common: dict[str, float] = {"routing": views[op.routing].address, "top_k": op.top_k}
-        common |= {"alpha": op.clamp.alpha, "limit": op.clamp.limit} if op.clamp else {}
+        common = {"routing": views[op.routing].address, "top_k": op.top_k, "activation": astuple(op.activation)}
 
         def multiply(stacks: Sequence[Matrix], jobs: int, items: int, bounds: tuple[int, int], **fields: int) -> None:
             gate, up, down = stacks

@@ -61,7 +61,7 @@ def _of_stage(stage: Stage, step: Step, context: int) -> dict[str, Any]:
     }
     if not stage.graphs:
         return figures
-    stage.upload(step, None, 1)
+    stage.upload(step, {}, 1)
 
     def seconds(some: Sequence[Op], rows_for_cpu: int = 0) -> float:
         graph = stage.capture(some, 1)
@@ -75,7 +75,11 @@ def _of_stage(stage: Stage, step: Step, context: int) -> dict[str, Any]:
         return {"name": name, "count": count, **rates, "may_hit_l2": size < 2 * card.l2_bytes()}
 
     figures["matmuls"] = [rate(*kind) for kind in _matmuls(stage)]
-    if attention := [op for op in stage.schedule.ops if isinstance(op, ops.Attention | ops.Mla)]:
+    if attention := [
+        op
+        for op in stage.schedule.ops
+        if isinstance(op, ops.Attention | ops.Mla) and not getattr(op, "selection", None)
+    ]:
         seen = (min(context, getattr(op, "window", None) or context) * op.kv_bytes_per_token for op in attention)
         figures["attention"] = rate("attention", attention, len(attention), sum(seen)) | {"context": context}
     if split := [own for own in stage.experts.values() if own.layer.in_ram]:

@@ -37,8 +37,10 @@ class View(Structure):
         return head_dim if self.run == self.dim else int(self.period)
 
 
-RmsNorm = _struct((View, "x"), (address, "weight y"), (integer, "dim"), (real, "epsilon"))
-Glu = _struct((View, "gate up"), (address, "y"))
+Activation = _struct((real, "alpha cubic limit offset"))
+Norm = _struct((View, "x"), (address, "weight bias residual y"), (integer, "dim period"), (real, "epsilon scale"))
+Glu = _struct((View, "gate up"), (address, "y"), (Activation, "activation"))
+Sigmoid = _struct((View, "x"), (address, "y"), (real, "alpha gain offset"))
 Gate = _struct((View, "x logits"), (address, "residual y"))
 SelectRows = _struct((View, "x"), (address, "rows y"))
 PrepareInput = _struct((View, "x"), (address, "y scales first end"), (integer, "rows columns padded"))
@@ -51,45 +53,67 @@ Matmul = _struct(
     (Part * MAX_PARTS, "parts"),
     (address, "x x_scales residual adapters routing places order offsets partials arrivals"),
     (integer, "mode tokens columns x_stride x_job_stride adapter top_k matrices splits half_output"),
-    (real, "scale alpha limit"),
+    (real, "scale"),
+    (Activation, "activation"),
 )
 UnpackRows = _struct((Part, "part"), (address, "rows"), (integer, "columns"), (real, "scale"))
 TransposeToPanels = _struct((address, "matrices panels"), (integer, "rows columns"))
 
+SCORINGS = ("softmax", "sigmoid", "sqrtsoftplus")
 Route = _struct(
-    (View, "logits x"),
-    (address, "bias routing place_of places counts positions host_x host_routing ready"),
-    (integer, "top_k sigmoid normalize groups top_k_groups group_top_k resident ticket"),
+    (View, "logits x chosen"),
+    (address, "bias scales routing place_of places counts positions host_x host_routing ready"),
+    (integer, "top_k scoring normalize groups top_k_groups group_top_k resident ticket"),
 )
 SortChoices = _struct((address, "places order offsets"), (integer, "choices"))
 SumExperts = _struct(
     (address, "terms places residual positions host_y done y"), (integer, "count dim resident ticket"), (real, "scale")
 )
 
-Cache = _struct((address, "data scales"), (integer, "heads dim first_position"))
+Cache = _struct((address, "data scales"), (integer, "heads dim first_position ratio"))
 ReadCache = _struct((Cache, "cache"), (address, "pages y"), (integer, "first_position dim"))
-Heads = _struct((View, "x"), (address, "norm y"), (Cache, "cache"), (integer, "dim rotates"), (real, "epsilon"))
-RopeAndCache = _struct((Heads * 3, "parts"), (address, "cos_sin slots"), (integer, "pairs interleaved"))
+Heads = _struct(
+    (View, "x"), (address, "norm y"), (Cache, "cache"), (integer, "dim rotates first_column"), (real, "epsilon")
+)
+RopeAndCache = _struct((Heads * 3, "parts"), (address, "cos_sin pages positions"), (integer, "pairs interleaved"))
 Queries = _struct((address, "data"), (integer, "stride head_stride dim"))
 Attention = _struct(
     (Queries, "queries rope_queries"),
-    (Cache, "keys rope_keys values"),
+    (Cache, "keys rope_keys values compressed"),
+    (View, "selection"),
     (address, "positions page_offsets pages sinks y log_sums"),
-    (integer, "tokens heads group value_dim splits window first_key end_key"),
+    (integer, "tokens heads group value_dim splits window first_key end_key is_sparse"),
     (real, "scale"),
 )
 MergeAttention = _struct((address, "partials log_sums y"), (integer, "splits value_dim"))
 
 Sequences = _struct((address, "offsets states positions"))
-DeltaConvolution = _struct(
+Convolution = _struct(
     (View, "queries keys values"),
     (Sequences, "sequences"),
-    (address, "weights history y"),
-    (integer, "taps tokens_per_block"),
+    (address, "weights residual history y"),
+    (integer, "taps dilation tokens_per_block"),
 )
 DeltaRule = _struct(
     (View, "betas dts"),
     (Sequences, "sequences"),
     (address, "mixed rates dt_bias state y"),
     (integer, "key_heads key_dim value_dim tiled"),
+    (real, "lower_bound"),
 )
+
+Compress = _struct((View, "x logits"), (Sequences, "sequences"), (address, "bias state y"), (integer, "dim ratio"))
+SELECTS = ("entries", "tokens", "blocks")
+Indexer = _struct(
+    (View, "queries weights candidates y"),
+    (Cache, "keys"),
+    (address, "positions page_offsets pages scores"),
+    (integer, "stride heads top_k selects block_size"),
+)
+
+SumStreams = _struct((View, "x weights"), (address, "y"), (integer, "dim first count"))
+AddToStreams = _struct((View, "x weights mixing residual"), (address, "y"), (integer, "count"))
+Mhc = _struct(
+    (View, "logits"), (address, "scales bias reading writing mixing"), (integer, "count iterations"), (real, "epsilon")
+)
+StreamGates = _struct((View, "queries keys"), (address, "y"))

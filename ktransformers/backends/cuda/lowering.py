@@ -3,18 +3,17 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from ktransformers.backends.cuda import kernels
-from ktransformers.backends.cuda.attention import Gqa, Views
-from ktransformers.backends.cuda.batch import Batch
-from ktransformers.backends.cuda.device import divide_up
+from ktransformers.backends.cuda import rowwise, sparse
+from ktransformers.backends.cuda.attention import Gqa, rotate
+from ktransformers.backends.cuda.batch import Batch, Views
+from ktransformers.backends.cuda.caches import Caches
 from ktransformers.backends.cuda.experts import Experts
-from ktransformers.backends.cuda.gated_delta import GatedDelta
+from ktransformers.backends.cuda.gated_delta import Convolution, GatedDelta
 from ktransformers.backends.cuda.kernels import View
 from ktransformers.backends.cuda.matmul import Matmuls
 from ktransformers.backends.cuda.mla import Mla
 from ktransformers.backends.cuda.schedule import Schedule
 from ktransformers.backends.cuda.weights import WeightStore
-from ktransformers.backends.cuda.workspace import padded
 from ktransformers.graph import ops
 from ktransformers.graph.ops import Op, Value
 
@@ -27,8 +26,7 @@ def lower(
     store: WeightStore,
     matmuls: Matmuls,
     experts: Mapping[Value, Experts],
-    num_pages: int,
-    num_states: int,
+    caches: Caches,
 ) -> Run:
     """`experts` are by their routing."""
     match op:
@@ -37,25 +35,49 @@ def lower(
             return lambda batch, at: matmuls.unpack_rows(
                 table, at[y].address, (batch.rows, 1), batch.at["tokens"], op.scale
             )
-        case ops.RmsNorm():
-            return partial(_rms_norm, op, store.floats(op.weight))
+        case ops.NgramEmbed():
+            raise AssertionError("its tables stay on disk, so the placement gives it to the CPU")
+        case ops.Norm():
+            return rowwise.Norm(op, store)
         case ops.Linear():
             # Rounding a router's input would change which experts run.
             return Linear(op, store, matmuls, exact=any(own.route_op.logits in op.outputs for own in experts.values()))
+        case ops.GroupedLinear():
+            return partial(_grouped_linear, op, store, matmuls)
         case ops.Split():
             return lambda batch, views: None  # its results are views of its input
-        case ops.Gate() | ops.Glu() | ops.SelectRows():
-            return partial(_elementwise, op)
+        case ops.Gate() | ops.Glu() | ops.Sigmoid() | ops.SumStreams() | ops.AddToStreams() | ops.SelectRows():
+            return partial(rowwise.elementwise, op)
+        case ops.Mhc():
+            return rowwise.Mhc(op, store)
+        case ops.StreamGates():
+            return partial(rowwise.stream_gates, op)
         case ops.Route():
             return experts[op.outputs[0]].route
         case ops.Experts():
             return experts[op.routing]
+        case ops.Rotate():
+            return partial(rotate, op)
         case ops.Attention():
-            return Gqa(op, schedule, store, num_pages)
+            return Gqa(op, schedule, store, caches)
         case ops.Mla():
-            return Mla(op, schedule, store, matmuls, num_pages)
+            return Mla(op, schedule, store, matmuls, caches)
+        case ops.Compress():
+            return sparse.Compress(op, store, caches)
+        case ops.Indexer():
+            return sparse.Indexer(op, caches)
+        case ops.SparseAttention():
+            return sparse.SparseAttention(op, store, caches)
         case ops.GatedDelta():
-            return GatedDelta(op, store, num_states)
+            return GatedDelta(op, store, caches)
+        case ops.Convolution():
+            convolve = Convolution(op.weight, op.dilation, store, caches)
+            return lambda batch, at: convolve(batch, [at[op.x]], at[op.outputs[0]].address, at[op.residual].address)
+
+
+def _grouped_linear(op: ops.GroupedLinear, store: WeightStore, matmuls: Matmuls, batch: Batch, views: Views) -> None:
+    matrix, y = store.matrices[op.weight.name], views[op.outputs[0]]
+    matmuls.dense(batch, views[op.x], batch.rows, matrix.columns, [matrix.part(y.address, y.dim)], op.weight.shape[0])
 
 
 class Linear:
@@ -81,24 +103,3 @@ class Linear:
                     small = View.of(batch.temporary(4 * rows * a.rows), a.rows)
                     multiply(batch, x, rows, x.dim, [a.part(small.data, a.rows)])
                     multiply(batch, small, rows, a.rows, [b.part(y.data, y.dim)], scale=op.scale, residual=y.data)
-
-
-def _rms_norm(op: ops.RmsNorm, weight: int, batch: Batch, views: Views) -> None:
-    dim = op.weight.shape[0]
-    arguments = kernels.RmsNorm(views[op.x], weight, views[op.outputs[0]].address, dim, op.epsilon)
-    batch.device.launch(
-        "rms_norm", (batch.rows, op.x.dim // dim), (min(1024, padded(divide_up(dim, 4), 32)),), arguments
-    )
-
-
-def _elementwise(op: ops.Gate | ops.Glu | ops.SelectRows, batch: Batch, views: Views) -> None:
-    y = views[op.outputs[0]]
-    if isinstance(op, ops.Gate):
-        residual = views[op.residual].address if op.residual else 0
-        name, arguments = "gate", kernels.Gate(views[op.x], views[op.logits], residual, y.address)
-    elif isinstance(op, ops.Glu):
-        name, arguments = "glu", kernels.Glu(views[op.gate], views[op.up], y.address)
-    else:
-        name, arguments = "select_rows", kernels.SelectRows(views[op.x], batch.at["output_rows"], y.address)
-    threads = min(256, padded(y.dim, 32))
-    batch.device.launch(name, (batch.rows, divide_up(y.dim, threads)), (threads,), arguments)

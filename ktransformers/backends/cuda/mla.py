@@ -5,8 +5,9 @@ from typing import Any
 
 from ktransformers.backends.cpu.extension import core
 from ktransformers.backends.cuda import kernels
-from ktransformers.backends.cuda.attention import RopeAndCache, Views, attend, paged_caches, queries_of
-from ktransformers.backends.cuda.batch import Batch, Span
+from ktransformers.backends.cuda.attention import NormedHeads, attend, queries_of, write_heads
+from ktransformers.backends.cuda.batch import Batch, Span, Views, view_if_any
+from ktransformers.backends.cuda.caches import Caches
 from ktransformers.backends.cuda.device import EXPANDED_MLA
 from ktransformers.backends.cuda.kernels import View
 from ktransformers.backends.cuda.matmul import Matmuls
@@ -18,36 +19,42 @@ from ktransformers.quant_types import PANEL_ROWS
 
 
 class Mla:
-    def __init__(self, op: ops.Mla, schedule: Schedule, store: WeightStore, matmuls: Matmuls, num_pages: int) -> None:
-        self._op, self._matmuls, self._prepare = op, matmuls, RopeAndCache(op, schedule, store)
+    def __init__(self, op: ops.Mla, schedule: Schedule, store: WeightStore, matmuls: Matmuls, caches: Caches) -> None:
+        self._op, self._matmuls, self._normed = op, matmuls, NormedHeads(op, schedule, store)
         (self._heads, self._rank, self._nope_dim), self._value_dim = op.w_uk.shape, op.w_uv.shape[1]
-        self._latents, self._rope_keys = paged_caches(
-            store.device, num_pages, op.kv_dtype, 1, self._rank, op.rope_keys.dim
-        )
+        self._latents, self._rope_keys = caches.paged(op.outputs, op.kv_dtype, 1, self._rank, op.rope_dim)
         owners = {0: (op.w_uk, op.w_uv), **{own.adapter: (own.w_uk, own.w_uv) for own in op.adapted}}
         # By adapter: w_uk and w_uv.
         self._matrices = {number: [store.matrices[weight.name] for weight in pair] for number, pair in owners.items()}
         self._may_expand = store.device.is_enabled(EXPANDED_MLA) and self._nope_dim % 8 == self._value_dim % 8 == 0
 
     def __call__(self, batch: Batch, views: Views) -> None:
-        op, prepare, rope_dim = self._op, self._prepare, self._op.rope_keys.dim
-        rope_queries = View.of(batch.temporary(4 * batch.tokens * op.rope_queries.dim), op.rope_queries.dim)
-        prepare(
-            batch,
-            prepare.heads(views, op.rope_queries, rope_dim, rotates=True, y=rope_queries.data),
-            prepare.heads(views, op.rope_keys, rope_dim, rotates=True, cache=self._rope_keys),
-            prepare.heads(views, op.latents, self._rank, cache=self._latents),
-        )
+        op, normed, rope_dim = self._op, self._normed, self._heads * self._op.rope_dim
+        rope_queries = View.of(batch.temporary(4 * batch.tokens * rope_dim), rope_dim)
+        parts = [normed(views, op.latents, self._rank, cache=self._latents)]
+        if op.rope_queries and op.rope_keys:
+            parts.append(normed(views, op.rope_queries, op.rope_dim, rotates=True, y=rope_queries.data))
+            parts.append(normed(views, op.rope_keys, op.rope_dim, rotates=True, cache=self._rope_keys))
+        write_heads(batch, *parts, rope=op.rope)
         for span in batch.spans:
-            expands = self._may_expand and span.tokens >= core.MIN_EXPANDED_TOKENS
+            selection = View() if self._is_dense(batch, span) else view_if_any(views, op.selection)
+            expands = self._may_expand and span.tokens >= core.MIN_EXPANDED_TOKENS and not selection.dim
             for part in _parts_of(span, span.tokens if expands else ABSORBED_TOKENS):
-                own = (
+                own = [
                     view.from_row(part.first_token) for view in (views[op.queries], rope_queries, views[op.outputs[0]])
-                )
+                ]
                 with batch.temporaries():
-                    (self._expanded if expands else self._absorbed)(batch, part, *own)
+                    if expands:
+                        self._expanded(batch, part, *own)
+                    else:
+                        self._absorbed(batch, part, selection.from_row(part.first_token), *own)
 
-    def _absorbed(self, batch: Batch, span: Span, queries: View, rope_queries: View, y: View) -> None:
+    def _is_dense(self, batch: Batch, span: Span) -> bool:
+        """Whether a selection is known to hold every token."""
+        end, selection = span.first_token + span.tokens * span.sequences, self._op.selection
+        return bool(batch.step and selection and batch.step.positions[span.first_token : end].max() + 1 < selection.dim)
+
+    def _absorbed(self, batch: Batch, span: Span, selection: View, queries: View, rope_queries: View, y: View) -> None:
         rows, dim = span.tokens * span.sequences, self._op.absorbed_dim
         absorbed, mixed = (View.of(batch.temporary(4 * rows * dim), dim) for _ in range(2))
 
@@ -63,7 +70,7 @@ class Mla:
 
         by_head(0, queries, absorbed)
         arguments = self._arguments(queries_of(absorbed, self._rank), rope_queries, self._latents, self._latents, mixed)
-        arguments.group = self._heads
+        arguments.group, arguments.selection, arguments.is_sparse = self._heads, selection, selection.dim > 0
         attend(batch, arguments, span)
         by_head(1, mixed, y)
 
@@ -85,7 +92,7 @@ class Mla:
                 "read_cache", (count,), (64,), kernels.ReadCache(self._latents, pages, latents.data, first, rank)
             )
             self._matmuls.dense(batch, latents, count, rank, parts, heads, half_output=True)
-            caches = (kernels.Cache(part.y, 0, heads, part.rows, first) for part in parts)
+            caches = (kernels.Cache(part.y, 0, heads, part.rows, first, 1) for part in parts)
             arguments = self._arguments(
                 queries_of(queries, self._nope_dim), rope_queries, next(caches), next(caches), y
             )
@@ -103,7 +110,7 @@ class Mla:
         return w_k
 
     def _arguments(self, queries: Any, rope_queries: View, keys: Any, values: Any, y: View) -> Any:
-        inputs = queries, queries_of(rope_queries, self._op.rope_keys.dim), keys, self._rope_keys, values
+        inputs = queries, queries_of(rope_queries, self._op.rope_dim), keys, self._rope_keys, values
         shape = {"heads": self._heads, "group": 1, "value_dim": y.dim // self._heads}
         return kernels.Attention(*inputs, y=y.address, scale=self._op.scale, **shape)
 

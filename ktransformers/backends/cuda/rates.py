@@ -44,6 +44,9 @@ def measure_expert_rates(stage: Stage) -> ExpertRates:
         batch = stage.batch_of(Step.of([chunk]))
         for value in (layer.op.x, experts.route_op.logits):
             device.stream.upload(stage.views[value].address, random.standard_normal((tokens, value.dim), np.float32))
+        if chosen := experts.route_op.chosen:
+            ids = random.random((tokens, layer.op.count)).argsort()[:, : chosen.dim]
+            device.stream.upload(stage.views[chosen].address, ids.astype(np.float32))
         stage.launch(experts.route_op, batch)
         device.stream.fill(offload.counts, 0, offload.place_of.size)  # this is no traffic
         return batch

@@ -16,7 +16,8 @@ from ktransformers.backends.cpu.weights import Weights
 from ktransformers.backends.cuda.device import TENSOR_ATTENTION, Device, cuda
 from ktransformers.backends.cuda.offload import CpuSide
 from ktransformers.backends.cuda.rates import ExpertRates, measure_expert_rates
-from ktransformers.backends.cuda.stage import Rows, Sizes, Stage
+from ktransformers.backends.cuda.schedule import read_later
+from ktransformers.backends.cuda.stage import Passed, Rows, Sizes, Stage
 from ktransformers.backends.cuda.weights import WeightStore
 from ktransformers.backends.placement.layout import Layout
 from ktransformers.errors import MachineError
@@ -50,7 +51,10 @@ class HybridRunner:
         self.weights = Weights(list(map(_with_every_mapped_expert, in_ram)), host, advance)
         self._first_layers = None
         if own := layout.cpu_ops:
-            prefix = Graph(own, {"logits": own[-1].outputs[0]})  # its result is the residual stream
+            last = own[-1].outputs[0]
+            others = [value for value in read_later(own, layout.graph.ops[len(own) :]) if value is not last]
+            self._passed = {str(number): value for number, value in enumerate(others)}
+            prefix = Graph(own, {"logits": last, **self._passed})
             self._first_layers = CpuRunner(prefix, self.weights, *sizes[:2])
         cpu = CpuSide(self.weights, {packing.weight.name: packing for packing in in_ram}, self.handoff)
         self.stages: list[Stage] = []
@@ -99,7 +103,7 @@ class HybridRunner:
             self._first_layers.copy_state(source, target)
         with _gpu_failures():
             for stage in self.stages:
-                stage.copy_state(source, target)
+                stage.caches.copy_state(source, target)
 
     def quiet_seconds(self) -> float:
         return self.weights.host.pool.quiet_seconds()
@@ -118,20 +122,21 @@ class HybridRunner:
         with self._timed("devices"), _gpu_failures():
             # From one GPU to the next through RAM, since on some boards a direct copy silently gives zeros.
             for stage in self.stages:
-                x, found = (stage.replay(step, x), {}) if replay else stage.run(step, x, traces)
-                nan_origins = found | nan_origins
-        assert x is not None
-        return x, faults, nan_origins
+                results, found = (stage.replay(step, x), {}) if replay else stage.run(step, x, traces)
+                x, nan_origins = {**x, **results}, found | nan_origins
+        return x[self.graph.logits], faults, nan_origins
 
-    def _begin(self, step: Step) -> tuple[Rows | None, dict[int, str]]:
-        """The residual stream of every token, after the CPU's layers."""
+    def _begin(self, step: Step) -> tuple[Passed, dict[int, str]]:
+        """What the GPUs need of every token, after the CPU's layers."""
         if self._first_layers is None:
             if step.tokens.min() < 0 or step.tokens.max() >= self.graph.ops[0].matrices[0].shape[0]:
                 raise ValueError("no such row in the matrix")  # on a GPU, that would end the whole context
-            return None, {}
+            return {}, {}
         rows = np.arange(len(step.tokens), dtype=np.int32)
-        result = self._first_layers.run(replace(step, output_rows=rows, draws=[None] * len(rows)))
-        return result.logits, dict(result.faults)
+        every_row = replace(step, output_rows=rows, draws=[None] * len(rows))
+        result, others = self._first_layers.forward(every_row, {}, list(self._passed))
+        passed = {self._passed[name]: rows for name, rows in others.items()}
+        return passed | {self._first_layers.graph.logits: result.logits}, dict(result.faults)
 
     def _trace(self, step: Step, sequences: Sequence[int]) -> dict[int, str]:
         """Looking at every op's result would slow every step, so the sequences that had a NaN run again for that."""

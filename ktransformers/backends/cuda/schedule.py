@@ -8,11 +8,14 @@ from ktransformers.graph.ops import Op, Value
 
 
 class Schedule:
-    def __init__(self, own: Sequence[Op]) -> None:
-        self.input, self.result = next(iter(own[0].inputs), None), own[-1].outputs[0]
+    def __init__(self, own: Sequence[Op], later: Sequence[Op] = ()) -> None:
+        """`later` are the ops of the GPUs that follow."""
+        made, self.result = {value for op in own for value in op.outputs}, own[-1].outputs[0]
+        self.inputs = list(dict.fromkeys(value for op in own for value in op.inputs if value not in made))
+        self.exports = [value for value in read_later(own, later) if value is not self.result]
         # A route also hands its experts' input to the CPU.
         self.experts_of = {op.routing: op for op in own if isinstance(op, ops.Experts)}
-        self.fused_norms = _norms_of_heads(own)  # by their result
+        self.fused_norms = _norms_of_heads(own, later)  # by their result
         self.ops: list[Op] = []
         self.only_outputs: set[Value] = set()  # the values with a row for each output, and not for each token
         for op in own:
@@ -40,10 +43,16 @@ class Schedule:
         self.ops += [*reversed(before), *reversed(after)]
 
 
-def _norms_of_heads(own: Sequence[Op]) -> dict[Value, ops.RmsNorm]:
+def read_later(own: Sequence[Op], later: Sequence[Op]) -> list[Value]:
+    """The values that must pass from one device to another."""
+    wanted = {value for op in later for value in op.inputs}
+    return [value for op in own for value in op.outputs if value in wanted]
+
+
+def _norms_of_heads(own: Sequence[Op], later: Sequence[Op]) -> dict[Value, ops.Norm]:
     """The norms that the RoPE kernel can apply on its way."""
-    readers = Counter(value for op in own for value in op.inputs)
-    head_dims = {value: op.head_dim for op in own if isinstance(op, ops.Attention) for value in (op.queries, op.keys)}
+    readers = Counter(value for op in (*own, *later) for value in op.inputs)
+    head_dims = {value: op.head_dim for op in own if isinstance(op, ops.Attention) for value in op.inputs}
     head_dims |= {op.latents: op.latents.dim for op in own if isinstance(op, ops.Mla)}
-    norms = {op.outputs[0]: op for op in own if isinstance(op, ops.RmsNorm)}
-    return {y: op for y, op in norms.items() if readers[y] == 1 and head_dims.get(y) == op.weight.shape[0]}
+    norms = {op.outputs[0]: op for op in own if isinstance(op, ops.Norm) and op.is_plain}
+    return {y: op for y, op in norms.items() if readers[y] == 1 and head_dims.get(y) == op.dim}

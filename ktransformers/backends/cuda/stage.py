@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 from kt_machine.collector import gc_disabled
 from ktransformers.backends.cuda import kernels
 from ktransformers.backends.cuda.batch import WORDS_PER_TOKEN, Batch, index_arrays
+from ktransformers.backends.cuda.caches import Caches
 from ktransformers.backends.cuda.device import GRAPHS, STREAMING, SWAPPING, cuda
 from ktransformers.backends.cuda.experts import Experts
-from ktransformers.backends.cuda.gated_delta import GatedDelta
 from ktransformers.backends.cuda.kernels import View
 from ktransformers.backends.cuda.lowering import lower
 from ktransformers.backends.cuda.matmul import Matmuls
@@ -30,6 +30,7 @@ _GRAPH_SIZES = (1, 2, 4, 8, 16, 32, 64)
 _FINITE = 2**32 - 1
 
 Rows = NDArray[np.float32]
+Passed = Mapping[Value, Rows]  # from one device to the later ones
 
 
 class Sizes(NamedTuple):
@@ -43,15 +44,17 @@ class Stage:
     def __init__(self, own: Sequence[Op], layout: Layout, store: WeightStore, cpu: CpuSide, sizes: Sizes) -> None:
         self.store, self.device, self.sizes = store, store.device, sizes
         device, routed = store.device, [op for op in own if isinstance(op, ops.Experts)]
-        self.schedule = schedule = Schedule(own)
         self._numbers = {op: number for number, op in enumerate(layout.graph.ops)}
+        self.schedule = schedule = Schedule(own, layout.graph.ops[self._numbers[own[-1]] + 1 :])
         self._workspace = plan_workspace(schedule, sizes.step_tokens)
         self._base = device.allocate(self._workspace.size)
         self._results = device.pinned(MAX_GRAPH_TOKENS * schedule.result.dim, np.float32)
         self._long_results = self._results
         self.views = _views(schedule, self._workspace.values, self._base)
         self._ropes = {
-            op.rope: np.array(op.rope.frequencies, np.float32) for op in own if isinstance(op, ops.Attention | ops.Mla)
+            op.rope: np.array(op.rope.frequencies, np.float32)
+            for op in own
+            if isinstance(op, ops.Attention | ops.Mla | ops.Rotate)
         }
         per_token = WORDS_PER_TOKEN + sum(2 * len(frequencies) for frequencies in self._ropes.values())
         self._index_bytes = 4 * (sizes.step_tokens * per_token + MAX_NUM_SEQS * sizes.num_pages)
@@ -68,7 +71,8 @@ class Stage:
             layer.op.routing: Experts(routes[layer.op.routing], layer, store, self.matmuls, offload, self.streamer)
             for layer in offload.layers
         }
-        self._runs = {op: lower(op, schedule, store, self.matmuls, self.experts, *sizes[:2]) for op in schedule.ops}
+        self.caches = Caches(device, sizes.num_pages, sizes.num_states)
+        self._runs = {op: lower(op, schedule, store, self.matmuls, self.experts, self.caches) for op in schedule.ops}
         # A graph's kernel waits for the CPU. If that waits for a disk, a display's watchdog could end the kernel.
         captures = device.is_enabled(GRAPHS) and not (offload.has_mapped and device.context.has_watchdog())
         graph_sizes = (size for size in _GRAPH_SIZES if size < 2 * sizes.num_states and captures)
@@ -80,17 +84,17 @@ class Stage:
         count = len(step.tokens)
         return count <= max(self.graphs, default=0) and np.array_equal(step.output_rows, np.arange(count))
 
-    def replay(self, step: Step, x: Rows | None) -> Rows:
-        """The result lasts until the next step."""
+    def replay(self, step: Step, x: Passed) -> Passed:
+        """The results last until the next step."""
         count = len(step.tokens)
         size = min(size for size in self.graphs if size >= count)
         self.upload(step, x, size)
         self.launch_graph(self.graphs[size], count if self.offload.split_layers else 0)
         if self.swapper:
             self.swapper.advance()
-        return self._results.reshape(-1, self.schedule.result.dim)[:count]
+        return self._with_exports(self._results.reshape(-1, self.schedule.result.dim)[:count])
 
-    def run(self, step: Step, x: Rows | None, traces: bool) -> tuple[Rows, dict[int, int]]:
+    def run(self, step: Step, x: Passed, traces: bool) -> tuple[Passed, dict[int, int]]:
         """Also returns, by token, the number of an op in which it was not finite: the first, if it `traces`."""
         batch, result = self.batch_of(step, x), self.schedule.result
         rows = batch.outputs if result in self.schedule.only_outputs else batch.tokens
@@ -112,26 +116,21 @@ class Stage:
         if self.swapper:
             self.swapper.advance()
         found = {token: int(origins[token]) for token in np.flatnonzero(origins != _FINITE).tolist()}
-        return self._long_results[: rows * result.dim].reshape(rows, result.dim), found
+        return self._with_exports(self._long_results[: rows * result.dim].reshape(rows, result.dim)), found
 
-    def copy_state(self, source: int, target: int) -> None:
-        for run in self._runs.values():
-            if isinstance(run, GatedDelta):
-                run.copy_state(source, target)
-
-    def batch_of(self, step: Step, x: Rows | None = None) -> Batch:
-        batch = Batch(self.device, self.upload(step, x), self._indices, step, self.sizes.num_pages)
+    def batch_of(self, step: Step, x: Passed | None = None) -> Batch:
+        batch = Batch(self.device, self.upload(step, x or {}), self._indices, step, self.sizes.num_pages)
         batch.streams_from = self.streams_from
         return batch
 
-    def upload(self, step: Step, x: Rows | None, size: int | None = None) -> dict[object, NDArray[np.int32]]:
+    def upload(self, step: Step, x: Passed, size: int | None = None) -> dict[object, NDArray[np.int32]]:
         arrays = index_arrays(step, self._ropes, size)
         joined = np.concatenate(list(arrays.values()), dtype=np.int32)
         if len(step.tokens) > self.sizes.step_tokens or joined.nbytes > self._index_bytes:
             raise ValueError("bad step: it is larger than the GPU's memory was planned for")
         self.device.stream.upload(self._indices, joined)
-        if x is not None and self.schedule.input:
-            self.device.stream.upload(self.views[self.schedule.input].address, x)
+        for value in x.keys() & self.schedule.inputs:
+            self.device.stream.upload(self.views[value].address, x[value])
         return arrays
 
     def enter(self, op: Op, batch: Batch) -> Batch:
@@ -170,6 +169,12 @@ class Stage:
                 self._end_step(sleeps=bool(rows_for_cpu))
         finally:
             self.offload.handoff.finish()
+
+    def _with_exports(self, result: Rows) -> Passed:
+        passed = {value: np.empty((len(result), value.dim), np.float32) for value in self.schedule.exports}
+        for value, rows in passed.items():
+            self.device.stream.download(rows, self.views[value].address)
+        return passed | {self.schedule.result: result}
 
     def _end_step(self, sleeps: bool) -> None:
         if self.swapper:

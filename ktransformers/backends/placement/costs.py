@@ -26,7 +26,7 @@ class LayerCost(NamedTuple):
     layer: int
     ops: range
     dense: int
-    per_token: int
+    caches: Mapping[object, int]  # for each token. Layers on one GPU share those with the same key
     per_sequence: int
     experts: int  # their number
     per_expert: int
@@ -50,7 +50,7 @@ def layer_costs(graph: Graph, packings: Mapping[str, Packing]) -> list[LayerCost
                 layer,
                 range(first, first + len(own)),
                 sum(packings[name].packed_bytes for name in dense) + 4 * sum(map(_small_floats, own)),
-                sum(op.kv_bytes_per_token for op in own),
+                {key: size for op in own for key, size in op.caches.items()},
                 sum(op.state_bytes_per_sequence for op in own),
                 experts,
                 sum(packings[weight.name].packed_bytes for op in routed for weight in op.matrices) // max(1, experts),
@@ -69,8 +69,10 @@ def working_bytes(graph: Graph, costs: Sequence[LayerCost]) -> dict[int, int]:
 
 def _small_floats(op: Op) -> int:
     match op:
-        case ops.RmsNorm():
-            return op.weight.shape[0]
+        case ops.Norm() | ops.Convolution():
+            return math.prod(op.weight.shape)
+        case ops.Compress() if op.bias:
+            return math.prod(op.bias.shape)
         case ops.GatedDelta():
             return math.prod(op.rule.convolution.shape)
         case ops.Linear():

@@ -10,7 +10,7 @@ from ktransformers.graph.weight import ExpertRange
 
 @dataclass(frozen=True)
 class Layout:
-    """The CPU runs the first ops, and each GPU a run of the rest. Only the residual stream passes between them."""
+    """The CPU runs the first ops, and each GPU a run of the rest. A value that a later device reads passes to it."""
 
     graph: Graph
     starts: tuple[int, ...] = ()  # each GPU's first op

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kt_machine.formatting import format_bytes
 from kt_machine.memory import Memory
 from ktransformers.backends.cpu.extension import core
-from ktransformers.backends.cpu.packing import Packing, footprint_of, plan_packing
+from ktransformers.backends.cpu.packing import Packing, footprint_of, ngram_tables, plan_packing
 from ktransformers.backends.placement.costs import layer_costs, working_bytes
 from ktransformers.backends.placement.layout import Layout
 from ktransformers.backends.placement.ram import Capacity, Footprint, check_context, fit_in_memory
@@ -41,7 +41,9 @@ class Placement:
 
     @property
     def mapped_bytes(self) -> int:
-        return sum(packing.packed_bytes for packing in self.packings if packing.mapped)
+        """Of routed experts."""
+        tables = ngram_tables(self.layout.graph)
+        return sum(own.packed_bytes for own in self.packings if own.mapped and own.weight.name not in tables)
 
     @property
     def pages(self) -> int:
@@ -114,6 +116,5 @@ def _fit_beside(
 
 def _layout_of(graph: Graph, vram: VramPlan) -> Layout:
     """The embedding is only looked up, so it stays in RAM, unless the one GPU already holds it as the tied LM head."""
-    starts, first, last = vram.starts, graph.ops[0], graph.ops[-1]
-    tied = starts == (1,) and first.matrices[0].name == last.matrices[0].name
-    return Layout(graph, (0,) if tied else starts, vram.resident)
+    tied = vram.starts == (1,) and graph.ops[0].matrices[0].name == graph.head.name
+    return Layout(graph, (0,) if tied else vram.starts, vram.resident)

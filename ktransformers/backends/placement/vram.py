@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from kt_machine.formatting import format_bytes, plural
@@ -59,9 +60,9 @@ class _Load:
     working: int
     spare: int = 0
 
-    @property
+    @cached_property
     def per_token(self) -> int:
-        return _PAGE_TABLE_BYTES + sum(cost.per_token for cost in self.costs)
+        return _PAGE_TABLE_BYTES + sum({key: size for cost in self.costs for key, size in cost.caches.items()}.values())
 
     @property
     def per_sequence(self) -> int:
@@ -143,7 +144,7 @@ def plan_vram(
 
     def share_of(load: _Load) -> GpuShare:
         own = load.costs
-        cache = sum(tokens * cost.per_token + sequences * cost.per_sequence for cost in own)
+        cache = tokens * (load.per_token - _PAGE_TABLE_BYTES) + sequences * load.per_sequence
         experts = sum(resident.get(cost.layer, 0) * cost.per_expert for cost in own)
         dense = sum(cost.dense for cost in own)
         rest = usable(load.card.free) - load.spare - dense - cache - experts

@@ -17,7 +17,7 @@ from ktransformers.backends.cpu.runner import CpuRunner
 from ktransformers.backends.cpu.weights import Weights
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.graph.ops import Clamp, DeltaRule, Graph, Projection, Rope, Routing, Value
+from ktransformers.graph.ops import GEGLU, Activation, DeltaRule, Graph, Projection, Rope, Routing, Value
 from ktransformers.runner.step import SequenceChunk, Step
 
 _HIDDEN_SIZE, _ROWS, _EPSILON = 768, 48, 1e-6
@@ -53,14 +53,18 @@ def _other_ops() -> Iterator[Graph]:
 
     gate, up, down = (Projection(weight(name, 2, _ROWS, _ROWS)) for name in ("gate", "up", "down"))
     yield graph_of(lambda g, x, pair, _: g.experts(x, g.route(pair, Routing(2)), gate, up, down))
-    sigmoid, clamp = Routing(2, sigmoid=True), Clamp(1.7, 1)
-    yield graph_of(lambda g, x, pair, _: g.experts(x, g.route(pair, sigmoid), gate, up, down, clamp=clamp))
+    sigmoid, clamp = Routing(2, "sigmoid"), Activation(1.7, limit=1, offset=1)
+    yield graph_of(lambda g, x, pair, _: g.experts(x, g.route(pair, sigmoid), gate, up, down, activation=clamp))
     rule = DeltaRule(1, False, weight("taps", 3 * _ROWS, 4), MemoryWeight.of("rates", -np.ones(2)), weight("bias", 2))
     yield graph_of(lambda g, x, pair, _: g.gated_delta(x, x, x, pair, pair, rule))
+    by_row = DeltaRule(1, False, rule.convolution, MemoryWeight.of("rate", -np.ones(1)), weight("biases", _ROWS), -5)
+    yield graph_of(lambda g, x, pair, _: g.gated_delta(x, x, x, g.split(pair, 1, 1)[0], x, by_row))
+    yield graph_of(lambda g, x, *_: g.glu(x, x, GEGLU))
     w_uk, w_uv = (weight(name, 1, _ROWS, _ROWS) for name in ("w_uk", "w_uv"))
     for graph in (
         graph_of(lambda g, x, _, four: g.attention(x, x, x, _ROWS, 0.1, rope, window=280)),
         graph_of(lambda g, x, _, four: g.mla(x, four, x, four, w_uk, w_uv, 0.1, rope)),
+        graph_of(lambda g, x, *_: g.sparse_attention(x, x, g.sigmoid(x), _ROWS, 0.1, window=70)),
     ):
         yield from (graph, graph.with_kv_dtype("int8"))
 

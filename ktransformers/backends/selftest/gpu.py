@@ -81,7 +81,10 @@ class _SelfTest:
             wrong = [format for format in self.formats if not self.matmuls(device, [format], 5, _FLOAT32)]
             raise _WrongFormatError(f"{_WRONG} with {', '.join(wrong or self.formats)} weights")
         cases = (tiny_model(), _FLOAT16), (tiny_model(136).with_kv_dtype("int8"), _INT8)
-        return all(self._agrees(self._hybrid(device, graph), [_PROMPTS, _DECODES[1]], bound) for graph, bound in cases)
+        others = models.sparse_model(8), models.streams_model()
+        return all(
+            self._agrees(self._hybrid(device, graph), [_PROMPTS, _DECODES[1]], bound) for graph, bound in cases
+        ) and all(self._agrees(self._hybrid(device, graph, whole=True), [_PROMPTS, _DECODES[1]]) for graph in others)
 
     def matmuls(self, device: Device, formats: Collection[str], count: int, tolerance: float) -> bool:
         (graph, expected), tokens = models.formats_model(formats), np.arange(count) * 5 % VOCABULARY
@@ -113,7 +116,7 @@ class _SelfTest:
         return all(
             self._agrees(self._hybrid(device, graph, whole=True), [{0: 75}, _DECODES[1]], tolerance)
             for graph, tolerance in (*cases, (gqa[0].with_kv_dtype("int8"), _INT8))
-        )
+        ) and self._agrees(self._hybrid(device, models.sparse_model(8), whole=True), [{0: 45}, _DECODES[1]])
 
     def expanded_mla(self, device: Device) -> bool:
         """In the last step, the softmax goes on over two runs of keys. A repeated page stands for a long context."""

@@ -1,4 +1,4 @@
-"""Small models for the self-test: one with every op, and others of one op at a size that matters."""
+"""Small models for the self-test: a few that together have every op, and others of one op at a size that matters."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ktransformers.backends.cpu.extension import core
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.graph.ops import Clamp, DeltaRule, Graph, Lora, Projection, Rope, Routing, Value
+from ktransformers.graph.ops import GEGLU, Activation, DeltaRule, Graph, Lora, Projection, Rope, Routing, Value
 from ktransformers.runner.step import SequenceChunk, Step
 
 _DIM, VOCABULARY, EXPERTS = 32, 24, 4
@@ -37,7 +37,7 @@ def tiny_model(delta_dim: int = 8) -> Graph:
         lora = Lora(1, weight(2, y.dim), weight(x.dim, 2))
         return graph.linear("add", y, Projection(weight(x.dim, y.dim), weight(x.dim), (lora,)), residual=x)
 
-    def experts(x: Value, rule: Routing, clamp: Clamp | None) -> Value:
+    def experts(x: Value, rule: Routing, clamp: Activation) -> Value:
         shared = add(graph.glu(*project(x, 16, 16)), x)
         parts = (Projection(weight(EXPERTS, _DIM, _DIM), weight(EXPERTS, _DIM)) for _ in range(3))
         gate, up, down = parts
@@ -52,12 +52,12 @@ def tiny_model(delta_dim: int = 8) -> Graph:
     queries, rope_queries = graph.split(fused, 8, 8)
     matrices = weight(2, 16, 8), weight(2, 8, 16)
     x = add(graph.mla(queries, rope_queries, latents, rope_keys, *matrices, 0.2, _ROPE), x)
-    x = experts(x, Routing(2), None)
+    x = experts(x, Routing(2), Activation())
     graph.layer = 1
     queries, keys, values, logits = project(x, 32, 16, 16, 32)
     mixed = graph.gate(graph.attention(queries, keys, values, 16, 0.2, _ROPE, 4, weight(2)), logits)
     x = add(graph.select_rows(mixed), graph.select_rows(x))
-    x = experts(x, Routing(2, True, True, weight(EXPERTS), 2, 1, 2), Clamp(1.7, 1))
+    x = experts(x, Routing(2, "sigmoid", True, weight(EXPERTS), 2, 1, 2), Activation(1.7, limit=1, offset=1))
     graph.layer = None
     return graph.finish(*project(x, VOCABULARY))
 
@@ -76,6 +76,45 @@ def attention_model(heads: int, key_dim: int, value_dim: int = 0, rank: int = 0)
     else:
         y = graph.attention(queries, keys, values, key_dim, key_dim**-0.5, _ROPE, 70, weight(heads))
     return graph.finish(graph.select_rows(y))
+
+
+def sparse_model(dim: int, with_mla: bool = False) -> Graph:
+    """Its indexers multiply small integers, so that no rounding can change what they select."""
+    graph, weight, random = Builder(), _weights(), np.random.default_rng(0)
+    x = graph.embed(weight(VOCABULARY, _DIM), _DIM**0.5)
+    index = [
+        graph.embed(MemoryWeight.of(f"index{n}", random.integers(-3, 4, (VOCABULARY, n)) * 1.0)) for n in (24, 8, 3)
+    ]
+    queries, keys, values, logits = graph.linears(
+        "project", x, *(Projection(weight(n * dim, _DIM)) for n in (2, 1, 1, 1))
+    )
+    blocks = graph.indexer(index[0], index[1], index[2], 3, 2, "blocks", 4)
+    entries = graph.indexer(index[0], index[1], index[2], 7, 2, "entries", 4, blocks)
+    rows = graph.compress(values, 2, logits, weight(2, dim))
+    far = graph.sparse_attention(queries, keys, None, dim, dim**-0.5, entries, 30, rows, 2, weight(2))
+    tokens = graph.indexer(index[0], graph.sum_streams(index[1], 8), None, 9, 4, "tokens")
+    if with_mla:
+        near = graph.mla(
+            queries, None, keys, None, weight(2, dim, dim), weight(2, dim, dim), 0.05, Rope((), True), tokens
+        )
+    else:
+        near = graph.sparse_attention(graph.rotate(queries, dim, _ROPE, 2), logits, values, dim, dim**-0.5, tokens)
+    return graph.finish(graph.select_rows(graph.add_to_streams(far, 1, residual=near)))
+
+
+def streams_model() -> Graph:
+    """The light ops that `tiny_model` lacks."""
+    graph, weight = Builder(), _weights()
+    x = graph.embed(weight(VOCABULARY, _DIM), _DIM**0.5)
+    streams, logits, betas = graph.linears("project", x, *(Projection(weight(rows, _DIM)) for rows in (2 * _DIM, 8, 1)))
+    reading, writing, mixing = graph.mhc(logits, 2, weight(3), weight(8), 3, 1e-6)
+    y = graph.layer_norm(graph.sum_streams(streams, _DIM, reading), weight(_DIM), weight(_DIM), 1e-6)
+    y = graph.gated_delta(x, x, y, betas, y, DeltaRule(1, False, weight(3 * _DIM, 2), weight(1), weight(_DIM), -5))
+    y = graph.grouped_linear("groups", graph.glu(x, y, GEGLU), weight(2, _DIM // 2, _DIM // 2))
+    y = graph.rms_norm(y, weight(_DIM), 1e-6, dim=_DIM // 2, residual=graph.sigmoid(x, 2, 3, -1), scale=weight(1))
+    mixed = graph.add_to_streams(y, 2, writing, mixing, streams)
+    gated = graph.add_to_streams(x, 2, graph.stream_gates(mixed, streams, 2))
+    return graph.finish(graph.select_rows(graph.convolution(mixed, weight(2 * _DIM, 3), 2, gated)))
 
 
 def experts_model() -> Graph:

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-import gguf
-
 from ktransformers.checkpoint.config import Config
+from ktransformers.checkpoint.gguf.architectures import OWN_SETTINGS
 from ktransformers.errors import ModelError
 
 # config.json's name, and the GGUF key that follows the architecture's name.
@@ -55,6 +54,42 @@ _KEYS = {
     "embedding_multiplier": "embedding_scale",
     "residual_multiplier": "residual_scale",
     "logits_scaling": "logit_scale",
+    "final_logit_softcapping": "final_logit_softcapping",
+    "swiglu_limit": "swiglu_clamp_exp",
+    "index_n_heads": "attention.indexer.head_count",
+    "index_head_dim": "attention.indexer.key_length",
+    "index_topk": "attention.indexer.top_k",
+    "index_kpool": "attention.indexer.kpool",
+    "index_kpool_always_select_tail": "attention.indexer.kpool_select_tail",
+    "candidate_source_layer_id": "attention.indexer.candidate_source_layer",
+    "candidate_topk_blocks": "attention.indexer.candidate_top_k_blocks",
+    "candidate_block_size": "attention.indexer.candidate_block_size",
+    "compress_rope_theta": "attention.compress_rope_freq_base",
+    "o_groups": "attention.output_group_count",
+    "o_lora_rank": "attention.output_lora_rank",
+    "num_hash_layers": "hash_layer_count",
+    "hc_mult": "hyper_connection.count",
+    "hc_sinkhorn_iters": "hyper_connection.sinkhorn_iterations",
+    "hc_eps": "hyper_connection.epsilon",
+    "hc_lowrank": "hyper_connection.low_rank",
+    "linear_head_dim": "kda.head_dim",
+    "linear_lower_bound": "kda.gate_lower_bound",
+    "num_kv_shared_layers": "attention.shared_kv_layers",
+    **dict.fromkeys(("hidden_size_per_layer_input", "engram_head_dim"), "embedding_length_per_layer_input"),
+    **dict.fromkeys(("ngram_size", "engram_max_ngram_size"), "ple.ngram_size"),
+    **dict.fromkeys(("heads_per_ngram", "engram_n_heads"), "ple.heads_per_ngram"),
+    "ple_conv_kernel_size": "ple.conv_kernel",
+    "ple_eos_token_id": "ple.eos_token_id",
+    "engram_pad_token_id": "engram.pad_token_id",
+}
+# These stay lists.
+_LISTS = {
+    "compress_ratios": "attention.compress_ratios",
+    "kv_source_layer_ids": "attention.kv_source_layers",
+    "index_source_layer_ids": "attention.indexer.source_layers",
+    "engram_layer_ids": "ple.layers",
+    "engram_token_map": "engram.token_map",
+    **{f"ple_{name}": f"ple.{name}" for name in ("layer_multipliers", "head_offsets", "head_vocab_sizes")},
 }
 # To llama.cpp, a zero in these is the same as no key.
 _UNSET_BY_ZERO = (
@@ -67,20 +102,36 @@ _UNSET_BY_ZERO = (
     "routed_scaling_factor",
     "scoring_func",
 )
-_MAX_LAYERS = 4096  # so that a damaged count takes no memory
-_READS_ITS_GATING = ("deepseek_v2", "glm4_moe", "minimax_m2")
-_GATING: dict[int, str] = {gguf.ExpertGatingFuncType.SOFTMAX: "softmax", gguf.ExpertGatingFuncType.SIGMOID: "sigmoid"}
+_READS_ITS_GATING = (
+    "deepseek_v2",
+    "deepseek_v32",
+    "deepseek_v4",
+    "deepseek_v41",
+    "glm4_moe",
+    "glm5_next",
+    "glm_moe_dsa",
+    "minimax_m2",
+)
+_HAS_MLA = ("deepseek_v2", "deepseek_v32", "glm5_next", "glm_moe_dsa")
+_GATING = {1: "softmax", 2: "sigmoid", 4: "sqrtsoftplus"}
 _SPLITS_INTERMEDIATE_SIZE = ("glm4_moe", "qwen2_moe", "qwen3_moe", "qwen3_next", "qwen3_5_moe")
 # Each architecture's family, and the settings that its files imply.
 _ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
     "deepseek2": ("deepseek_v2", {"norm_topk_prob": False, "topk_method": "group_limited_greedy"}),
+    "deepseek32": ("deepseek_v32", {"norm_topk_prob": False}),
+    "deepseek4": ("deepseek_v4", {}),
+    "deepseek41": ("deepseek_v41", {}),
+    "glm-dsa": ("glm_moe_dsa", {"norm_topk_prob": False}),
+    **dict.fromkeys(("glm5-next", "glm5next"), ("glm5_next", {"norm_topk_prob": False})),
     "glm4moe": ("glm4_moe", {"norm_topk_prob": False}),
     "gpt-oss": ("gpt_oss", {"truncate": False}),
     "minimax-m2": ("minimax_m2", {}),
     "qwen2moe": ("qwen2_moe", {"norm_topk_prob": False}),
     "qwen3moe": ("qwen3_moe", {"norm_topk_prob": True}),
     "qwen3next": ("qwen3_next", {"norm_topk_prob": True}),
+    "qwen35": ("qwen3_5", {}),
     "qwen35moe": ("qwen3_5_moe", {}),
+    "qwen4exp": ("qwen4_exp", {"output_gate_type": "sigmoid"}),
 }
 # What the first conversions left out, for the published models of these layers, hidden_size and experts.
 _PUBLISHED: dict[tuple[int, int, int], dict[str, Any]] = {
@@ -99,10 +150,11 @@ def config_from_gguf(source: str, metadata: Mapping[str, Any], tensors: Collecti
         )
     architecture = metadata.get("general.architecture")
     family, implied = _ARCHITECTURES.get(str(architecture), (architecture, {}))
-    source_keys = {name: f"{architecture}.{key}" for name, key in _KEYS.items()} | {
+    source_keys = {name: f"{architecture}.{key}" for name, key in (_KEYS | _LISTS).items()} | {
         "model_type": "general.architecture"
     }
-    given = {name: _for_all_layers(metadata[key]) for name, key in source_keys.items() if key in metadata}
+    given = {name: metadata[key] for name, key in source_keys.items() if key in metadata}
+    given = {name: value if name in _LISTS else _for_all_layers(value) for name, value in given.items()}
     values = implied | {name: value for name, value in given.items() if value != 0 or name not in _UNSET_BY_ZERO}
     values["partial_rotary_factor"] = 1.0  # unless it gives rotary_dim
     values |= {"model_type": family, "tie_word_embeddings": True}  # unless the file has an output matrix
@@ -126,8 +178,10 @@ def config_from_gguf(source: str, metadata: Mapping[str, Any], tensors: Collecti
     for key, kind in {"recurrent_layers": "linear_attention", "sliding_window_pattern": "sliding_attention"}.items():
         if isinstance(flags := own(f"attention.{key}"), list):
             values["layer_types"] = [kind if flag else "full_attention" for flag in flags]
-    if family == "gpt_oss":
-        values |= _sliding_windows(config, own("attention.sliding_window_pattern"), own("rope.freq_base_swa"))
+    if isinstance(flags := own("attention.indexer.types"), list):
+        values["indexer_types"] = ["full" if flag else "shared" for flag in flags]
+    if family in OWN_SETTINGS:
+        values |= OWN_SETTINGS[family](config, own, tensors)
 
     if family == "llama" and values.get("num_local_experts"):
         values["model_type"] = "mixtral"
@@ -140,11 +194,12 @@ def config_from_gguf(source: str, metadata: Mapping[str, Any], tensors: Collecti
         biased = any(name.endswith(".exp_probs_b.bias") for name in tensors)
         gating = values.get("scoring_func", "sigmoid" if biased else "softmax")
         values["model_type"] = {"softmax": "deepseek_v2", "sigmoid": "deepseek_v3"}.get(gating, "newer deepseek2")
+    if family in _HAS_MLA:
         # MLA files with attn_k_b put the KV cache's dims in key_length and value_length, and a head's in *_mla.
         values["head_dim"] = own("attention.key_length_mla") or values.get("head_dim")
         values["v_head_dim"] = own("attention.value_length_mla") or values.get("v_head_dim")
         if values["head_dim"] and "qk_rope_head_dim" in values:
-            values["qk_nope_head_dim"] = config.count("head_dim") - config.count("qk_rope_head_dim")
+            values["qk_nope_head_dim"] = config.count("head_dim") - config.count("qk_rope_head_dim", least=0)
         if isinstance(tenth := own("rope.scaling.yarn_log_multiplier"), float):
             values["mscale"] = values["mscale_all_dim"] = 10 * tenth
         if own("attention.temperature_scale"):
@@ -155,18 +210,3 @@ def config_from_gguf(source: str, metadata: Mapping[str, Any], tensors: Collecti
 def _for_all_layers(value: Any) -> Any:
     """A size may be written once for each layer."""
     return value[0] if isinstance(value, list) and value and value.count(value[0]) == len(value) else value
-
-
-def _sliding_windows(config: Config, period: Any, theta: Any) -> dict[str, Any]:
-    """The last layer of each period has no window."""
-    if theta not in (None, config.values.get("rope_theta")):
-        raise ModelError(
-            f"{config.source} gives its sliding-window layers a RoPE base of their own, which this release does not "
-            "run. Use a model with one base for all layers."
-        )
-    if not isinstance(period, int):
-        return {}
-    layers = range(min(config.count("num_hidden_layers"), _MAX_LAYERS))
-    return {
-        "layer_types": ["full_attention" if period and (n + 1) % period == 0 else "sliding_attention" for n in layers]
-    }

@@ -11,7 +11,8 @@ from ktransformers.checkpoint.tensor import Tensor
 _PERMUTES_FOR_ROPE = ("granitemoe", "llama", "mixtral")
 _ROPE_PROJECTION = re.compile(r"blk\.\d+\.attn_([qk])\.(weight|bias)")
 _BY_VALUE_HEAD = re.compile(r"blk\.\d+\.(attn_qkv|attn_gate|ssm_(?:alpha|beta|conv1d|dt|out))\.(?:weight|bias)")
-_REARRANGES_LINEAR_ATTENTION = ("qwen3_next", "qwen3_5_moe")
+_TILES_VALUE_HEADS = ("qwen3_5", "qwen3_5_moe", "qwen4_exp")
+_REARRANGES_LINEAR_ATTENTION = ("qwen3_next", *_TILES_VALUE_HEADS)
 
 USE_SAFETENSORS = "Give the model's safetensors version, and the GGUF as --experts."
 
@@ -35,7 +36,7 @@ def _original_value_heads(
 ) -> tuple[int, NDArray[np.int64]] | None:
     """The axis along which Qwen3.5's value heads have moved, and for each place on it, which one it was."""
     config, moved = checkpoint.config, _BY_VALUE_HEAD.fullmatch(name)
-    if not (checkpoint.converted and moved and config.text("model_type") == "qwen3_5_moe"):
+    if not (checkpoint.converted and moved and config.text("model_type") in _TILES_VALUE_HEADS):
         return None
     key_heads, heads = config.count("linear_num_key_heads"), config.count("linear_num_value_heads")
     axis = int(moved[1] in ("ssm_out", "ssm_dt"))
@@ -49,7 +50,7 @@ def _original_value_heads(
 
 def norm_offset(checkpoint: Checkpoint, name: str) -> float:
     """These families multiply by 1 + a norm's weight, and a GGUF holds the sum."""
-    is_offset = name.endswith("norm.weight") and not name.endswith("ssm_norm.weight")
+    is_offset = (name.endswith("norm.weight") or ".ple_norm_" in name) and not name.endswith("ssm_norm.weight")
     return float(is_offset and has_rearranged_linear_attention(checkpoint))
 
 

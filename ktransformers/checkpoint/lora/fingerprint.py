@@ -14,7 +14,7 @@ from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.lora.adapter import FINGERPRINT_FILE, Adapter
 from ktransformers.checkpoint.lora.merged import Move, shows_a_merge, shows_a_whole_merge
 from ktransformers.checkpoint.lora.projection import Sample, sample_modules
-from ktransformers.checkpoint.names import our_name
+from ktransformers.checkpoint.name_table import our_name
 from ktransformers.checkpoint.rounding import within_rounding
 from ktransformers.checkpoint.source.locate import locate
 from ktransformers.errors import ModelError

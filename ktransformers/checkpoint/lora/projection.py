@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.gguf.conversion import read_original_rows
 from ktransformers.checkpoint.lora.adapter import Adapter
-from ktransformers.checkpoint.names import our_name
+from ktransformers.checkpoint.name_table import our_name
 
 # Both are part of the format of base_model.json.
 _MODULES, _WEIGHTS_PER_MODULE = 64, 1 << 18

@@ -1,9 +1,11 @@
 """Grouped-query attention (GQA)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from ktransformers.checkpoint.config import Config
 from ktransformers.graph.ops import Rope, Value
 from ktransformers.models.blocks.decoder import Decoder, Layer
 from ktransformers.models.blocks.rope import rope
@@ -18,48 +20,82 @@ class Attention:
     gated: bool = False  # each head's queries are followed by logits that gate its result
     sinks: bool = False
     softmax_scale: float | None = None
+    value_norm: bool = False
+    values_from_keys: bool = False  # one projection gives both
+    indexer: Callable[[Layer, Value, Rope], Value] | None = None
+    config: Config | None = None  # if these layers have settings of their own
 
     def __post_init__(self) -> None:
-        config = self.model.config
+        self._config = config = self.config or self.model.config
         self._heads = config.count("num_attention_heads")
         self._kv_heads = config.count("num_key_value_heads", self._heads)
         if self._heads % self._kv_heads:
             raise config.wrong("num_key_value_heads", f"a divisor of the {self._heads} attention heads")
         self._head_dim = config.count("head_dim", self.model.hidden_size // self._heads)
+        self._latest_kv: tuple[Value, Value] | None = None
 
     def __call__(self, layer: Layer, x: Value, window: int | None = None, scale: float = 1.0) -> Value:
+        return self.branch(layer, layer.norm("attn_norm", x), x, window, scale)
+
+    def branch(
+        self,
+        layer: Layer,
+        x: Value,
+        stream: Value | None = None,
+        window: int | None = None,
+        scale: float = 1.0,
+        shares_kv: bool = False,
+    ) -> Value:
+        """With `shares_kv`, it attends to the keys and values of the last layer that made some."""
         graph, head_dim = layer.graph, self._head_dim
-        normed = layer.norm("attn_norm", x)
-        q, kv = self._heads * head_dim * (1 + self.gated), self._kv_heads * head_dim
-        if layer.find("attn_qkv.weight"):
-            (fused,) = layer.project("attention_qkv", normed, attn_qkv=q + 2 * kv)
-            queries, keys, values = graph.split(fused, q, kv, kv)
-        else:
-            queries, keys, values = layer.project("attention_qkv", normed, attn_q=q, attn_k=kv, attn_v=kv)
+        queries, *kv = self._project(layer, x, shares_kv)
         if self.gated:
             queries, logits = graph.split(queries, head_dim, head_dim)
-        if self.qk_norm:
-            each = head_dim if self.qk_norm == "head" else None
-            queries, keys = layer.norm("attn_q_norm", queries, each), layer.norm("attn_k_norm", keys, each)
-        sinks = layer.take("attn_sinks.weight", self._heads) if self.sinks else None
-        mixed = graph.attention(
-            queries, keys, values, head_dim, self.softmax_scale or head_dim**-0.5, self._rope, window, sinks
-        )
-        if self.gated:
-            mixed = graph.gate(mixed, logits)
-        mixed, x = layer.for_output(mixed, x)
-        return layer.add("attention_output", "attn_output", mixed, x, scale)
+        queries = self._norm(layer, "attn_q_norm", queries)
+        if kv:
+            keys = self._norm(layer, "attn_k_norm", kv[0])
+            values = self.model.unweighted_norm("attn_v_norm", kv[-1], head_dim) if self.value_norm else kv[-1]
+            self._latest_kv = keys, values
+        if not self._latest_kv:
+            raise self._config.wrong("num_kv_shared_layers", "few enough that each kind of layer has keys to share")
+        (keys, values), softmax_scale = self._latest_kv, self.softmax_scale or head_dim**-0.5
+        if self.indexer:
+            queries, keys = (graph.rotate(each, head_dim, self._rope) for each in (queries, keys))
+            selection = self.indexer(layer, x, self._rope)
+            mixed = graph.sparse_attention(queries, keys, values, head_dim, softmax_scale, selection)
+        else:
+            sinks = layer.take("attn_sinks.weight", self._heads) if self.sinks else None
+            mixed = graph.attention(queries, keys, values, head_dim, softmax_scale, self._rope, window, sinks)
+        return layer.add_attention("attn_output", graph.gate(mixed, logits) if self.gated else mixed, stream, scale)
+
+    def _project(self, layer: Layer, x: Value, shares_kv: bool) -> tuple[Value, ...]:
+        q, kv = self._heads * self._head_dim * (1 + self.gated), self._kv_heads * self._head_dim
+        if layer.find("attn_qkv.weight"):
+            (fused,) = layer.project("attention_qkv", x, attn_qkv=q + 2 * kv)
+            parts = layer.graph.split(fused, q, kv, kv)
+        elif shares_kv:
+            parts = layer.project("attention_qkv", x, attn_q=q)
+        elif self.values_from_keys:
+            parts = layer.project("attention_qkv", x, attn_q=q, attn_k=kv)
+        else:
+            parts = layer.project("attention_qkv", x, attn_q=q, attn_k=kv, attn_v=kv)
+        if shares_kv:
+            layer.ignore("attn_k.", "attn_v.", "attn_k_norm.")
+        return parts[:1] if shares_kv else parts
+
+    def _norm(self, layer: Layer, name: str, x: Value) -> Value:
+        return layer.norm(name, x, self._head_dim if self.qk_norm == "head" else None) if self.qk_norm else x
 
     @cached_property
     def _rope(self) -> Rope:
         """Lazy, so that a weight's shape confirms head_dim before a table of that size is built."""
-        config = self.model.config
-        rotary_dim = config.count(
-            "rotary_dim", int(self._head_dim * config.number("partial_rotary_factor", self.partial_rotary_factor))
-        )
-        if rotary_dim > self._head_dim:
+        config = self._config
+        # Proportional RoPE spans the whole head, and leaves its low frequencies at zero.
+        is_proportional = config.text("rope_type", "") == "proportional"
+        factor = 1 if is_proportional else config.number("partial_rotary_factor", self.partial_rotary_factor)
+        if (rotary_dim := config.count("rotary_dim", int(self._head_dim * factor))) > self._head_dim:
             raise config.wrong("rotary_dim", f"at most head_dim, {self._head_dim}")
-        return rope(self.model.checkpoint, rotary_dim, self.interleaved_rope)
+        return rope(self.model.checkpoint, rotary_dim, self.interleaved_rope, config)
 
 
 def window_of(layer: Layer, slides: bool) -> int | None:

@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
+
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.tensor import Tensor
 from ktransformers.checkpoint.views import derived
 from ktransformers.errors import ModelError
 from ktransformers.graph.builder import Builder
+from ktransformers.graph.memory_weight import MemoryWeight
 from ktransformers.graph.ops import Graph, Projection, Value
 
 
@@ -38,19 +41,32 @@ class Decoder:
             yield Layer(self, self.graph, number)
         self.graph.layer = None
 
-    def head(self, x: Value, scale: float = 1.0) -> Graph:
+    def head(self, x: Value, scale: float = 1.0, is_normed: bool = False) -> Graph:
         """The output "hidden_states" is after the final norm, as transformers' last_hidden_state is."""
         tied = self.config.flag("tie_word_embeddings") and "output.weight" not in self.checkpoint
         output = Projection(self._table) if tied else self.projection("output", *self._table.shape)
-        normed = self.norm("output_norm", x)
-        return self.graph.finish(self.graph.linear("head", normed, output, scale), hidden_states=normed)
+        normed = x if is_normed else self.norm("output_norm", x)
+        logits = self.graph.linear("head", normed, output, scale)
+        if self.config.values.get("final_logit_softcapping"):  # cap * tanh(logits / cap)
+            cap = self.config.number("final_logit_softcapping")
+            logits = self.graph.sigmoid(logits, 2 / cap, 2 * cap, -cap)
+        return self.graph.finish(logits, hidden_states=normed)
 
     def norm(self, name: str, x: Value, dim: int | None = None, epsilon: float | None = None) -> Value:
         """`dim` is head_dim, for a norm of each head."""
-        weight = self.checkpoint.take(f"{name}.weight", dim or x.dim)
-        if self._norms_are_offsets:
-            weight = derived(weight, lambda offsets: 1 + offsets)
+        weight = self.norm_weight(name, dim or x.dim)
         return self.graph.rms_norm(x, weight, epsilon or self.epsilon, name.rpartition(".")[2])
+
+    def norm_streams(self, name: str, x: Value) -> Value:
+        """Each residual stream alone, with its own part of the weight."""
+        return self.graph.rms_norm(x, self.norm_weight(name, x.dim), self.epsilon, "streams_norm", self.hidden_size)
+
+    def unweighted_norm(self, name: str, x: Value, dim: int | None = None) -> Value:
+        return self.graph.rms_norm(x, MemoryWeight.of("ones", np.ones(dim or x.dim)), self.epsilon, name)
+
+    def norm_weight(self, name: str, dim: int) -> Tensor:
+        weight = self.checkpoint.take(f"{name}.weight", dim)
+        return derived(weight, lambda offsets: 1 + offsets) if self._norms_are_offsets else weight
 
     def projection(self, name: str, *shape: int) -> Projection:
         weight = self.checkpoint.take(f"{name}.weight", *shape)
@@ -81,9 +97,16 @@ class Layer:
         """Multiplies x by each matrix that is named."""
         return self.graph.linears(op, x, *(self.projection(name, count, x.dim) for name, count in rows.items()))
 
-    def for_output(self, *values: Value) -> tuple[Value, ...]:
-        """Call after attention. Past the last layer's, no token affects another, so only the output rows are kept."""
-        return tuple(map(self.graph.select_rows, values)) if self.number == self.model.num_layers - 1 else values
+    def ignore(self, *prefixes: str) -> None:
+        """For the weights that some files hold although this layer has no use for them."""
+        self.model.checkpoint.ignore(*(f"blk.{self.number}.{prefix}" for prefix in prefixes))
 
-    def add(self, op: str, name: str, x: Value, stream: Value, scale: float = 1.0) -> Value:
-        return self.graph.linear(op, x, self.projection(name, stream.dim, x.dim), scale, residual=stream)
+    def for_output(self, x: Value) -> Value:
+        """Call after attention. Past the last layer's, no token affects another, so only the output rows are kept."""
+        return self.graph.select_rows(x) if self.number == self.model.num_layers - 1 else x
+
+    def add(self, op: str, name: str, x: Value, stream: Value | None, scale: float = 1.0) -> Value:
+        return self.graph.linear(op, x, self.projection(name, self.model.hidden_size, x.dim), scale, residual=stream)
+
+    def add_attention(self, name: str, mixed: Value, stream: Value | None, scale: float = 1.0) -> Value:
+        return self.add("attention_output", name, self.for_output(mixed), stream and self.for_output(stream), scale)

@@ -11,8 +11,9 @@ from ktransformers.errors import ModelError
 from ktransformers.graph.ops import Rope
 
 
-def rope(checkpoint: Checkpoint, rotary_dim: int, interleaved: bool) -> Rope:
-    config, amplitude = checkpoint.config, 1.0
+def rope(checkpoint: Checkpoint, rotary_dim: int, interleaved: bool, config: Config | None = None) -> Rope:
+    """`config` is for a kind of layer that has settings of its own."""
+    config, amplitude = config or checkpoint.config, 1.0
     if rotary_dim % 2:
         raise config.wrong("rotary_dim", "even")
     frequencies = config.number("rope_theta", 10000.0) ** (-np.arange(0, rotary_dim, 2) / rotary_dim)
@@ -21,6 +22,9 @@ def rope(checkpoint: Checkpoint, rotary_dim: int, interleaved: bool) -> Rope:
         case "default" | "none":
             pass
         case "linear":
+            frequencies /= config.number("factor", 1.0)
+        case "proportional":
+            frequencies[int(config.number("partial_rotary_factor", 1.0) * rotary_dim // 2) :] = 0
             frequencies /= config.number("factor", 1.0)
         case "llama3" if "rope_freqs.weight" in checkpoint:
             pass
@@ -39,8 +43,10 @@ def rope(checkpoint: Checkpoint, rotary_dim: int, interleaved: bool) -> Rope:
                 f"{config.source} asks for {other} RoPE scaling, but this release has only linear, llama3 and yarn. "
                 "Use the version of the model without the longer context."
             )
-    # A GGUF holds llama3 scaling as a tensor of divisors.
-    if divisors := checkpoint.take_if_present("rope_freqs.weight", rotary_dim // 2):
+    # A GGUF holds llama3 and proportional scaling as a tensor of divisors.
+    if config.flag("gguf_rope_divisors", True) and (
+        divisors := checkpoint.take_if_present("rope_freqs.weight", rotary_dim // 2)
+    ):
         with np.errstate(all="ignore"):
             frequencies /= divisors.floats()
     return Rope(tuple(frequencies.tolist()), interleaved, amplitude * config.number("gguf_attention_factor", 1.0))

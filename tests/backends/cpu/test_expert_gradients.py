@@ -1,5 +1,7 @@
 """The experts' backward pass, against float64."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ from ktransformers.backends.cpu.packing import Packing
 from ktransformers.backends.cpu.training_experts import TrainingExperts
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.graph.ops import Clamp, Projection
+from ktransformers.graph.ops import GEGLU, Activation, Projection
 from support.graphs import compute, silu
 from support.hybrid import errors_by_row
 
@@ -30,7 +32,7 @@ class Case:
         self.x, self.dy = random.normal(size=(2, tokens, hidden)).astype(np.float32)
 
     def body(self, graph, x, routing):
-        return graph.experts(x, routing, *self.projections, clamp=self.clamp)
+        return graph.experts(x, routing, *self.projections, activation=self.clamp or Activation())
 
     def layer(self, kernels, workers=None, may_round=False):
         graph = Builder()
@@ -47,8 +49,8 @@ class Case:
     def hidden(self, gate, up):
         if self.clamp is None:
             return silu(gate) * up
-        alpha, limit = self.clamp.alpha, self.clamp.limit
-        return silu(alpha * np.minimum(gate, limit)) / alpha * (np.clip(up, -limit, limit) + 1)
+        low, (alpha, cubic, limit, offset) = np.minimum(gate, self.clamp.limit), astuple(self.clamp)
+        return low / (1 + np.exp(-alpha * low - cubic * low**3)) * (np.clip(up, -limit, limit) + offset)
 
     def in_float64(self, saved):
         """From the gates and ups that the forward pass has kept, by central differences of the activation."""
@@ -100,7 +102,8 @@ def test_in_bfloat_where_there_are_instructions_for_it(kernels, format, tokens, 
 
 
 def test_biases_and_a_clamped_activation(kernels, random):
-    assert_right(Case(random, "F32", 40, 130, 145, Clamp(1.702, 1.5)), kernels)
+    assert_right(Case(random, "F32", 40, 130, 145, Activation(1.702, limit=1.5, offset=1)), kernels)
+    assert_right(Case(random, "F32", 9, 32, 40, GEGLU), kernels)
 
 
 @pytest.mark.parametrize("saves", [False, True])

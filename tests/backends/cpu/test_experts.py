@@ -6,7 +6,7 @@ import pytest
 from kt_machine.cpu import Workers
 from ktransformers import _core
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.graph.ops import Clamp, Projection
+from ktransformers.graph.ops import Activation, Projection
 from support.graphs import compute, rows_of, runner_for, silu
 
 EXPERTS, TOP_K = 7, 3
@@ -107,7 +107,7 @@ def test_biases_and_a_clamped_activation(kernels, random):
         return hidden @ weights[2].floats()[e].T + biases[2][e]
 
     y = compute(
-        lambda graph, x, r, base: graph.experts(x, r, *projections, 0.5, base, Clamp(1.702, 7)),
+        lambda graph, x, r, base: graph.experts(x, r, *projections, 0.5, base, Activation(1.702, limit=7, offset=1)),
         [x, routing, residual],
         kernels,
     )

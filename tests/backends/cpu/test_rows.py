@@ -53,7 +53,15 @@ def test_route_with_ties_or_nans_still_chooses_distinct_experts(kernels):
 @pytest.mark.parametrize(("sigmoid", "votes", "normalize"), [(True, 2, True), (True, 2, False), (False, 1, False)])
 def test_routing_by_groups(kernels, sigmoid, votes, normalize, random):
     logits, bias = random.normal(size=(70, 32)).astype(np.float32), (random.normal(size=32) - 2).astype(np.float32)
-    rule = Routing(5, sigmoid, normalize, MemoryWeight.of("bias", bias) if sigmoid else None, 8, 3, votes)
+    rule = Routing(
+        5,
+        "sigmoid" if sigmoid else "softmax",
+        normalize,
+        MemoryWeight.of("bias", bias) if sigmoid else None,
+        8,
+        3,
+        votes,
+    )
     y = compute(lambda graph, x: graph.route(x, rule), [logits], kernels)
     scores = 1 / (1 + np.exp(-logits.astype(float))) if sigmoid else softmax(logits.astype(float))
     groups = (scores + bias * sigmoid).reshape(70, 8, 4)
@@ -66,7 +74,7 @@ def test_routing_by_groups(kernels, sigmoid, votes, normalize, random):
 
 
 def test_a_damaged_routing_bias_shows_although_its_expert_is_not_chosen(kernels):
-    rule = Routing(1, sigmoid=True, bias=MemoryWeight.of("bias", np.array([0, np.nan])))
+    rule = Routing(1, "sigmoid", bias=MemoryWeight.of("bias", np.array([0, np.nan])))
     assert np.isnan(compute(lambda graph, x: graph.route(x, rule), [np.ones((1, 2))], kernels)[0, 1])
 
 

@@ -12,9 +12,10 @@ from ktransformers.backends.cuda import device as parts
 from ktransformers.backends.cuda.device import GRAPHS, Device
 from ktransformers.backends.cuda.kernels import SelectRows, View
 from ktransformers.engine.loop import Engine
+from ktransformers.graph import ops
 from ktransformers.runner.sampling import Draw, Sampling
 from ktransformers.runner.step import NOT_FINITE, SequenceChunk, Step
-from support.families import FAMILIES
+from support.families import EVERY_FAMILY
 from support.hashing import Client
 from support.hybrid import (
     PAGES,
@@ -32,7 +33,7 @@ from support.hybrid import (
 from support.invented import invent_tiny
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", EVERY_FAMILY)
 def test_two_gpus_beside_a_late_cpu_equal_the_cpu(family, open_gpu):
     graph, expected = model(family)
     runner = hybrid(graph, [open_gpu(TENSOR_CORES), open_gpu(TENSOR_CORES)], first_layers=[0, 1], experts=3)
@@ -41,30 +42,39 @@ def test_two_gpus_beside_a_late_cpu_equal_the_cpu(family, open_gpu):
     assert agrees(logits_of(runner, STEPS), expected)
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", EVERY_FAMILY)
 def test_tensor_cores_err_little_more_than_float16_weights(family, open_gpu):
     (graph, expected), rounded = model(family), invent_tiny(family)
-    for weight in rounded.matrices[1:]:
+    for weight in (weight for op in rounded.ops if not isinstance(op, ops.Lookup) for weight in op.matrices):
         while hasattr(weight, "source"):  # a view of another
             weight = weight.source
         values = weight.made.stored.view(np.float32)
         values[:] = values.astype(np.float16)
     inherent = np.median(errors_by_row(logits_of(cpu_runner(rounded), STEPS), expected))
-    runner = hybrid(graph, [open_gpu()], first_layers=[None], experts=999)
-    assert not runner.weights.matrices
+    has_ngrams = any(isinstance(op, ops.NgramEmbed) for op in graph.ops)
+    runner = hybrid(graph, [open_gpu()], first_layers=[0 if has_ngrams else None], experts=999)
+    assert has_ngrams or not runner.weights.matrices
     # A matmul rounds its input as it does its weights.
     assert 0.1 * inherent < np.median(errors_by_row(logits_of(runner, STEPS), expected)) < 3 * inherent
 
 
 @pytest.mark.parametrize(
-    ("family", "first_layer", "experts"), [("llama", 1, 0), ("qwen3_next", 2, 999), ("mixtral", 0, 0)]
+    ("family", "first_layer", "experts"),
+    [
+        ("llama", 1, 0),
+        ("qwen3_next", 2, 999),
+        ("mixtral", 0, 0),
+        ("gemma4", 2, 1),
+        ("deepseek_v41", 4, 1),
+        ("glm_moe_dsa", 1, 0),
+    ],
 )
 def test_a_gpu_can_take_only_the_last_layers_or_no_experts(family, first_layer, experts, open_gpu):
     graph, expected = model(family)
     assert agrees(logits_of(hybrid(graph, [open_gpu(TENSOR_CORES)], [first_layer], experts), STEPS), expected)
 
 
-@pytest.mark.parametrize("family", ["qwen3_next", "deepseek_v3", "gpt_oss"])
+@pytest.mark.parametrize("family", ["qwen3_next", "deepseek_v3", "gpt_oss", "deepseek_v4", "qwen4_exp"])
 def test_a_graph_takes_drafts(family, open_gpu):
     graph, steps = model(family)[0], steps_of({0: 30, 1: 4}, {0: 3}, {1: 2, 0: 1, 2: 3})
     runner = hybrid(graph, [open_gpu(TENSOR_CORES)], experts=3)

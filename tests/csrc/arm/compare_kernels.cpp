@@ -201,7 +201,7 @@ void check_rows(int count, float odd_value) {
   };
   check("rms_norm", 0, [&](auto& k, float* out) { k.rms_norm(x.data(), y.data(), 1e-6f, count, out); });
   check("swiglu", 0, [&](auto& k, float* out) { k.swiglu(x.data(), y.data(), count, out); });
-  check("clamped_swiglu", 0, [&](auto& k, float* out) { k.clamped_swiglu(x.data(), y.data(), 1.7f, 7, count, out); });
+  check("glu", 0, [&](auto& k, float* out) { k.glu(x.data(), y.data(), {1.7f, 0.1f, 7, 1}, count, out); });
   check("sigmoid", 0, [&](auto& k, float* out) { k.sigmoid(x.data(), count, out); });
   check("scale", 0, [&](auto& k, float* out) { k.scale_add(x.data(), 0.3f, nullptr, count, out); });
   check("scale_add", 1, [&](auto& k, float* out) { k.scale_add(x.data(), 0.3f, y.data(), count, out); });
@@ -254,12 +254,15 @@ void check_delta_rule() {
   constexpr int kKeys = 12, kValues = 37, kState = kKeys * 48;
   const Row start = random_row(kState + kValues), query = random_row(kKeys), key = random_row(kKeys);
   const Row value = random_row(kValues);
-  compare("delta_rule", 1, [&](const Kernels& kernels) {
-    Row both = start;
-    kernels.delta_rule(
-        {both.data(), query.data(), key.data(), value.data(), 0.9f, 0.4f, kKeys, kValues, &both[kState]});
-    return both;
-  });
+  const Row decays = random_row(kKeys), decayed_key = random_row(kKeys);
+  for (const float* by_row : {static_cast<const float*>(nullptr), decays.data()}) {
+    compare("delta_rule", 1, [&](const Kernels& kernels) {
+      Row both = start;
+      kernels.delta_rule({both.data(), query.data(), key.data(), value.data(), 0.9f, 0.4f, kKeys, kValues,
+                          &both[kState], by_row, decayed_key.data()});
+      return both;
+    });
+  }
 }
 
 void check_all(const std::vector<std::string>& features) {

@@ -11,6 +11,8 @@ from ktransformers.engine.request import Request
 from ktransformers.engine.scheduler import Scheduler
 from ktransformers.errors import RequestError
 from ktransformers.frontend.params import SamplingParams
+from support.convert import ARCHITECTURES
+from support.families import EVERY_FAMILY
 from support.hashing import POISON, Client, expected, following
 from support.hybrid import TENSOR_CORES, cpu_runner, hybrid
 from support.invented import invent_tiny
@@ -211,9 +213,13 @@ def test_a_crowd_of_related_requests_gets_right_answers_and_returns_every_page(
 
 
 @pytest.mark.parametrize("back_end", ["cpu", "hybrid"])
-@pytest.mark.parametrize("family", ["gpt_oss", "deepseek_v3", "qwen3_next"])
+@pytest.mark.parametrize(
+    "family",
+    ["gpt_oss", "deepseek_v3", "qwen3_next", *(family for family in EVERY_FAMILY if family not in ARCHITECTURES)],
+)
 def test_a_model_continues_from_the_cache_as_it_would_without(family, back_end, request):
-    graph, first = invent_tiny(family), np.random.default_rng(0).integers(0, 275, 100).tolist()
+    graph = invent_tiny(family, config={"tie_word_embeddings": False})
+    first = np.random.default_rng(0).integers(0, 275, 100).tolist()
 
     def converse(idle_tokens):
         gpus = [request.getfixturevalue("open_gpu")(TENSOR_CORES)] if back_end == "hybrid" else []

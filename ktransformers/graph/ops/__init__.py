@@ -1,0 +1,85 @@
+"""The ops. A value is a [tokens, dim] array of floats, so an op knows its dims and no other shape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from ktransformers.graph.ops.attention import Attention, Mla, MlaMatrices, Rope, Rotate
+from ktransformers.graph.ops.base import BaseOp, Value
+from ktransformers.graph.ops.lookups import Embed, NgramEmbed, NgramHash
+from ktransformers.graph.ops.matmuls import Experts, GroupedLinear, Linear, Lora, Projection, Route, Routing, Scoring
+from ktransformers.graph.ops.recurrent import Convolution, DeltaRule, GatedDelta
+from ktransformers.graph.ops.rowwise import GEGLU, SWIGLU, Activation, Gate, Glu, Norm, SelectRows, Sigmoid, Split
+from ktransformers.graph.ops.sparse import Compress, Indexer, Selects, SparseAttention
+from ktransformers.graph.ops.streams import AddToStreams, Mhc, StreamGates, SumStreams
+from ktransformers.graph.weight import Weight
+
+Lookup = Embed | NgramEmbed
+Op = (
+    Rotate
+    | Attention
+    | Mla
+    | Embed
+    | NgramEmbed
+    | Linear
+    | GroupedLinear
+    | Route
+    | Experts
+    | GatedDelta
+    | Convolution
+    | Norm
+    | Split
+    | Gate
+    | Glu
+    | Sigmoid
+    | SelectRows
+    | Compress
+    | Indexer
+    | SparseAttention
+    | SumStreams
+    | AddToStreams
+    | Mhc
+    | StreamGates
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Token ids, which come with the step, go in. Every model has the output "logits", and Decoder names the others."""
+
+    ops: tuple[Op, ...]
+    outputs: Mapping[str, Value]  # each has a row for each output row of the step
+    inputs: Mapping[str, Value] = field(default_factory=dict)  # values whose rows the caller may replace with its own
+
+    @property
+    def logits(self) -> Value:
+        return self.outputs["logits"]
+
+    @property
+    def head(self) -> Weight:
+        """The LM head, which may be the embedding's table."""
+        return next(op for op in reversed(self.ops) if op.matrices).matrices[0]
+
+    def with_ops(self, ops: Iterable[Op]) -> Graph:
+        return replace(self, ops=tuple(ops))
+
+    def with_kv_dtype(self, kv_dtype: str) -> Graph:
+        return self.with_ops(
+            replace(op, kv_dtype=kv_dtype) if isinstance(op, Attention | Mla | SparseAttention) else op
+            for op in self.ops
+        )
+
+    @property
+    def matrices(self) -> list[Weight]:
+        """Each matrix once, in the order of use, even if two ops share it."""
+        every = (weight for op in self.ops for weight in (*op.matrices, *op.adapter_matrices))
+        return list({weight.name: weight for weight in every}.values())
+
+    @property
+    def kv_bytes_per_token(self) -> int:
+        return sum({key: size for op in self.ops for key, size in op.caches.items()}.values())
+
+    @property
+    def state_bytes_per_sequence(self) -> int:
+        return sum(op.state_bytes_per_sequence for op in self.ops)

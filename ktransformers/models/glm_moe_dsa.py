@@ -1,0 +1,19 @@
+"""GLM-5 to 5.2: DeepSeek-V3.2's layers, of which some may share an earlier one's selection."""
+
+from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.graph.ops import Graph
+from ktransformers.models.blocks.decoder import Decoder
+from ktransformers.models.blocks.feed_forward import deepseek_experts, is_dense, mlp
+from ktransformers.models.blocks.indexer import Indexer
+from ktransformers.models.blocks.mla import Mla
+
+
+def build(checkpoint: Checkpoint) -> Graph:
+    model = Decoder(checkpoint, epsilon=1e-5)
+    attention = Mla(model, Indexer(model, interleaved_rope=True))
+    experts = deepseek_experts(model, "sigmoid", group_top_k=2)
+    x = model.embed()
+    for layer in model.layers():
+        x = attention(layer, x)
+        x = mlp(layer, x) if is_dense(layer) else experts(layer, x)
+    return model.head(x)

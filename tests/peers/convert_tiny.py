@@ -1,0 +1,26 @@
+"""Runs llama.cpp's converter on tiny models: `convert_tiny.py LLAMA_CPP_SOURCE FOLDER...` writes each FOLDER.gguf.
+
+The converter knows tokenizers by their hashes, so it is told which pre-tokenizer theirs has. All else is its own work.
+"""
+
+import sys
+
+source, *folders = sys.argv[1:]
+sys.path[:0] = source, f"{source}/gguf-py"
+
+import convert_hf_to_gguf as converter  # noqa: E402
+
+
+def with_our_vocabulary(*arguments, find=converter.get_model_class, **options):
+    kind = find(*arguments, **options)
+    kind.set_vocab, kind.get_vocab_base_pre = kind._set_vocab_gpt2, lambda *_: "smollm"
+    return kind
+
+
+converter.get_model_class = with_our_vocabulary
+for folder in folders:
+    sys.argv = ["convert", folder, "--outtype", "f32", "--outfile", f"{folder}.gguf"]
+    try:
+        converter.main()
+    except Exception as error:
+        print(f"{folder}: {error!r}")
