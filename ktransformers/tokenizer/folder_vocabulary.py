@@ -36,8 +36,9 @@ def folder_vocabulary(folder: Path, config: Mapping[str, Any]) -> Vocabulary:
     for source in (config, config.get("text_config"), read_optional_json(folder / "generation_config.json")):
         value = source.get("eos_token_id") if isinstance(source, Mapping) else None
         eos += value if isinstance(value, list) else [value]
-    # DeepSeek asks for its BOS only here, and not in tokenizer.json.
-    adds_bos = settings.get("add_bos_token") is True and not adds_its_own
+    # DeepSeek asks for its BOS only here, and not in tokenizer.json. Gemma 4 may ask nowhere, and fails without one.
+    is_gemma = str(config.get("model_type")).startswith("gemma4")
+    adds_bos = (settings.get("add_bos_token") is True or is_gemma) and not adds_its_own
     return replace(
         vocabulary,
         bos=ids.get(names.get("bos_token", "")) if adds_bos else None,
@@ -110,7 +111,8 @@ def _from_older_files(folder: Path, config: Mapping[str, Any], named: list[Added
     if found == "tiktoken.model" and kind == "TikTokenTokenizer":
         return tiktoken_vocabulary(folder / found, named)
     if found == "vocab.json" and kind in _PRE_TOKENIZER_OF_CLASS:
-        name = "qwen35" if str(config.get("model_type")).startswith("qwen3_5") else _PRE_TOKENIZER_OF_CLASS[kind]
+        is_newer = str(config.get("model_type")).startswith(("qwen3_5", "qwen4"))
+        name = "qwen35" if is_newer else _PRE_TOKENIZER_OF_CLASS[kind]
         return _from_vocab_and_merges(folder, name, named)
     raise _needs_converting(folder, f"a {found} for the unknown tokenizer_class {kind!r:.60}")
 

@@ -16,22 +16,26 @@ from ktransformers.tokenizer.vocabulary import AddedToken, Vocabulary
 _SPECIAL_TYPES = (TokenType.CONTROL, TokenType.UNKNOWN)
 _ROLES = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
 _SENTENCEPIECE_IDS = {"bos": 1, "eos": 2}
+_QWEN35_ARCHITECTURES = ("qwen35", "qwen35moe", "qwen4exp")
 _ALTERNATIVE = "Use the model's safetensors version, which has its own tokenizer.json."
 
 
 def gguf_vocabulary(path: Path, metadata: Mapping[str, Any]) -> Vocabulary:
     keys = _Keys(path, metadata)
     kind = keys.get("model")
-    if kind not in ("gpt2", "llama"):
+    if kind not in ("gpt2", "llama", "gemma4"):
         raise ModelError(
-            f"{path} has a tokenizer of the kind {kind!r}, but only gpt2 and llama are known. {_ALTERNATIVE}"
+            f"{path} has a tokenizer of the kind {kind!r}, but only gpt2, llama and gemma4 are known. {_ALTERNATIVE}"
         )
     tokens = keys.list("tokens", str)
     types = keys.list("token_type", int, len(tokens)) if keys.get("token_type") else [TokenType.NORMAL] * len(tokens)
     ids, added, duplicates = _index(tokens, types)
+    adds_bos = bool(keys.get("add_bos_token", kind == "llama" or (kind == "gpt2" and _split(keys).adds_bos)))
     if kind == "gpt2":
-        split = _split(keys)
-        vocabulary = bpe.byte_level(path, ids, bpe.listed_merges(path, keys.list("merges", str), ids), added, split)
+        vocabulary = bpe.byte_level(path, ids, keys.merges(ids), added, _split(keys))
+    elif kind == "gemma4":
+        vocabulary = bpe.sentencepiece(path, ids, keys.merges(ids), added, unknown=None, leading_space=False)
+        adds_bos = True  # the first files say otherwise, and the model fails without one
     else:
         vocabulary = _sentencepiece(keys, tokens, types, ids, added)
 
@@ -43,7 +47,7 @@ def gguf_vocabulary(path: Path, metadata: Mapping[str, Any]) -> Vocabulary:
     return replace(
         vocabulary,
         size=len(tokens),
-        bos=roles.get("bos") if keys.get("add_bos_token", kind == "llama" or split.adds_bos) else None,
+        bos=roles.get("bos") if adds_bos else None,
         chats_have_bos=True,
         eos=frozenset(roles[role] for role in ("eos", "eot", "eom") if role in roles),
         duplicates=duplicates,
@@ -66,6 +70,9 @@ class _Keys(NamedTuple):
         ):
             raise ModelError(f"tokenizer.ggml.{name} in {self.path} is missing or damaged. {DOWNLOAD_AGAIN}")
         return values
+
+    def merges(self, ids: Mapping[str, int]) -> bpe.Merges:
+        return bpe.listed_merges(self.path, self.list("merges", str), ids)
 
 
 def _index(tokens: list[str], types: list[int]) -> tuple[dict[str, int], list[AddedToken], dict[int, int]]:
@@ -96,7 +103,9 @@ def _split(keys: _Keys) -> PreTokenizer:
             f"{keys.path} names its way of splitting text (tokenizer.ggml.pre) as {name!r}, "
             f"but only {', '.join(sorted(PRE_TOKENIZERS))} are known. {_ALTERNATIVE}"
         )
-    return PRE_TOKENIZERS[name]._replace(nfc=bool(keys.get("normalizer.nfc", PRE_TOKENIZERS[name].nfc)))
+    # The name alone does not imply NFC: llama.cpp's test cases for it keep combining marks apart.
+    is_qwen = name == "qwen35" and keys.metadata.get("general.architecture") in _QWEN35_ARCHITECTURES
+    return PRE_TOKENIZERS[name]._replace(nfc=bool(keys.get("normalizer.nfc", PRE_TOKENIZERS[name].nfc or is_qwen)))
 
 
 def _sentencepiece(

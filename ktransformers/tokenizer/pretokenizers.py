@@ -14,6 +14,7 @@ class PreTokenizer(NamedTuple):
 _ENDING = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 _LEAD = r"[^\r\n\p{L}\p{N}]?"
 _SIGNS = r" ?[^\s\p{L}\p{N}]+[\r\n]*"
+_SIGNS_AND_SLASHES = r" ?[^\s\p{L}\p{N}]+[\r\n/]*"
 _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _DIGIT, _THREE_DIGITS = r"\p{N}", r"\p{N}{1,3}"
 
@@ -22,16 +23,17 @@ def _either(*patterns: str) -> str:
     return "|".join(patterns)
 
 
-def _words_by_case(restriction: str = "") -> str:
+def _words_by_case(restriction: str = "", ending: str = f"{_ENDING}?") -> str:
     upper, lower = (rf"[{case}\p{{Lm}}\p{{Lo}}\p{{M}}{restriction}]" for case in (r"\p{Lu}\p{Lt}", r"\p{Ll}"))
-    return _either(f"{_LEAD}{upper}*{lower}+{_ENDING}?", f"{_LEAD}{upper}+{lower}*{_ENDING}?")
+    return _either(f"{_LEAD}{upper}*{lower}+{ending}", f"{_LEAD}{upper}+{lower}*{ending}")
 
 
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _LLAMA3 = _either(_ENDING, _LEAD + r"\p{L}+", _THREE_DIGITS, _SIGNS, _SPACES)
 _QWEN2 = _either(_ENDING, _LEAD + r"\p{L}+", _DIGIT, _SIGNS, _SPACES)
 _QWEN35 = _either(_ENDING, _LEAD + r"[\p{L}\p{M}]+", _DIGIT, r" ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*", _SPACES)
-_O200K = _either(_words_by_case(), _THREE_DIGITS, r" ?[^\s\p{L}\p{N}]+[\r\n/]*", _SPACES)
+_O200K = _either(_words_by_case(), _THREE_DIGITS, _SIGNS_AND_SLASHES, _SPACES)
+_TEKKEN = _either(_words_by_case(ending=""), _DIGIT, _SIGNS_AND_SLASHES, _SPACES)
 _KIMI = _either(r"\p{Han}+", _words_by_case(r"&&[^\p{Han}]"), _THREE_DIGITS, _SIGNS, _SPACES)
 
 # Most of the letters that have a case. No Unicode property is exactly this set.
@@ -71,15 +73,17 @@ PRE_TOKENIZERS = {
     **dict.fromkeys(
         ("llama-bpe", "llama-v3", "llama3"), PreTokenizer((_LLAMA3,), whole_words_first=True, adds_bos=True)
     ),
-    **dict.fromkeys(("chatglm-bpe", "glm4"), PreTokenizer((_LLAMA3,), whole_words_first=True)),
+    **dict.fromkeys(("chatglm-bpe", "glm4", "glm5"), PreTokenizer((_LLAMA3,), whole_words_first=True)),
     "qwen2": PreTokenizer((_QWEN2,), nfc=True),
-    # Trained with NFC too, but llama.cpp's test cases for this name keep combining marks apart, so a file must ask.
     "qwen35": PreTokenizer((_QWEN35,)),
     "deepseek-r1-qwen": PreTokenizer((_QWEN2,), adds_bos=True, nfc=True),
     "deepseek-llm": PreTokenizer(_DEEPSEEK_LLM, adds_bos=True),
     "deepseek-coder": PreTokenizer(_DEEPSEEK_CODER, adds_bos=True),
     "deepseek-v3": PreTokenizer(_DEEPSEEK_V3, adds_bos=True),
+    "joyai-llm": PreTokenizer(_DEEPSEEK_V3),  # what llama.cpp's converter calls DeepSeek-V4's
     "kimi-k2": PreTokenizer((_KIMI,), whole_words_first=True, cuts_long_runs=True),
     "gpt-4o": PreTokenizer((_O200K,), whole_words_first=True),
+    "llama4": PreTokenizer((_O200K,), whole_words_first=True, adds_bos=True),
+    **dict.fromkeys(("pixtral", "tekken"), PreTokenizer((_TEKKEN,), whole_words_first=True, adds_bos=True)),
     "minimax-m2": PreTokenizer((_O200K,), nfc=True),
 }

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
@@ -15,6 +16,7 @@ from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN
 from ktransformers.errors import ModelError, RequestError
 from ktransformers.tokenizer import special_tokens
+from ktransformers.tokenizer.builtin_templates import builtin_template
 from ktransformers.tokenizer.folder_vocabulary import folder_vocabulary
 from ktransformers.tokenizer.gguf_vocabulary import gguf_vocabulary
 from ktransformers.tokenizer.quoting import MARK, any_of
@@ -22,6 +24,7 @@ from ktransformers.tokenizer.token_bytes import token_bytes
 from ktransformers.tokenizer.vocabulary import Vocabulary
 
 _MAX_CONTROL_LENGTH = 100  # characters. Each is a level of recursion in the pattern that finds them
+_LIKE_A_CONTROL = re.compile(rf"<.+>|\[.+\]|{special_tokens.DSML}")
 
 
 class TokenizerFacts:
@@ -42,7 +45,7 @@ class TokenizerFacts:
         self.controls = {
             token.text: token.id
             for token in added
-            if (token.special or re.fullmatch(r"<.+>|\[.+\]", token.text) or token.id in self.stop_ids)
+            if (token.special or _LIKE_A_CONTROL.fullmatch(token.text) or token.id in self.stop_ids)
             and len(token.text) <= _MAX_CONTROL_LENGTH
         }
         self.chat_template = vocabulary.template if isinstance(vocabulary.template, str) else ""
@@ -53,16 +56,21 @@ class TokenizerFacts:
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> Self:
         if checkpoint.metadata is not None:
-            return cls.from_gguf(checkpoint.path, checkpoint.metadata)
+            return cls.from_gguf(checkpoint.path, checkpoint.metadata, checkpoint.config.values.get("model_type"))
         return cls.from_folder(checkpoint.path, checkpoint.config.values)
 
     @classmethod
-    def from_gguf(cls, path: Path, metadata: Mapping[str, Any]) -> Self:
-        return cls(gguf_vocabulary(path, metadata))
+    def from_gguf(cls, path: Path, metadata: Mapping[str, Any], model_type: object = None) -> Self:
+        return cls(_with_template(gguf_vocabulary(path, metadata), model_type, path))
 
     @classmethod
     def from_folder(cls, folder: Path, config: Mapping[str, Any]) -> Self:
-        return cls(folder_vocabulary(folder, config))
+        return cls(_with_template(folder_vocabulary(folder, config), config.get("model_type"), folder))
+
+
+def _with_template(vocabulary: Vocabulary, model_type: object, path: Path) -> Vocabulary:
+    texts = {token.text for token in vocabulary.added}
+    return replace(vocabulary, template=vocabulary.template or builtin_template(model_type, path, texts))
 
 
 class Tokenizer(TokenizerFacts):

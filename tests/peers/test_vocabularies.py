@@ -14,6 +14,7 @@ VOCABULARIES = [
     "deepseek-coder",
     "deepseek-llm",
     "falcon",
+    "gemma-4",
     "gpt-2",
     "llama-bpe",
     "llama-spm",
@@ -33,7 +34,7 @@ def vocabulary(request):
     if not folder:
         pytest.fail("Set KT_TEST_VOCABULARIES to a folder with llama.cpp's ggml-vocab-*.gguf, .inp and .out files.")
     path = Path(folder) / f"ggml-vocab-{request.param}.gguf"
-    texts = Path(f"{path}.inp").read_bytes().decode().split(SEPARATOR)[:-1]
+    texts = Path(f"{path}.inp").read_bytes().decode().removesuffix(SEPARATOR).split(SEPARATOR)
     ids = [[int(id) for id in line.split()] for line in Path(f"{path}.out").read_text().splitlines()]
     assert len(texts) > 40
     return Tokenizer.from_gguf(path, read_gguf(path)[0]), list(zip(texts, ids, strict=True))

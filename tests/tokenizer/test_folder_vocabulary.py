@@ -223,6 +223,12 @@ def test_the_settings_ask_for_one_bos(converted, document_adds_it):
     assert (tokenizer.encode("<think>"), tokenizer.encode("<think>", add_special_tokens=False)) == ([500, 502], [502])
 
 
+def test_gemma_4_has_its_bos_unasked(converted):
+    configure(converted, bos_token="<|endoftext|>")
+    both = (Tokenizer.from_folder(converted, {"model_type": name}) for name in ("gemma4", "qwen2"))
+    assert [tokenizer.encode("<think>") for tokenizer in both] == [[500, 502], [502]]
+
+
 def test_every_configured_end_stops(converted):
     configure(converted, eos_token="a")
     write(converted, "generation_config.json", {"eos_token_id": [1, 2]})

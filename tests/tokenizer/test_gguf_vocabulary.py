@@ -18,7 +18,7 @@ NORMAL, CONTROL, USER_DEFINED = TokenType.NORMAL, TokenType.CONTROL, TokenType.U
 DEEPSEEK_END = "<｜end▁of▁sentence｜>"  # noqa: RUF001
 
 
-def load(extra=(), kind=Tokenizer, template=None, **keys):
+def load(extra=(), kind=Tokenizer, template=None, architecture=None, **keys):
     keys = {
         "model": "gpt2",
         "pre": "qwen2",
@@ -27,7 +27,8 @@ def load(extra=(), kind=Tokenizer, template=None, **keys):
         "merges": ["a b"],
     } | keys
     metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
-    return kind.from_gguf(Path("model.gguf"), metadata | {"tokenizer.chat_template": template})
+    metadata |= {"tokenizer.chat_template": template, "general.architecture": architecture}
+    return kind.from_gguf(Path("model.gguf"), metadata)
 
 
 @pytest.mark.parametrize(
@@ -42,6 +43,8 @@ def load(extra=(), kind=Tokenizer, template=None, **keys):
         ("minimax-m2", ["camel", "Case'S", " ", "123", "4", "你好abc", "!\n/"]),
         ("kimi-k2", ["camel", "Case'S", " ", "123", "4", "你好", "abc", "!\n", "/"]),
         ("deepseek-v3", ["camelCase", "'S", " ", "123", "4", "你好かな", "abc", ".foo", " ->\n"]),
+        ("joyai-llm", ["camelCase", "'S", " ", "123", "4", "你好かな", "abc", ".foo", " ->\n"]),
+        ("tekken", ["camel", "Case", "'S", " ", "1", "2", "你好abc", "!\n/"]),
         ("deepseek-llm", ["na", "ï", "ve", "'", "s", " ", "1234", "你好", " ->", "  ", "\n", "\n"]),
         ("deepseek-coder", ["naïve", "'", "s", " ", "1", "2", "你好", "\n", "\n"]),
         ("falcon", ["a", "$+", "123", "4"]),
@@ -122,11 +125,35 @@ def test_added_tokens_are_plain_text_and_not_bytes():
         (["[EOS]", "<|im_end|>"], ["[BOS]", "<|im_middle|>"]),
         (["[e~["], ["]~b]"]),
         ([DEEPSEEK_END], ["<|user|>"]),
+        (["<turn|>", "<|tool_response>", "<eos>"], ["<|turn>", "<channel|>", "<tool_call|>"]),
+        (["<|eot|>", "<|eom|>"], ["<eos>"]),
     ],
 )
 def test_where_a_turn_ends(kind, type, stops, others):
     tokenizer = load([(token, type) for token in stops + others], kind)
     assert tokenizer.stop_ids == set(range(FIRST, FIRST + len(stops)))
+
+
+@pytest.mark.parametrize(("architecture", "composed"), [("qwen35", True), ("qwen4exp", True), ("qwen2", False)])
+def test_an_older_file_of_qwen35_composes_accents_without_saying_so(architecture, composed):
+    tokenizer = load(pre="qwen35", architecture=architecture)
+    assert tokenizer.decode(tokenizer.encode("e\u0301")) == ("\xe9" if composed else "e\u0301")
+
+
+def test_gemma_4_merges_across_spaces_and_always_has_its_bos():
+    words = ["a", "b", "\u2581", "\n", "\u2581b", "a\u2581b", "\n\n"]
+    tokenizer = load(
+        model="gemma4",
+        pre=None,
+        tokens=["<bos>", "<|channel>", "<0xC3>", "<0xA9>", *words],
+        token_type=[CONTROL, CONTROL, TokenType.BYTE, TokenType.BYTE, *[NORMAL] * len(words)],
+        merges=["\u2581 b", "a \u2581b", "\n \n"],
+        bos_token_id=0,
+        add_bos_token=False,
+    )
+    ids = tokenizer.encode(text := "a b\n\n<|channel>b \xe9")
+    assert ids == [0, 9, 10, 1, 5, 6, 2, 3]
+    assert "".join(map(Detokenizer(tokenizer).push, ids)) == text
 
 
 def test_gpt_oss_goes_on_after_its_reasoning_and_shows_where_that_ends():
