@@ -207,8 +207,9 @@ def hybrid(session: nox.Session) -> None:
 def peers(session: nox.Session) -> None:
     """Each family's GGUF against llama.cpp. Given a folder of ggml-vocab-* files and templates, those too."""
     install(session, "test", "reference")
-    session.install("llama-cpp-python>=0.3.38")
+    session.install("llama-cpp-python>=0.3.38", "deepseek-recipe")
     session.run("pytest", "tests/peers/test_llama_cpp.py", "--capture=no")
+    session.run("pytest", "tests/peers/test_deepseek_recipe.py")
     for folder in session.posargs:
         session.run("pytest", "tests/peers/test_vocabularies.py", env={"KT_TEST_VOCABULARIES": folder})
         session.run("pytest", "tests/peers/test_templates.py", env={"KT_TEST_TEMPLATES": f"{folder}/templates"})

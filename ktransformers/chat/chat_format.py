@@ -9,7 +9,7 @@ from ktransformers.chat import harmony
 from ktransformers.chat.grammar.budget import ReasoningBudget
 from ktransformers.chat.grammar.compiler import compiled
 from ktransformers.chat.grammar.constraint import Constraint, GrammarVocabulary
-from ktransformers.chat.output_spec import THINK_END, THINK_START, OutputSpec
+from ktransformers.chat.output_spec import OutputSpec
 from ktransformers.chat.parsing import parser
 from ktransformers.chat.parsing.reader import Reader, Reading
 from ktransformers.chat.prompt.capabilities import TemplateCapabilities, capabilities_of
@@ -17,6 +17,7 @@ from ktransformers.chat.prompt.quoter import Quoter
 from ktransformers.chat.prompt.renderer import Prompt, Renderer
 from ktransformers.chat.prompt.template import ChatTemplate
 from ktransformers.chat.request import Chat
+from ktransformers.chat.think_tags import think_tags_in
 from ktransformers.tokenizer.tokenizer import Tokenizer
 
 
@@ -24,6 +25,7 @@ class ChatFormat:
     def __init__(self, tokenizer: Tokenizer, vocabulary: int, force_think: bool = False) -> None:
         self._tokenizer, self._vocabulary, self._force_think = tokenizer, vocabulary, force_think
         self.template = ChatTemplate.of(tokenizer)
+        self._think = think_tags_in(self.template.source)
         self._grammar_vocabulary: GrammarVocabulary | None = None
         self._building = threading.Lock()
 
@@ -33,12 +35,12 @@ class ChatFormat:
 
     @property
     def thinks(self) -> bool:
-        source, in_vocabulary = self.template.source, THINK_END in self._tokenizer.controls
+        source, think = self.template.source, self._think
         return (
             self._force_think
-            or in_vocabulary
-            or THINK_END in source
-            or THINK_START in source
+            or think.end in self._tokenizer.controls
+            or think.end in source
+            or think.start in source
             or not self.capabilities.syntax
         )
 
@@ -63,7 +65,7 @@ class ChatFormat:
         if chat.reasoning_budget is None:
             return spec, constraint
         encode = partial(self._tokenizer.encode, add_special_tokens=False)
-        tag, headers = (THINK_END, [""]) if self.capabilities.syntax else harmony.after_reasoning(spec)
+        tag, headers = (spec.think.end, [""]) if self.capabilities.syntax else harmony.after_reasoning(spec)
         tokens, endings = chat.reasoning_budget - len(encode(tag)), [encode(tag + header) for header in headers]
         budget = ReasoningBudget(tokens, endings, self._tokenizer.token_bytes, self._vocabulary, self.parser(spec))
         return spec, replace(budget, grammar=constraint)
@@ -84,9 +86,9 @@ class ChatFormat:
     @cached_property
     def renderer(self) -> Renderer:
         controls, own = self._tokenizer.controls, self.markers if self.capabilities.syntax else ()
-        turns, tags = {text for text, id in controls.items() if id not in own}, {THINK_START, THINK_END}
+        turns, think = {text for text, id in controls.items() if id not in own}, self._think
+        tags = {think.start, think.end, *filter(think.start.startswith, controls)}
         quoters = dict.fromkeys(("user", "tool"), Quoter(controls)) | {"system": Quoter(turns - tags)}
         quoters["assistant"] = Quoter(turns | tags)  # templates drop all before a </think>, even one that is mentioned
-        return Renderer(
-            self.template, self.capabilities, quoters, self._tokenizer.chat_bos, self.thinks, self._force_think
-        )
+        bos = self._tokenizer.chat_bos
+        return Renderer(self.template, self.capabilities, quoters, bos, think, self.thinks, self._force_think)

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from ktransformers.chat.schema.normal_form import ANY_OBJECT_SCHEMA, NormalSchema
+from ktransformers.chat.think_tags import THINK, ThinkTags
 
-THINK_START, THINK_END = "<think>", "</think>"
+THINK_START, THINK_END = THINK.start, THINK.end
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class OutputSpec:
     parallel_calls: bool = True
     tools: Mapping[str, Arguments] = field(default_factory=dict)  # those that may be called
     schema: NormalSchema | None = None
+    think: ThinkTags = THINK
 
     @property
     def may_be_json(self) -> bool:

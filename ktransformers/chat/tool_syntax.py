@@ -6,9 +6,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ktransformers.tokenizer.special_tokens import DSML
+
 # In these texts a model may put any white space where there is some, or a ~. A # stands for the call's number.
 OPTIONAL_SPACE, NUMBER = "~", "#"
 ANY_KEY = r'[^<>"\n]{1,128}'  # in a tag, where no schema names it
+BARE_KEY = r"""[^\x00-\x20"'<,:\[\]{}][^\n:<{}]{0,127}"""  # in a literal, where any other needs quotes
 AS_PYTHON = {"True": "true", "False": "false", "None": "null"}  # as some templates write a value in a tag
 
 
@@ -19,6 +22,11 @@ class Tags(NamedTuple):
     after_key: str
     after_value: str
     padding: str = ""  # on each side of a value
+    after_json_key: str = ""  # in place of `after_key`, in tags that say whether a value is a string
+
+    @property
+    def after_keys(self) -> tuple[str, ...]:
+        return (self.after_key, self.after_json_key) if self.after_json_key else (self.after_key,)
 
     @property
     def key_end(self) -> str:
@@ -34,8 +42,9 @@ class ToolSyntax:
     between: str | None = ""  # None if a turn has one call
     end: str = ""
     tags: Tags | None = None
+    quote: str = ""  # of the strings, if the arguments are one `literal`
     other_openings: tuple[str, ...] = ()  # that models write in place of `start` and `before_name`
-    ends_reasoning: str = ""  # the beginning of the opening, for models that call without closing <think>
+    ends_reasoning: str = ""  # the beginning of the opening, for models that call without ending their reasoning
     call_id: str = "call_{number}"
     own_id: str = ""  # begins a quoted id that the model may add after the arguments
 
@@ -59,7 +68,7 @@ class ToolSyntax:
         return found
 
     def mentions(self, token: str) -> bool:
-        texts = (*self.openings, self.after_name, self.after_arguments, self.between or "", self.end)
+        texts = (*self.openings, self.after_name, self.after_arguments, self.between or "", self.end, self.quote)
         return any(token in text for text in (*texts, *(self.tags or ())))
 
     def write(self, calls: Iterable[tuple[str, Mapping[str, Any]]], first_number: int = 0) -> str:
@@ -72,13 +81,28 @@ class ToolSyntax:
     def write_head(self, name: str, arguments: Mapping[str, Any], number: int = 0) -> str:
         """A call, up to the end of its arguments."""
         head = written(self.before_name) + name + written(self.after_name).replace(NUMBER, str(number))
+        if self.quote:
+            return head + literal(arguments, self.quote)
         if not self.tags:
             return head + json.dumps(arguments, ensure_ascii=False)
-        before_key, after_key, after_value, padding = map(written, self.tags)
+        before_key, after_key, after_value, padding, after_json_key = map(written, self.tags)
         for key, value in arguments.items():
             text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            head += before_key + key + after_key + padding + text + padding + after_value
+            after = after_key if isinstance(value, str) else after_json_key or after_key
+            head += before_key + key + after + padding + text + padding + after_value
         return head
+
+
+def literal(value: Any, quote: str) -> str:
+    """Gemma's notation: JSON with bare keys in alphabetical order, and with strings that have no escapes."""
+    if isinstance(value, Mapping):
+        keys = {
+            key: key if re.fullmatch(BARE_KEY, key) else literal(key, quote) for key in sorted(value, key=str.lower)
+        }
+        return "{" + ",".join(f"{shown}:{literal(value[key], quote)}" for key, shown in keys.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(literal(item, quote) for item in value) + "]"
+    return quote + value + quote if isinstance(value, str) else json.dumps(value)
 
 
 def written(text: str) -> str:
@@ -94,6 +118,20 @@ def _deepseek(words: str) -> str:
     return "<\uff5c" + words.replace(" ", "\u2581") + "\uff5c>"
 
 
+def _dsml(block: str, space: str = "") -> ToolSyntax:
+    calls, invoke, parameter = (f"{DSML}{space}{name}" for name in (block, "invoke", "parameter"))
+    return ToolSyntax(
+        f'<{invoke} name="',
+        '">',
+        f"\n</{invoke}>",
+        start=f"<{calls}>\n",
+        between="\n",
+        end=f"\n</{calls}>",
+        tags=Tags(f'\n<{parameter} name="', '" string="true">', f"</{parameter}>", after_json_key='" string="false">'),
+        ends_reasoning=f"<{calls}>",
+    )
+
+
 _NAME, _ARGUMENTS = '{~"name": "', '", "arguments": '
 _TYPE_AND_NAME = '{~"type": "function", "name": "'
 _CALLS, _CALL, _SEPARATOR = _deepseek("tool calls begin") + "~", _deepseek("tool call begin"), _deepseek("tool sep")
@@ -102,7 +140,7 @@ _CALL_END, _CALLS_END = _deepseek("tool call end"), "~" + _deepseek("tool calls 
 HERMES = ToolSyntax("<tool_call>\n" + _NAME, _ARGUMENTS, "~}\n</tool_call>", between="\n")
 SYNTAXES = {
     "hermes": HERMES,  # Qwen2, Qwen3 and Granite 4, and what a model without a syntax of its own is told to write
-    "qwen3-coder": ToolSyntax(  # also Qwen3.5
+    "qwen3-coder": ToolSyntax(  # also Qwen3.5 and later, and Step 3
         "<tool_call>\n<function=",
         ">",
         "\n</function>\n</tool_call>",
@@ -131,6 +169,12 @@ SYNTAXES = {
         f"{_CALL}function{_SEPARATOR}", "\n```json\n", f"\n```{_CALL_END}", start=_CALLS, between="\n", end=_CALLS_END
     ),
     "deepseek-v3.1": ToolSyntax(_CALL, f"{_SEPARATOR}~", f"~{_CALL_END}", start=_CALLS, between="~", end=_CALLS_END),
+    "deepseek-v3.2": _dsml("function_calls"),
+    "deepseek-v4": _dsml("tool_calls"),
+    "deepseek-v4.1": _dsml("calls", space=" "),
+    "gemma4": ToolSyntax(
+        "<|tool_call>~call:", "", "~<tool_call|>", between="~", quote='<|"|>', ends_reasoning="<|tool_call>"
+    ),
     "kimi": ToolSyntax(
         "<|tool_call_begin|>~functions.",
         ":#~<|tool_call_argument_begin|>~",
@@ -160,6 +204,7 @@ SYNTAXES = {
         call_id="{number:09}",
         own_id=', "id": "',
     ),
+    "mistral-args": ToolSyntax("[TOOL_CALLS]", "[ARGS]", "~", call_id="{number:09}"),  # Devstral and Mistral 3 and 4
     "llama": ToolSyntax(
         _NAME,
         '", "parameters": ',

@@ -11,7 +11,7 @@ from ktransformers.errors import GenerationError, RequestError
 from ktransformers.frontend.params import SamplingParams
 from support.conversing import CALLS, QUESTION, WEATHER, answer, as_its_template_writes, calls_in, exchange
 from support.scripted import byte_tokenizer, scripted_service
-from support.syntaxes import tokenizer_of
+from support.syntaxes import think_tags, tokenizer_of
 
 CALL = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "a.b"}}\n</tool_call>'
 THOUGHT_AND_TEXT = [Block("reasoning", "Hm."), Block("text", "Yes.")]
@@ -26,7 +26,7 @@ def plain():
 @pytest.fixture(scope="module")
 def opening():
     """Its template begins the reasoning, whatever it is told."""
-    with scripted_service(byte_tokenizer("{{ messages[-1].content }}<|im_start|><think>\n")) as pair:
+    with scripted_service(byte_tokenizer("{{ messages[-1].content }}<|im_start|><think>\n\n")) as pair:
         yield pair
 
 
@@ -53,10 +53,10 @@ def test_a_call_that_is_drafted_in_the_reasoning_is_not_made(plain, choice):
 
 
 @pytest.mark.parametrize("choice", ["auto", "required"])
-@pytest.mark.parametrize("family", ["kimi", "qwen3-coder"])
+@pytest.mark.parametrize("family", ["kimi", "qwen3-coder", "deepseek-v4", "deepseek-v4.1", "gemma4"])
 def test_some_models_call_without_ending_their_reasoning(family, choice):
     with scripted_service(tokenizer_of(family)) as pair:
-        said = f"<think>A <tool_call>?\n{as_its_template_writes(pair[0], CALLS[:1])}"
+        said = f"{think_tags(family)[0]}A <tool_call>?\n{as_its_template_writes(pair[0], CALLS[:1])}"
         blocks, _ = answer(*pair, said, tools=[WEATHER], tool_choice=choice)
     assert (blocks[0], calls_in(blocks)) == (Block("reasoning", "A <tool_call>?"), CALLS[:1])
 

@@ -1,4 +1,4 @@
-"""The models' published templates, as llama.cpp collects them in models/templates."""
+"""The models' published templates, as llama.cpp collects them in models/templates. It lacks some of the newest."""
 
 import os
 from pathlib import Path
@@ -24,6 +24,11 @@ from support.scripted import scripted_service
 FAMILIES = {
     "GLM-4.6": "glm",
     "GLM-4.7-Flash": "glm",
+    "GLM-5": "glm",
+    "GLM-5.1": "glm",
+    "GLM-5.2": "glm",
+    "GLM-5.3": "glm",
+    "Kimi-K2.5": "kimi",
     "Kimi-K2-Instruct": "kimi",
     "Kimi-K2-Thinking": "kimi",
     "moonshotai-Kimi-K2": "kimi",
@@ -33,14 +38,24 @@ FAMILIES = {
     "Qwen-Qwen3-0.6B": "hermes",
     "Qwen3-Coder": "qwen3-coder",
     "Qwen3.5-4B": "qwen3-coder",
+    "Qwen3.6": "qwen3-coder",
+    "Qwen3.8-Flash-Next": "qwen3-coder",
+    "StepFun3.5-Flash": "qwen3-coder",
     "deepseek-ai-DeepSeek-R1-Distill-Llama-8B": "deepseek-v3",
     "deepseek-ai-DeepSeek-R1-Distill-Qwen-32B": "deepseek-v3",
     "deepseek-ai-DeepSeek-V3.1": "deepseek-v3.1",
+    "deepseek-ai-DeepSeek-V3.2": "deepseek-v3.2",
+    "deepseek-ai-DeepSeek-V4": "deepseek-v4",
+    "deepseek-ai-DeepSeek-V4-Flash-0731": "deepseek-v4",
+    "google-gemma-4-31B-it": "gemma4",
+    "google-gemma-4-31B-it-interleaved": "gemma4",
     "ibm-granite-granite-3.3-2B-Instruct": "granite",
     "ibm-granite-granite-4.0": "hermes",
     "meta-llama-Llama-3.1-8B-Instruct": "llama",
     "meta-llama-Llama-3.3-70B-Instruct": "llama",
     "mistralai-Mistral-Nemo-Instruct-2407": "mistral",
+    "mistralai-Ministral-3-14B-Reasoning-2512": "mistral-args",
+    "unsloth-mistral-Devstral-Small-2507": "mistral-args",
     "openai-gpt-oss-120b": "harmony",
 }
 

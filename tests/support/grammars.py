@@ -129,6 +129,8 @@ class Enforced:
         if tags:
             ends = written(self.syntax.after_arguments), tags.before_key
             closers += [*(tags.padding + tags.after_value + end for end in ends), *ends, written(tags.after_key)]
+        if quote := self.syntax and self.syntax.quote:
+            closers += [quote, ":"]
         temptations = [*_TEMPTATIONS, *KEYS, *closers, "{", "[", tags.after_value if tags else "<"]
         matcher, text = self._start.deep_copy(), b""
         for step in range(_LONGEST_WALK):

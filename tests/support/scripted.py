@@ -22,6 +22,9 @@ from ktransformers.tokenizer.tokenizer import Tokenizer
 END, FAILURE = "<|im_end|>", "<|failure|>"  # the second makes the answer fail where it stands
 TOKENS = ("<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>")
 _CLOSERS = "</think></parameter></function></tool_call></parameter></invoke></arg_value></tool_call><|end|>"
+_CLOSERS += '<channel|><|"|>[/THINK]' + "</@parameter></@invoke></@ parameter></@ invoke>".replace(
+    "@", "\uff5cDSML\uff5c"
+)
 # Shows all that it is given, with calls in the Hermes syntax.
 TEMPLATE = (
     "{% if tools %}<|im_start|>tools\n{{ tools | tojson }}<|im_end|>{% endif %}"
@@ -34,7 +37,7 @@ TEMPLATE = (
 )
 
 
-def byte_tokenizer(template=TEMPLATE, special=(), added=TOKENS):
+def byte_tokenizer(template=TEMPLATE, special=(), added=TOKENS, config=None):
     """A token for each byte, so that every character and tag is split wherever it can be."""
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     backend = tokenizers.Tokenizer(tokenizers.models.BPE({letter: id for id, letter in enumerate(alphabet)}, []))
@@ -45,7 +48,7 @@ def byte_tokenizer(template=TEMPLATE, special=(), added=TOKENS):
     with tempfile.TemporaryDirectory() as folder:
         backend.save(f"{folder}/tokenizer.json")
         Path(folder, "chat_template.jinja").write_text(template)
-        return Tokenizer.from_folder(Path(folder), {})
+        return Tokenizer.from_folder(Path(folder), config or {})
 
 
 class ScriptedRunner:
@@ -60,7 +63,7 @@ class ScriptedRunner:
         self.released = threading.Event()  # clear it to hold the next step
         self.released.set()
         self._order = [tokenizer.encode(text)[0] for text in (END, *'"}]<0>c')] + list(range(tokenizer.size))
-        self._closers = [tokenizer.encode(letter)[0] for letter in _CLOSERS]
+        self._closers = [id for letter in _CLOSERS for id in tokenizer.encode(letter)]
         self._of_free_text = tokenizer.encode("~\n")
 
     def say(self, text, once_interrupted=""):

@@ -1,6 +1,8 @@
 """A small template for each family's tool calls, written apart from the product's descriptions of them."""
 
+from ktransformers.chat.tool_syntax import SYNTAXES
 from support.conversing import tokenizer_for
+from support.scripted import byte_tokenizer
 
 _JSON = '{"name": "{{ f.name }}", "arguments": {{ f.arguments | tojson }}'
 
@@ -15,6 +17,30 @@ def _each_argument(body):
         + body.replace("VALUE", "{{ v if v is string else v | tojson }}")
         + "{% endfor %}"
     )
+
+
+def _dsml(block, space=""):
+    """`space` comes before the name of each tag."""
+    parameter = '<@parameter name="{{ k }}" string="{{ "true" if v is string else "false" }}">VALUE</@parameter>\n'
+    call = '<@invoke name="{{ f.name }}">\n' + _each_argument(parameter) + "</@invoke>"
+    texts = f"<@{block}>\n", call, "\n", f"\n</@{block}>"
+    return tuple(text.replace("@", f"\uff5cDSML\uff5c{space}") for text in texts)
+
+
+_GEMMA_VALUE = (
+    "{% macro value(v) %}"
+    '{% if v is string %}<|"|>{{ v }}<|"|>'
+    "{% elif v is mapping %}{{ '{' }}{% for k, m in v | dictsort %}{{ k }}:{{ value(m) }}{{ ',' * (not loop.last) }}"
+    "{% endfor %}}"
+    "{% elif v is sequence %}[{% for m in v %}{{ value(m) }}{{ ',' * (not loop.last) }}{% endfor %}]"
+    "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
+)
+_GEMMA_CALL = "<|tool_call>call:{{ f.name }}{{ value(f.arguments) }}<tool_call|>"
+_THINK_TAGS = {"gemma4": ("<|channel>thought", "<channel|>"), "mistral-args": ("[THINK]", "[/THINK]")}
+
+
+def think_tags(family):
+    return _THINK_TAGS.get(family, ("<think>", "</think>"))
 
 
 # Before the calls, one call, between two, and after them.
@@ -59,6 +85,10 @@ CALLS = {
         "",
         _deepseek("<|tool-calls-end|>"),
     ),
+    "deepseek-v3.2": _dsml("function_calls"),
+    "deepseek-v4": _dsml("tool_calls"),
+    "deepseek-v4.1": _dsml("calls", " "),
+    "gemma4": (_GEMMA_VALUE, _GEMMA_CALL, "", ""),
     "kimi": (
         "<|tool_calls_section_begin|>",
         "<|tool_call_begin|>{{ call.id }}<|tool_call_argument_begin|>{{ f.arguments | tojson }}<|tool_call_end|>",
@@ -67,6 +97,7 @@ CALLS = {
     ),
     "granite": ("<|tool_call|>[", _JSON + "}", ", ", "]"),
     "mistral": ("[TOOL_CALLS] [", _JSON + ', "id": "{{ call.id }}"}', ", ", "]"),
+    "mistral-args": ("", "[TOOL_CALLS]{{ f.name }}[ARGS]{{ f.arguments | tojson }}", "", ""),
     "llama": ("", '{"name": "{{ f.name }}", "parameters": {{ f.arguments | tojson }}}', None, ""),
     "harmony": (
         "<|channel|>commentary",
@@ -75,12 +106,36 @@ CALLS = {
         "{# <|start|> <|end|> <|return|> #}",
     ),
 }
+# The other two of DSML differ from V4.1's only in their words.
+DISTINCT = [name for name in SYNTAXES if name not in ("deepseek-v3.2", "deepseek-v4")]
+
+
+def deepseek_tokenizer(model_type, template=""):
+    """As published: with no template, and with most of its control tokens not marked as special."""
+    special = [_deepseek(f"<|{edge}-of-sentence|>") for edge in ("begin", "end")]
+    added = [*map(_deepseek, ("<|System|>", "<|User|>", "<|Assistant|>")), "\uff5cDSML\uff5c", "<think>", "</think>"]
+    return byte_tokenizer(template, special, added, {"model_type": model_type})
+
+
+def gemma_tokenizer():
+    """Like Gemma 4's, its template shows results inside the model's turn, and a message's words after them."""
+    return tokenizer_for(
+        _GEMMA_VALUE + "{{ '<|think|>' if enable_thinking }}{{ tools | tojson if tools }}"
+        "{% for m in messages if m.role != 'tool' %}<|turn>{{ m.role }}:"
+        "{{ '<|channel>thought\\n' ~ m.reasoning_content ~ '<channel|>' if m.reasoning_content }}"
+        "{% for call in m.tool_calls %}{% set f = call.function %}" + _GEMMA_CALL + "{% endfor %}"
+        "{% for call in m.tool_calls %}{% for r in messages if r.tool_call_id == call.id %}"
+        "<|tool_response>{{ call.function.name }}:{{ r.content }}{% endfor %}{% endfor %}"
+        "{{ m.content }}{{ '<turn|>' if m.content }}{% endfor %}"
+        "{% if add_generation_prompt and messages[-1].role != 'tool' %}"
+        "<|turn>assistant:{{ '<|channel>thought\\n<channel|>' if not enable_thinking }}{% endif %}"
+    )
 
 
 def tokenizer_of(family):
     before, call, between, after = CALLS[family]
     return tokenizer_for(
-        "{# <think> </think> #}{% if tools %}{{ tools | tojson }}{% endif %}"
+        "{# " + " ".join(think_tags(family)) + " #}{% if tools %}{{ tools | tojson }}{% endif %}"
         "{% for m in messages %}<|im_start|>{{ m.role }}:{{ m.content }}{% if m.tool_calls %}"
         + before
         + ("{% for call in m.tool_calls[:1] %}" if between is None else "{% for call in m.tool_calls %}")

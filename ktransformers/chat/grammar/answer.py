@@ -3,9 +3,10 @@
 from functools import cached_property
 
 from ktransformers.chat.grammar import tags
+from ktransformers.chat.grammar.literals import Literals
 from ktransformers.chat.grammar.values import JsonValues
 from ktransformers.chat.grammar_builder import ANY, ANY_SPACE, SPACE, Rules, either, loosely, quoted
-from ktransformers.chat.output_spec import THINK_END, THINK_START, OutputSpec
+from ktransformers.chat.output_spec import OutputSpec
 from ktransformers.chat.schema.normal_form import ANY_OBJECT_SCHEMA, NormalSchema
 from ktransformers.chat.tool_syntax import ToolSyntax
 
@@ -13,7 +14,7 @@ from ktransformers.chat.tool_syntax import ToolSyntax
 def grammar(syntax: ToolSyntax, spec: OutputSpec) -> str:
     rules = Rules()
     calls = _Calls(syntax, spec, rules)
-    opens_thought = [f"{ANY_SPACE} {quoted(THINK_START)}"] if spec.reasoning == "possible" else []
+    opens_thought = [f"{ANY_SPACE} {quoted(spec.think.start)}"] if spec.reasoning == "possible" else []
     if not spec.may_be_prose:
         answers = calls.after(SPACE)
     else:
@@ -28,8 +29,8 @@ def grammar(syntax: ToolSyntax, spec: OutputSpec) -> str:
     if spec.reasoning == "none":
         return rules.grammar(answer)
 
-    thought = f"{SPACE} {quoted(THINK_START)} {ANY}" if opens_thought else ANY
-    turns = [f"{rules.up_to(f'{thought} {quoted(THINK_END)}')} {answer}", *([answer] if opens_thought else [])]
+    thought = f"{SPACE} {quoted(spec.think.start)} {ANY}" if opens_thought else ANY
+    turns = [f"{rules.up_to(f'{thought} {quoted(spec.think.end)}')} {answer}", *([answer] if opens_thought else [])]
     if spec.may_be_prose:
         turns.append(rules.lexeme(thought))
     if spec.tools and (end := syntax.ends_reasoning):
@@ -41,6 +42,8 @@ def grammar(syntax: ToolSyntax, spec: OutputSpec) -> str:
 
 def arguments(rules: Rules, syntax: ToolSyntax | None, schema: NormalSchema | None) -> str:
     """Any, without a schema. Tags take the end of the call along."""
+    if syntax and syntax.quote:
+        return Literals(rules, schema or ANY_OBJECT_SCHEMA, syntax.quote).root()
     if not (syntax and syntax.tags):
         return JsonValues(rules, schema or ANY_OBJECT_SCHEMA).root()
     return (

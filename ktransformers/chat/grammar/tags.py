@@ -11,7 +11,7 @@ from ktransformers.chat.grammar.values import JsonValues, is_lexeme
 from ktransformers.chat.grammar_builder import ANY, ANY_SPACE, EMPTY, Rules, either, loosely, quoted
 from ktransformers.chat.schema import regex
 from ktransformers.chat.schema.errors import UnenforceableError
-from ktransformers.chat.schema.normal_form import Array, Const, NormalSchema, Object, Shape
+from ktransformers.chat.schema.normal_form import Array, Const, NormalSchema, Object, Shape, has_type
 from ktransformers.chat.schema.strings import String
 from ktransformers.chat.tool_syntax import ANY_KEY, AS_PYTHON, Tags, ToolSyntax, pieces
 
@@ -21,7 +21,8 @@ _NO_CONTAINER = String(not_patterns=(r"^[\[{]",))
 
 def any_arguments(rules: Rules, syntax: ToolSyntax, tags: Tags) -> str:
     """With the end of the call. The parser finds the keys in between."""
-    first_key, end = f"{loosely(tags.before_key)} /{ANY_KEY}/ {loosely(tags.after_key)}", syntax.after_arguments
+    first_key = f"{loosely(tags.before_key)} /{ANY_KEY}/ {either(map(loosely, tags.after_keys))}"
+    end = syntax.after_arguments
     rest = rules.up_to(f"{ANY} {quoted(tags.after_value)} {loosely(end, ANY_SPACE)}")
     return rules.rule(f"{rules.lexeme(loosely(end))} | {rules.lexeme(first_key)} {rest}")
 
@@ -62,8 +63,18 @@ class _Arguments:
         return quoted(key)
 
     def _member(self, key: str, node: int) -> Member:
-        rules, shapes = self._rules, self._schema.nodes[node]
-        head = rules.lexeme(f"{key} {loosely(self._tags.after_key)} {self._padding}")
+        tags, shapes = self._tags, self._schema.nodes[node]
+        if not tags.after_json_key:
+            return self._member_of(key, tags.after_key, shapes)
+        strings, others = ([shape for shape in shapes if has_type(shape, "") == wanted] for wanted in (True, False))
+        kinds = [
+            self._member_of(key, *kind) for kind in zip(tags.after_keys, (strings, others), strict=True) if kind[1]
+        ]
+        return Member(*(self._rules.rule(" | ".join(forms)) for forms in zip(*kinds, strict=True)))
+
+    def _member_of(self, key: str, after_key: str, shapes: Sequence[Shape]) -> Member:
+        rules = self._rules
+        head = rules.lexeme(f"{key} {loosely(after_key)} {self._padding}")
         texts, composites = self._texts(shapes), [shape for shape in shapes if not is_lexeme(shape)]
         forms = []
         for end in self._value_ends:

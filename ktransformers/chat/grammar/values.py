@@ -17,7 +17,7 @@ from ktransformers.chat.schema.strings import String
 
 _DIGITS, _DIGITS_OF_ANYTHING = 40, 100
 _QUOTE = quoted('"')
-_DELIMITER_START = re.compile(r"</(?=\w+> *<)")
+_DELIMITER_START = re.compile(r"</(?=[\w\uff5c ]+> *<)")
 
 
 class JsonValues:
@@ -73,12 +73,18 @@ class JsonValues:
             return f"{start} {self._items(shape, marks)}"
         assert isinstance(shape, Object)
         named = {
-            key: self._member(self._rules.lexeme(either(self._spellings(key))), node)
+            key: self._member(self._key(key), node)
             for key, node in shape.properties.items()
             if self._schema.nodes[node]
         }
-        others = [self._member(self._string(keys.without(shape.properties)), node) for keys, node in shape.others]
+        others = [self._member(self._keys(keys.without(shape.properties)), node) for keys, node in shape.others]
         return f"{start} {members(self._rules, shape, named, others, marks)}"
+
+    def _key(self, key: str) -> str:
+        return self._rules.lexeme(either(self._spellings(key)))
+
+    def _keys(self, keys: String) -> str:
+        return self._string(keys)
 
     def _member(self, key: str, node: int) -> Member:
         return Member(f"{key} {self._colon} {self._node(node)}")

@@ -1,11 +1,13 @@
-"""Reads an answer: perhaps reasoning in <think>, then text, then perhaps calls in the family's syntax."""
+"""Reads an answer: perhaps reasoning in its tags, then text, then perhaps calls in the family's syntax."""
 
 from functools import partial
 
-from ktransformers.chat.output_spec import THINK_END, THINK_START, OutputSpec
+from ktransformers.chat.output_spec import OutputSpec
 from ktransformers.chat.parsing.json_values import json_text
+from ktransformers.chat.parsing.literals import literal_arguments
 from ktransformers.chat.parsing.reader import Markers, Reader, Reading
 from ktransformers.chat.parsing.tags import TagReader
+from ktransformers.chat.think_tags import ThinkTags
 from ktransformers.chat.tool_syntax import ToolSyntax
 
 
@@ -19,12 +21,12 @@ def parse(syntax: ToolSyntax, spec: OutputSpec, reader: Reader) -> Reading[None]
 def _until_a_call(syntax: ToolSyntax, spec: OutputSpec, reader: Reader) -> Reading[bool]:
     """Whether there is one."""
     reader.is_reasoning = spec.reasoning == "open"
-    opened = spec.reasoning != "none" and (yield from reader.skip(THINK_START))
+    opened = spec.reasoning != "none" and (yield from reader.skip(spec.think.start))
     if opened or spec.reasoning == "open":
-        ends = Markers([THINK_END, *([syntax.ends_reasoning] if spec.tools and syntax.ends_reasoning else [])])
-        if (end := (yield from reader.reasoning(ends, trim=True))) != THINK_END:
+        ends = Markers([spec.think.end, *([syntax.ends_reasoning] if spec.tools and syntax.ends_reasoning else [])])
+        if (end := (yield from reader.reasoning(ends, trim=True))) != spec.think.end:
             return bool(end)
-        reader.take(len(THINK_END))
+        reader.take(len(end))
         yield from reader.spaces()
     triggers = list(syntax.triggers) if spec.tools else []
     bare = [opening + name + syntax.after_name for opening in syntax.bare_openings for name in spec.tools]
@@ -34,7 +36,18 @@ def _until_a_call(syntax: ToolSyntax, spec: OutputSpec, reader: Reader) -> Readi
     if spec.schema is not None and spec.may_be_json:  # inside which nothing is a call
         yield from json_text(reader, "text", spec.schema)
         return False
-    return bool((yield from reader.until(Markers(triggers), partial(reader.emit, "text"), trim=bool(triggers))))
+    return (yield from _prose(spec.think, triggers, reader))
+
+
+def _prose(think: ThinkTags, triggers: list[str], reader: Reader) -> Reading[bool]:
+    """Up to a trigger, and whether there is one."""
+    strays = [think.start, think.end] if think.strays else []
+    ends = Markers([*triggers, *strays])
+    while (end := (yield from reader.until(ends, partial(reader.emit, "text"), trim=bool(triggers)))) in strays:
+        reader.take(len(end))
+        if end == think.start:
+            yield from reader.reasoning(ends, trim=True)
+    return bool(end)
 
 
 def _calls(syntax: ToolSyntax, spec: OutputSpec, reader: Reader) -> Reading[None]:
@@ -52,7 +65,12 @@ def _calls(syntax: ToolSyntax, spec: OutputSpec, reader: Reader) -> Reading[None
         if syntax.tags:
             yield from TagReader(reader, syntax, syntax.tags, spec.tools[name]).read()
         else:
-            yield from json_text(reader, "arguments", spec.tools[name].schema)
+            schema = spec.tools[name].schema
+            yield from (
+                literal_arguments(reader, syntax.quote, schema)
+                if syntax.quote
+                else json_text(reader, "arguments", schema)
+            )
             if syntax.own_id and (yield from reader.skip(syntax.own_id)):
                 yield from reader.whole_until(Markers(['"']))
             yield from reader.skip(syntax.after_arguments)

@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Callable
 
-from ktransformers.chat.output_spec import THINK_END
 from ktransformers.chat.parsing.reader import Reader, Reading
 from ktransformers.chat.reply import Kind, Part
+from ktransformers.chat.think_tags import THINK_TAGS
 
-_REASONING_ENDS = (THINK_END, "<|end|>")  # the second is gpt-oss's
+_REASONING_ENDS = (*(tags.end for tags in THINK_TAGS), "<|end|>")  # the last is gpt-oss's
 
 
 class TracingReader(Reader):

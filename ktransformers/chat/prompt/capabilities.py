@@ -25,11 +25,14 @@ class TemplateCapabilities:
     later_system: bool
     repeats: bool  # takes turns that do not alternate
     no_user: bool  # takes a conversation without a user's message
+    empty_answers: bool
     tools: bool
     calls: bool
     several_calls: bool
     arguments_as_text: bool
     results: bool
+    lone_results: bool  # that follow no call
+    late_words: bool  # shows the words that came before calls after their results
     efforts: Efforts
 
 
@@ -53,11 +56,12 @@ def capabilities_of(template: ChatTemplate) -> TemplateCapabilities:
     text_syntax = None if (syntax := _syntax_in(as_object)) else _syntax_in(as_text)
     syntax = syntax or text_syntax
     # Some of DeepSeek's show a call only in a message without words, and open only the first round's.
-    calls = is_harmony or bool(
-        syntax and _calls_in(with_calls(bool(text_syntax), 1, "Some words", rounds=2), syntax) == 2
-    )
+    with_words = with_calls(bool(text_syntax), 1, "Some words", rounds=2)
+    calls = is_harmony or bool(syntax and _calls_in(with_words, syntax) == 2)
+    words_at, result_at = with_words.find("Some words"), with_words.find("The result")
     named = syntax if "Lima" in as_object + as_text else _syntax_named_in(template.source)
-    with_results = render(_USER, _ANSWER, _RESULT) if not calls else as_text if text_syntax else as_object
+    lone_result = render(_USER, _ANSWER, _RESULT)
+    with_results = lone_result if not calls else as_text if text_syntax else as_object
     later = render(_SYSTEM, _USER, _ANSWER, _SYSTEM | {"content": "A later rule"}, _AGAIN)
     return TemplateCapabilities(
         syntax=None if is_harmony else named or HERMES,
@@ -65,12 +69,17 @@ def capabilities_of(template: ChatTemplate) -> TemplateCapabilities:
         later_system=later.find("A later rule") > later.find("The answer"),
         repeats=bool(render(_USER, _AGAIN)),
         no_user=bool(render(_SYSTEM, _ANSWER) and render(_SYSTEM, tools=_TOOLS)),
+        empty_answers=bool(render(_USER, _ANSWER | {"content": ""}, _AGAIN)),
         # A template whose syntax we cannot read must not teach it to the model.
         tools=bool(is_harmony or named) and "Its purpose" in render(_USER, tools=_TOOLS),
         calls=calls,
         several_calls=not calls or with_calls(bool(text_syntax), count=2).count("Lima") == 2,
         arguments_as_text=bool(text_syntax),
         results=bool(is_harmony or named) and "The result" in with_results,
+        lone_results="The result" in lone_result,
+        late_words=calls
+        and bool(syntax and written(syntax.openings[0]) + _NAME in with_words)
+        and words_at > result_at > 0,
         efforts=Efforts.of(
             template.source, lambda level: render(_USER, reasoning_effort=level, enable_thinking=True, thinking=True)
         ),

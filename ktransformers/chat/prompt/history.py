@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -9,9 +10,11 @@ from typing import Any
 
 from ktransformers.chat.prompt.capabilities import TemplateCapabilities
 from ktransformers.chat.prompt.messages import MessageDict, paragraphs
-from ktransformers.chat.tool_syntax import HERMES
+from ktransformers.chat.tool_syntax import HERMES, written
+from ktransformers.tokenizer.quoting import MARK
 
 _OPEN_REMINDER, _CLOSE_REMINDER = "<system-reminder>", "</system-reminder>"  # around what Claude Code adds itself
+_OPEN_WORDS, _CLOSE_WORDS = f"({MARK}", f"{MARK})"
 
 
 def fit_to_template(
@@ -28,7 +31,17 @@ def fit_to_template(
     if not capabilities.no_user and all(message["role"] != "user" for message in messages):
         first = next((at for at, message in enumerate(messages) if message["role"] != "system"), len(messages))
         messages.insert(first, {"role": "user", "content": ""})
-    return messages if capabilities.repeats else list(_alternating(messages))
+    messages = messages if capabilities.repeats else list(_alternating(messages))
+    return messages if capabilities.empty_answers else [m | {"content": " "} if _is_empty(m) else m for m in messages]
+
+
+def with_words_in_place(prompt: str, capabilities: TemplateCapabilities) -> str:
+    """Puts the words that `fit_to_template` hid in a call's name before that call, where the model wrote them."""
+    if not (capabilities.late_words and capabilities.syntax):
+        return prompt
+    opening = re.escape(written(capabilities.syntax.openings[0]))
+    hidden = f"(?s)({opening})?{re.escape(_OPEN_WORDS)}(.*?){re.escape(_CLOSE_WORDS)}"
+    return re.sub(hidden, lambda found: found[2] + found[1] if found[1] else "", prompt)  # a result repeats the name
 
 
 class _Unanswered:
@@ -97,6 +110,10 @@ def _is_reminder(message: MessageDict) -> bool:
     return bool(blocks) and not rest.strip() and all(block.lstrip().startswith(_OPEN_REMINDER) for block in blocks)
 
 
+def _is_empty(message: MessageDict) -> bool:
+    return message["role"] == "assistant" and not message["content"] and "tool_calls" not in message
+
+
 def _one_call_each(messages: list[MessageDict]) -> Iterator[MessageDict]:
     later: dict[str, MessageDict] = {}
     for message in messages:
@@ -115,6 +132,11 @@ def _with_calls(message: MessageDict, capabilities: TemplateCapabilities) -> Mes
         message["thinking"] = message.pop("reasoning_content")
         if "tool_calls" in message and message["content"]:  # gpt-oss's template refuses both, and shows either alike
             message["content"] = f"{message.pop('thinking')}\n\n{message['content']}"
+    if capabilities.late_words and "tool_calls" in message and message["content"]:
+        # Gemma 4's template would also end the turn after them, and begin no other.
+        first, *others = message["tool_calls"]
+        name = f"{_OPEN_WORDS}{message['content']}{_CLOSE_WORDS}{first['function']['name']}"
+        message |= {"content": "", "tool_calls": [first | {"function": first["function"] | {"name": name}}, *others]}
     functions = [call["function"] for call in message.get("tool_calls", ())]
     if functions and capabilities.syntax and not capabilities.calls:
         del message["tool_calls"]
@@ -142,11 +164,12 @@ def _introduction(tools: Sequence[Any], capabilities: TemplateCapabilities) -> s
 def _in_known_roles(messages: list[MessageDict], capabilities: TemplateCapabilities) -> list[MessageDict]:
     kept: list[MessageDict] = []
     texts: list[list[str]] = []
-    was_changed = False
+    was_changed = follows_calls = False
     for message in messages:
         role, content = message["role"], message["content"]
         leads = len(kept) == 0 or (len(kept) == 1 and kept[0]["role"] == "system")
-        if role == "tool" and not capabilities.results:
+        follows_calls = follows_calls if role == "tool" else "tool_calls" in message
+        if role == "tool" and not (capabilities.results and (follows_calls or capabilities.lone_results)):
             role, content = "user", f"<tool_response>\n{content}\n</tool_response>"
         elif role == "system" and not (capabilities.system and (leads or capabilities.later_system)):
             role = "user"

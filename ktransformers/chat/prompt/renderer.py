@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from ktransformers.chat import harmony
-from ktransformers.chat.output_spec import THINK_END, THINK_START, OutputSpec
+from ktransformers.chat.output_spec import OutputSpec
+from ktransformers.chat.prompt import typescript
 from ktransformers.chat.prompt.capabilities import TemplateCapabilities
 from ktransformers.chat.prompt.effort import EFFORTS, OFF
-from ktransformers.chat.prompt.history import fit_to_template
+from ktransformers.chat.prompt.history import fit_to_template, with_words_in_place
 from ktransformers.chat.prompt.messages import MessageDict, checked
 from ktransformers.chat.prompt.quoter import Quoter
 from ktransformers.chat.prompt.template import ChatTemplate, Message
 from ktransformers.chat.request import Chat
+from ktransformers.chat.think_tags import MINIMAX, THINK, ThinkTags
 from ktransformers.errors import RequestError
 
 _NO_CALLS = "No tool can be called now. Answer in words."
@@ -29,6 +31,7 @@ class Renderer:
     capabilities: TemplateCapabilities
     quoters: Mapping[str, Quoter]  # by role
     bos: str  # that a prompt must begin with, whether or not the template writes it
+    think: ThinkTags
     thinks: bool
     force_think: bool
 
@@ -47,7 +50,9 @@ class Renderer:
         text, variables = self._rendered(messages, chat, asks=True)
         text, reasoning = self._opening(text, variables.get("enable_thinking", variables.get("thinking")), begun)
         offered, must_call = [tool.name for tool in chat.tools], chat.tool_choice == "required"
-        return Prompt(text, OutputSpec(reasoning, bool(begun), offered, must_call, chat.parallel_calls))
+        return Prompt(
+            text, OutputSpec(reasoning, bool(begun), offered, must_call, chat.parallel_calls, think=self.think)
+        )
 
     def transcript(self, chat: Chat) -> str:
         """A finished conversation, with the marks of quoting.py."""
@@ -65,24 +70,32 @@ class Renderer:
         tools = tools if self.capabilities.syntax else harmony.printable(tools)
         variables = self._variables(chat, foreign(chat.template_variables))
         variables["tools"] = tools if tools and self.capabilities.tools else None
+        if variables["tools"] and "tools_ts_str" in self.template.source:
+            variables.setdefault("tools_ts_str", typescript.declarations(tool["function"] for tool in tools))
         try:
             text = self.template.render(fit_to_template(messages, tools, self.capabilities), variables, asks)
         except RequestError as error:
             raise RequestError(str(error).replace(foreign.mark, ""), error.parameter) from None
+        text = with_words_in_place(text, self.capabilities)
         return (text if text.lstrip().startswith(self.bos) else self.bos + text), variables
 
     def _with_reasoning_apart(self, message: MessageDict) -> MessageDict:
-        """Some clients send it back in its tags."""
-        thought, closed, text = message["content"].lstrip().partition(THINK_END)
-        if not (message["role"] == "assistant" and closed and thought.startswith(THINK_START) and self.thinks):
-            return message
-        return {"reasoning_content": thought.removeprefix(THINK_START).strip()} | message | {"content": text.lstrip()}
+        """Some clients send it back in tags, which are the model's own or <think>."""
+        for tags in (self.think, THINK) if message["role"] == "assistant" and self.thinks else ():
+            thought, closed, text = message["content"].lstrip().partition(tags.end)
+            if closed and thought.startswith(tags.start):
+                reasoning = thought.removeprefix(tags.start).strip()
+                return {"reasoning_content": reasoning} | message | {"content": text.lstrip()}
+        return message
 
     def _variables(self, chat: Chat, given: dict[str, Any]) -> dict[str, Any]:
         thinking = chat.effort != OFF if chat.thinking is None and chat.effort else chat.thinking
+        if isinstance(switch := given.get("enable_thinking", given.get("thinking")), bool):
+            thinking = switch
         variables: dict[str, Any] = {}
-        if thinking is not None:  # Qwen and GLM read the first, and DeepSeek the second
+        if thinking is not None:  # Qwen, GLM and Gemma read the first, and DeepSeek and Kimi the second
             variables |= {"enable_thinking": thinking, "thinking": thinking}
+            variables |= {"thinking_mode": "enabled" if thinking else "disabled"} if self.think == MINIMAX else {}
         efforts = self.capabilities.efforts
         if thinking is False or chat.effort in EFFORTS:
             variables["reasoning_effort"] = efforts.nearest(chat.effort or OFF if thinking else OFF)
@@ -94,14 +107,16 @@ class Renderer:
         """Ends the prompt where the answer begins, and says how the reasoning stands there."""
         if not self.capabilities.syntax:
             return text + (harmony.FINAL_HEADER + begun if begun else ""), "none"
-        is_open, is_closed = (text.rstrip().endswith(tag) for tag in (THINK_START, THINK_END))
-        if begun.lstrip().startswith(THINK_START):
-            text += begun.lstrip().removeprefix(THINK_START).lstrip() if is_open else begun
-            return text, "none" if THINK_END in begun else "open"
-        if is_open and (begun or thinking is False):  # some templates cannot be told not to think
-            return f"{text.rstrip()}\n\n{THINK_END}\n\n{begun}", "none"
+        start, end = self.think.start, self.think.end
+        is_open, is_closed = (text.rstrip().endswith(tag) for tag in (start, end))
+        if begun.lstrip().startswith(start):
+            text += begun.lstrip().removeprefix(start).lstrip() if is_open else begun
+            return text, "none" if end in begun else "open"
+        # Some templates cannot be told not to think. One with efforts has its lowest: GLM-5.3 would think anyway.
+        if is_open and (begun or (thinking is False and "reasoning_effort" not in self.template.source)):
+            return self.think.closed(text) + begun, "none"
         if begun or is_closed or not self.thinks:
             return text + begun, "none"
         if self.force_think and not is_open and thinking is not False:
-            return f"{text}{THINK_START}\n", "open"
+            return f"{text}{start}\n", "open"
         return text, "open" if is_open else "possible"

@@ -8,7 +8,7 @@ from ktransformers.chat.request import ANY_OBJECT, Chat
 from ktransformers.frontend.params import SamplingParams
 from support.conversing import CLOCK, QUESTION, answer, calls_in
 from support.scripted import byte_tokenizer, scripted_service
-from support.syntaxes import tokenizer_of
+from support.syntaxes import think_tags, tokenizer_of
 
 ASKED = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 REFUSING = (
@@ -42,10 +42,24 @@ def test_a_template_variable_is_changed_only_if_the_template_would_refuse_it():
     assert [prompt(t, template_variables=given) for t in (REFUSING, "{{ reasoning_effort }}")] == ["xhigh", "max"]
 
 
-@pytest.fixture(scope="module", params=["hermes", "kimi", "harmony"])
+@pytest.mark.parametrize("off", [{"thinking": False}, {"template_variables": {"enable_thinking": False}}])
+@pytest.mark.parametrize(
+    ("template", "text"),
+    [
+        ("{{ reasoning_effort if reasoning_effort in ['low', 'high'] else 'max' }}<think>", "low<think>"),
+        ("{{ 'No' if thinking is false else 'Yes' }}<think>", "No<think></think>"),
+        ("{# </mm:think> #}{{ thinking_mode }}", "disabled"),
+    ],
+    ids=["only efforts", "no efforts", "modes"],
+)
+def test_reasoning_is_turned_as_far_off_as_the_template_allows(template, text, off):
+    assert prompt(template, **off) == text
+
+
+@pytest.fixture(scope="module", params=["hermes", "kimi", "gemma4", "harmony"])
 def thinker(request):
     """The service and its model, and what goes before its reasoning and its answer."""
-    tags = "<think>", "</think>"
+    tags = think_tags(request.param)
     if request.param == "harmony":
         tags = "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"
     with scripted_service(tokenizer_of(request.param)) as pair:

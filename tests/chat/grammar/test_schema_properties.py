@@ -8,10 +8,11 @@ import jsonschema
 import pytest
 
 from ktransformers.chat.schema.errors import UnenforceableError
-from ktransformers.chat.tool_syntax import ANY_KEY, AS_PYTHON, SYNTAXES
+from ktransformers.chat.tool_syntax import ANY_KEY, AS_PYTHON
 from support.grammars import Enforced, random_parameters
+from support.syntaxes import DISTINCT
 
-FAMILIES = [None, "harmony", *SYNTAXES]
+FAMILIES = [None, "harmony", *DISTINCT]
 SCHEMAS = 24
 
 
@@ -46,7 +47,8 @@ def test_a_walk_ends_fits_and_reads_back(seed):
     source, schema, grammars = enforceable(seed)
     validator = jsonschema.Draft202012Validator(schema)
     tagged = [grammar for grammar in grammars if grammar.syntax and grammar.syntax.tags]
-    for walked in (*tagged, source.choice([grammar for grammar in grammars if grammar not in tagged])):
+    own = [*tagged, *(grammar for grammar in grammars if grammar.syntax and grammar.syntax.quote)]
+    for walked in (*own, source.choice([grammar for grammar in grammars if grammar not in own])):
         text = walked.walk(source, freely=source.choice([40, 80]))
         validator.validate(value := walked.read(text))
         assert walked.read(*text) == value

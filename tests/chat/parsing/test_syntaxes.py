@@ -18,7 +18,7 @@ from support.scripted import scripted_service
 TOOLS = [WEATHER, CLOCK]
 
 
-@pytest.fixture(scope="module", params=[*SYNTAXES, "harmony"])
+@pytest.fixture(scope="module", params=[*syntaxes.DISTINCT, "harmony"])
 def family(request):
     with scripted_service(syntaxes.tokenizer_of(request.param)) as (service, model):
         yield Family(request.param, service, model)
@@ -34,8 +34,9 @@ class Family:
         if self.name == "llama" and text and calls:
             written = "<|python_tag|>" + written
         if self.name != "harmony":
+            start, end = syntaxes.think_tags(self.name)
             return (
-                (f"<think>\n{thought}\n</think>\n\n" if thought else "")
+                (f"{start}\n{thought}\n{end}\n\n" if thought else "")
                 + (text or "")
                 + "\n" * bool(text and calls)
                 + written
@@ -58,7 +59,10 @@ def test_reasoning_text_and_calls(family):
     assert blocks[:2] == [Block("reasoning", "Hm, é."), Block("text", "Let me <look>.")]
     assert (len(blocks), calls_in(blocks)) == (2 + len(family.calls), family.calls)
     assert generation.finish_reason == "tool_calls"
-    tokenizer, end = family.service.tokenizer, "<|end|>" if family.name == "harmony" else "</think>"
+    tokenizer, end = (
+        family.service.tokenizer,
+        "<|end|>" if family.name == "harmony" else syntaxes.think_tags(family.name)[1],
+    )
     assert generation.reasoning_tokens == generation.token_ids.index(tokenizer.controls[end]) + 1
 
 

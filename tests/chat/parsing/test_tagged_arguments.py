@@ -12,7 +12,7 @@ HOLDS_TEXT = {"type": "object", "properties": {"v": TEXT}, "required": ["v"]}
 MODES = {"auto": ("auto", False), "required": ("required", False), "strict": ("auto", True)}
 
 
-@pytest.fixture(scope="module", params=["qwen3-coder", "glm", "minimax"])
+@pytest.fixture(scope="module", params=["qwen3-coder", "glm", "minimax", "deepseek-v4.1"])
 def pair(request):
     with scripted_service(tokenizer_of(request.param)) as pair:
         yield pair
@@ -53,6 +53,23 @@ def test_openapis_nullable_gives_null(pair):
         [("f", {"v": None}), ("f", {"v": "1"})],
     )
     assert calls_in(answer(*pair, pair[0].chat_format.capabilities.syntax.write(calls), tools=[tool])[0]) == calls
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_dsml_says_which_of_the_types_that_the_schema_allows(mode):
+    choice, strict = MODES[mode]
+    tool = Tool("f", "", {"properties": {"v": {"type": ["string", "integer", "array", "null"]}}}, strict)
+    calls = [("f", {"v": value}) for value in ("1", 1, "[1]", [1], "null", None, '"a"')]
+    with scripted_service(tokenizer_of("deepseek-v4")) as pair:
+        said = pair[0].chat_format.capabilities.syntax.write(calls)
+        assert calls_in(answer(*pair, said, tools=[tool], tool_choice=choice)[0]) == calls
+
+
+def test_the_schema_corrects_what_dsml_says():
+    tool = Tool("f", "", {"properties": {"a": TEXT, "b": {"type": "integer"}, "c": TEXT}})
+    with scripted_service(tokenizer_of("deepseek-v3.2")) as pair:
+        said = pair[0].chat_format.capabilities.syntax.write([("f", {"a": 1, "b": "2", "c": 3})]).replace("3<", '"c"<')
+        assert calls_in(answer(*pair, said, tools=[tool])[0]) == [("f", {"a": "1", "b": 2, "c": "c"})]
 
 
 def test_a_closing_tag_is_text_unless_a_key_or_the_end_follows(pair, read_back):

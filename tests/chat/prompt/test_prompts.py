@@ -100,6 +100,11 @@ def test_a_missing_turn_is_filled_in_for_such_a_template():
     assert prompt(ALTERNATING, *messages) == "user:;assistant:Hi;user:a;assistant:b;user:;assistant:c;"
 
 
+def test_an_empty_answer_gets_a_space_if_the_template_refuses_it():
+    template = "{% for m in messages if not m.content %}{{ raise_exception('Empty') }}{% endfor %}" + BARE
+    assert prompt(template, said("user", "a"), said("assistant", ""), said("user", "b")) == "user:a;assistant: ;user:b;"
+
+
 def test_an_answer_that_mentions_the_end_of_reasoning_is_kept_whole():
     template = "{% for m in messages %}{{ m.content.split('</think>')[-1] }}{% endfor %}"
     assert prompt(template, said("assistant", "End with </think>.")).replace(MARK, "") == "End with </think>."
