@@ -17,14 +17,13 @@ from ktransformers.runner.step import NOT_FINITE, StepResult
 from ktransformers.server.app import create_app
 from ktransformers.server.http.access import Access
 from ktransformers.server.http.listener import listen, url_of
+from ktransformers.tokenizer.special_tokens import DSML
 from ktransformers.tokenizer.tokenizer import Tokenizer
 
 END, FAILURE = "<|im_end|>", "<|failure|>"  # the second makes the answer fail where it stands
 TOKENS = ("<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>")
 _CLOSERS = "</think></parameter></function></tool_call></parameter></invoke></arg_value></tool_call><|end|>"
-_CLOSERS += '<channel|><|"|>[/THINK]' + "</@parameter></@invoke></@ parameter></@ invoke>".replace(
-    "@", "\uff5cDSML\uff5c"
-)
+_CLOSERS += '<channel|><|"|>[/THINK]</@ parameter></@ invoke>'  # @ is DSML's token
 # Shows all that it is given, with calls in the Hermes syntax.
 TEMPLATE = (
     "{% if tools %}<|im_start|>tools\n{{ tools | tojson }}<|im_end|>{% endif %}"
@@ -63,7 +62,8 @@ class ScriptedRunner:
         self.released = threading.Event()  # clear it to hold the next step
         self.released.set()
         self._order = [tokenizer.encode(text)[0] for text in (END, *'"}]<0>c')] + list(range(tokenizer.size))
-        self._closers = [id for letter in _CLOSERS for id in tokenizer.encode(letter)]
+        dsml = DSML if DSML in tokenizer.controls else "@"
+        self._closers = [tokenizer.encode(letter.replace("@", dsml))[0] for letter in _CLOSERS]
         self._of_free_text = tokenizer.encode("~\n")
 
     def say(self, text, once_interrupted=""):
