@@ -46,7 +46,8 @@ class _Declaration:
             return "any"
         if "$ref" in schema:
             self._is_recursive |= schema["$ref"] == "#"
-            return {"#": "parameters", **{f"#/$defs/{name}": name for name in self._definitions}}[schema["$ref"]]
+            names: dict[str, str] = {f"#/$defs/{name}": name for name in self._definitions} | {"#": "parameters"}
+            return names[schema["$ref"]]
         if "anyOf" in schema:
             return " | ".join(self._type(option, indent) for option in schema["anyOf"])
         if "enum" in schema:
@@ -54,7 +55,7 @@ class _Declaration:
         if (kind := schema["type"]) == "object":
             return self._object(schema, indent)
         if kind != "array":
-            return " | ".join(_NAMES.get(name, name) for name in (kind if isinstance(kind, list) else [kind]))
+            return " | ".join(_NAMES.get(name) or name for name in (kind if isinstance(kind, list) else [kind]))
         items, inner = schema.get("items") or {}, f"{indent}  "
         if notes := _notes(items, inner):
             return f"Array<\n{notes}{inner}{self._type(items, inner)}\n{indent}>"
