@@ -235,7 +235,7 @@ def test_tools_that_the_conversation_loads_can_be_called(scripted):
     assert turns(scripted)[-1] == "tool\nYou can now call these tools: mcp__maps__weather, mcp__maps__clock"
 
 
-@pytest.mark.parametrize("family", ["qwen3-coder", "glm", "deepseek-v3", "harmony"])
+@pytest.mark.parametrize("family", ["qwen3-coder", "glm", "deepseek-v3", "deepseek-v4", "gemma4", "harmony"])
 def test_a_patch_comes_whole_through_other_syntaxes(family):
     patch = '*** Begin Patch\n+  print("é\\n", {1: "<a>"})\n*** End Patch\n'
     with scripted_service(tokenizer_of(family)) as (service, model), in_this_process(service) as server:
