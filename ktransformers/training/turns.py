@@ -8,7 +8,6 @@ import re
 from dataclasses import replace
 
 from ktransformers.chat.chat_format import ChatFormat
-from ktransformers.chat.output_spec import THINK_END, THINK_START
 from ktransformers.chat.prompt.renderer import Prompt
 from ktransformers.chat.request import Chat
 from ktransformers.errors import RequestError
@@ -56,12 +55,13 @@ def _last_turn(chat: Chat, chat_format: ChatFormat) -> str:
 
 def _with_reasoning(answer: str, reasoning: str, prompt: Prompt) -> str:
     """So that its tags go on from the prompt's."""
-    _, closed, text = answer.rpartition(THINK_END)
-    if prompt.text.rstrip().endswith(THINK_END):
+    tags = prompt.spec.think
+    _, closed, text = answer.rpartition(tags.end)
+    if prompt.text.rstrip().endswith(tags.end):
         return text.lstrip() if closed else answer
     if prompt.spec.reasoning == "open" and not (closed and reasoning in answer):
-        close = f"\n{THINK_END}\n\n" if prompt.text.endswith("\n") else THINK_END
+        close = f"\n{tags.end}{tags.gap}" if prompt.text.endswith("\n") else tags.end
         return f"{reasoning}{close}{text.lstrip()}"
     if prompt.spec.reasoning == "possible" and reasoning not in answer:
-        return f"{THINK_START}\n{reasoning}\n{THINK_END}\n\n{text.lstrip()}"
+        return f"{tags.start}\n{reasoning}\n{tags.end}{tags.gap}{text.lstrip()}"
     return answer

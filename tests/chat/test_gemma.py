@@ -5,7 +5,7 @@ import pytest
 from ktransformers.chat.reply import Block, text_of
 from ktransformers.chat.request import Tool
 from ktransformers.errors import RequestError
-from support.conversing import CLOCK, QUESTION, answer, calls_in, exchange
+from support.conversing import CLOCK, QUESTION, answer, calls_in, exchange, learned_text, tokenizer_for
 from support.scripted import scripted_service
 from support.syntaxes import gemma_tokenizer
 
@@ -73,6 +73,16 @@ def test_words_stay_before_their_calls_and_the_turn_goes_on(gemma):
         "assistant:<|channel>thought\nHm.<channel|>Wait \\1.<|tool_call>call:f{a:1}<tool_call|>"
         "<|tool_call>call:g{}<tool_call|><|tool_response>f:Result 0<|tool_response>g:Result 1"
     )
+
+
+def test_training_learns_reasoning_in_its_own_tags_where_the_template_drops_it():
+    template = (
+        "{% for m in messages %}<|turn>{{ m.role }}:{{ m.content }}<turn|>{% endfor %}{% if add_generation_prompt %}"
+        "<|turn>assistant:{{ '<|channel>thought\\n<channel|>' if not enable_thinking }}{% endif %}"
+    )
+    for more, thought in (({}, ""), ({"reasoning_content": "Hm."}, "<|channel>thought\nHm.\n<channel|>")):
+        messages = [QUESTION, {"role": "assistant", "content": "Yes.", **more}]
+        assert learned_text(tokenizer_for(template), messages) == [[f"{thought}Yes.<turn|>"]]
 
 
 def test_a_result_without_a_call_is_not_lost(gemma):

@@ -120,4 +120,5 @@ def test_training_learns_all_that_the_assistant_says_and_nothing_else(published)
     text = "".join(run for runs in learned_text(published[0].tokenizer, messages, [WEATHER]) for run in runs)
     assert [text.count(word) for word in ("Oslo", "Sunny.", "Welcome.")] == [1, 1, 1]
     assert [text.count(word) for word in ("Pondering.", "Musing.")] == [reasons] * 2
+    assert chat_format.renderer.think.end == "</think>" or "</think>" not in text
     assert not any(word in text for word in ("Orders.", QUESTION["content"], "Result 0", "Thanks."))
