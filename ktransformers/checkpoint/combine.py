@@ -19,21 +19,35 @@ _SAME_ARCHITECTURE = {"deepseek_v3": "deepseek_v2", "glm4_moe_lite": "deepseek_v
 
 
 def open_model(
-    model: str, experts: str | None = None, download: bool = True, check_config: Callable[[Config], object] = bool
+    model: str,
+    experts: str | None = None,
+    download: bool = True,
+    check_config: Callable[[Config], object] = bool,
+    check_headers: Callable[[Checkpoint], object] = bool,
 ) -> Checkpoint:
-    """`check_config` may refuse a hub id before its weights are downloaded."""
+    """The two checks may refuse a hub id before any weight is downloaded, of the model or of its experts."""
 
-    def before_weights(folder: Path) -> None:
-        check_config(config := config_in(folder))
-        quantization_of(config)
+    def before_weights(path: Path, other_path: Path | None = None, weights: bool = True) -> None:
+        if path.is_dir():  # which takes no request for a header
+            check_config(config := config_in(path))
+            quantization_of(config)
+        check_headers(_combined(path, other_path, weights, compare=False) if other_path else Checkpoint.open(path))
+
+    def model_beside(other_path: Path) -> tuple[Path, Path, bool]:
+        local = Path(model).expanduser()
+        # A merged checkpoint has every weight, so a hub id need bring none.
+        is_merged = other_path.is_dir() and not (other_path / "config.json").exists()
+        weights = not (has_only_config(local) if os.path.exists(local) else is_merged)  # noqa: PTH110
+        return locate(model, download, weights, lambda path: before_weights(path, other_path)), other_path, weights
 
     if experts is None:
         return Checkpoint.open(locate(model, download, before_weights=before_weights))
-    other_path, local = locate(experts, download), Path(model).expanduser()
-    # A merged checkpoint has every weight, so a hub id need bring none.
-    is_merged = other_path.is_dir() and not (other_path / "config.json").exists()
-    weights = not (has_only_config(local) if os.path.exists(local) else is_merged)  # noqa: PTH110
-    path = locate(model, download, weights, before_weights)
+    found = locate(experts, download, before_weights=lambda other_path: before_weights(*model_beside(other_path)))
+    return _combined(*model_beside(found), compare=True)
+
+
+def _combined(path: Path, other_path: Path, weights: bool, compare: bool) -> Checkpoint:
+    """`weights` says whether `path` has any. `compare` reads samples, to see that both are of one model."""
     base = Checkpoint.open(path) if weights else Checkpoint(path, None, config_in(path), {}, converted=False)
     other = Checkpoint.open(other_path, base.config)
     _check_settings(base, other)
@@ -44,7 +58,9 @@ def open_model(
     routed = {name: tensor for name, tensor in other.tensors.items() if ROUTED_EXPERTS.fullmatch(name)}
     if not routed:
         raise ModelError(f"{other.path} has no routed experts. Leave out --experts, or give a GGUF of the same model.")
-    _check_weights(base, other)
+    _check_shapes(base, other)
+    if compare and (evidence := difference(base, other)):
+        raise _different(base, other, evidence)
     rest = {name: tensor for name, tensor in base.tensors.items() if not ROUTED_EXPERTS.fullmatch(name)}
     return replace(base, tensors=rest | routed, experts_source=f"the routed experts from {other.path}")
 
@@ -63,14 +79,12 @@ def _check_settings(base: Checkpoint, other: Checkpoint) -> None:
             raise _different(base, other, f"{key} is {ours!r:.40} in one and {theirs!r:.40} in the other")
 
 
-def _check_weights(base: Checkpoint, other: Checkpoint) -> None:
+def _check_shapes(base: Checkpoint, other: Checkpoint) -> None:
     for name in filter(ROUTED_EXPERTS.fullmatch, base.tensors):
         if name not in other:
             raise _different(base, other, f"the second has no {name}")
         if (ours := base.tensors[name].shape) != (theirs := other.tensors[name].shape):
             raise _different(base, other, f"{name} has the shape {list(ours)} in one and {list(theirs)} in the other")
-    if evidence := difference(base, other):
-        raise _different(base, other, evidence)
 
 
 def _different(base: Checkpoint, other: Checkpoint, evidence: str) -> ModelError:

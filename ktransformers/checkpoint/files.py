@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ktransformers.checkpoint.remote import open_anywhere
 from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN, Entry
 from ktransformers.errors import ModelError
 
@@ -16,7 +17,7 @@ _OLD_GGML = (b"lmgg", b"fmgg", b"tjgg", b"algg")
 @contextmanager
 def opened(path: Path) -> Iterator[BinaryIO]:
     try:
-        with path.open("rb") as file:
+        with open_anywhere(path) as file:
             yield file
     except FileNotFoundError:
         raise ModelError(f"{path} is missing. Download it into that folder.") from None

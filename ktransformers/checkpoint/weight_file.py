@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from kt_machine.file_events import Watch
 from kt_machine.files import max_open_files, read_at, read_into
+from ktransformers.checkpoint.remote import remote_file
 from ktransformers.errors import ModelError
 
 _SAMPLES, _SAMPLE_BYTES = 64, 4096
@@ -50,6 +51,7 @@ class WeightFile:
     def __init__(self, path: Path, descriptor: int) -> None:
         """`descriptor` is the one that the header is about to be read from."""
         self.path, self._stamp = path, _Stamp.of(os.fstat(descriptor))
+        self._remote = remote_file(path)
         self._open: _OpenFile | None = None
         self._mapping: NDArray[np.uint8] | None = None
         # Some models have over a thousand shards, which is more than a process may have open.
@@ -62,6 +64,8 @@ class WeightFile:
         return self._stamp.size
 
     def read(self, offset: int, size: int) -> NDArray[np.uint8]:
+        if self._remote:
+            return np.frombuffer(bytearray(self._remote.read(offset, size)), np.uint8)
         # Mapped pages would count toward the process's memory, beside their packed copy.
         data, file = np.empty(size, np.uint8), self._open or self._reopened(watched=False)
         done = read_into(file.descriptor, offset, data.data)

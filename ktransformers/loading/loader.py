@@ -22,22 +22,28 @@ from ktransformers.config import EngineConfig
 from ktransformers.graph.ops import Graph
 from ktransformers.models import build_graph, family_of
 from ktransformers.models.adapters import with_adapters
+from ktransformers.tokenizer.tokenizer import TokenizerFacts
 
 if TYPE_CHECKING:
     from ktransformers.backends.cuda.device import Device
     from ktransformers.backends.cuda.runner import HybridRunner
+
+HeaderCheck = Callable[[Checkpoint, Graph], object]
 
 
 class ModelLoader:
     """Each step runs on first use, after those that it needs, and only `load_runner` loads the weights.
 
     A caller that must know which step failed asks for them one by one. With `dry_run` nothing is downloaded, no
-    kernel is self-tested, and a checkpoint of an unknown family still opens.
+    kernel is self-tested, and a checkpoint of an unknown family still opens. `check` is the caller's own chance to
+    refuse a hub id before its weights are downloaded.
     """
 
-    def __init__(self, model: str, config: EngineConfig, cpu: Cpu, dry_run: bool = False) -> None:
+    def __init__(
+        self, model: str, config: EngineConfig, cpu: Cpu, dry_run: bool = False, check: HeaderCheck | None = None
+    ) -> None:
         self.model, self.config = model, config
-        self._cpu, self._dry_run = cpu, dry_run
+        self._cpu, self._dry_run, self._check = cpu, dry_run, check
         self.threads = config.threads or cpu.default_threads
 
     @cached_property
@@ -48,7 +54,14 @@ class ModelLoader:
     def checkpoint(self) -> Checkpoint:
         if self._dry_run:
             return open_model(self.model, self.config.experts, download=False)
-        return open_model(self.model, self.config.experts, check_config=family_of)
+        return open_model(self.model, self.config.experts, check_config=family_of, check_headers=self._check_headers)
+
+    def _check_headers(self, checkpoint: Checkpoint) -> None:
+        """Raises what the later steps would for a family, a weight's type or a tokenizer that this release lacks."""
+        plan_packing(graph := build_graph(checkpoint))
+        TokenizerFacts.of(checkpoint)
+        if self._check:
+            self._check(checkpoint, graph)
 
     @cached_property
     def base_graph(self) -> Graph:

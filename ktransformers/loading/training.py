@@ -18,7 +18,7 @@ from ktransformers.checkpoint.gguf.conversion import USE_SAFETENSORS, has_rearra
 from ktransformers.config import EngineConfig
 from ktransformers.errors import MachineError, ModelError, RequestError
 from ktransformers.graph import ops
-from ktransformers.loading.loader import ModelLoader
+from ktransformers.loading.loader import HeaderCheck, ModelLoader
 
 _log = logging.getLogger(__name__)
 
@@ -45,11 +45,19 @@ class TrainingPlan:
         return f"about {format_bytes(self.expert_bytes)} more of RAM, and {format_bytes(self.other_bytes)} on the GPU"
 
 
-def open_for_training(model: str, config: EngineConfig, machine: Machine) -> ModelLoader:
-    loader = ModelLoader(model, config, machine.cpu)
-    checkpoint = loader.checkpoint
-    if has_rearranged_linear_attention(checkpoint):
-        raise ModelError(f"A GGUF has this family's weights in another order than transformers. {USE_SAFETENSORS}")
+def open_for_training(
+    model: str, config: EngineConfig, machine: Machine, check: HeaderCheck | None = None
+) -> ModelLoader:
+    """`check` raises if transformers cannot build the model."""
+
+    def check_trainable(checkpoint: Checkpoint, graph: ops.Graph) -> None:
+        if has_rearranged_linear_attention(checkpoint):
+            raise ModelError(f"A GGUF has this family's weights in another order than transformers. {USE_SAFETENSORS}")
+        if check:
+            check(checkpoint, graph)
+
+    loader = ModelLoader(model, config, machine.cpu, check=check_trainable)
+    check_trainable(checkpoint := loader.checkpoint, loader.base_graph)
     if config.gpu_experts or 0 < (config.gpu_layers or 0) < checkpoint.config.count("num_hidden_layers"):
         name = "gpu_experts" if config.gpu_experts else "gpu_layers"
         raise RequestError("In training, a GPU takes every layer and no routed expert. Leave this out.", name)

@@ -28,7 +28,7 @@ class Hub:
         self.rate_limits = []  # one 429 for the next request whose method and path match each pattern
         self.fault_at = 0  # how many bytes a cut or stalled response brings
         self.released = threading.Event()  # lets a stalled response finish
-        self.lists_metadata = self.gives_hashes = True
+        self.lists_metadata = self.gives_hashes = self.takes_ranges = True
         self.gated = self.down = False
         self.after_listing = lambda: None
 
@@ -75,8 +75,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def send_file(self, name, data, headers, fault):
         hub, status = self.server.hub, 200
-        if asked := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or ""):
-            first, last = int(asked[1]), int(asked[2] or len(data) - 1)
+        if hub.takes_ranges and (asked := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or "")):
+            first, last = int(asked[1]), min(int(asked[2] or len(data)), len(data) - 1)
             headers["Content-Range"] = f"bytes {first}-{last}/{len(data)}"
             status, data = 206, data[first : last + 1]
         if isinstance(fault, int):

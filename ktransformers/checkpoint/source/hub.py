@@ -15,6 +15,7 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_ba
 from ktransformers.checkpoint.source.download import FREE_SOME_SPACE, Downloader
 from ktransformers.checkpoint.source.hub_cache import CachedRepo
 from ktransformers.checkpoint.source.hub_id import AmbiguousError, HubId
+from ktransformers.checkpoint.source.preview import Preview
 from ktransformers.errors import ModelError
 
 # These two come from the server and become paths.
@@ -25,7 +26,7 @@ _TIMEOUT_SECONDS = 10  # before the cached copy is used
 _MAX_RATE_LIMIT_RETRIES = 5
 
 
-def resolve(hub_id: HubId, download: bool, before_weights: Callable[[Path], object]) -> Path:
+def resolve(hub_id: HubId, download: bool, before_weights: Callable[[Path], object] | None) -> Path:
     """The model's folder or first GGUF file, inside a snapshot of one commit."""
     repo = CachedRepo.of(Path(constants.HF_HUB_CACHE).expanduser(), hub_id.repo_id)
     if not download:
@@ -78,20 +79,24 @@ def _download(
     repo: CachedRepo,
     commit: str,
     files: dict[str, RepoSibling],
-    before_weights: Callable[[Path], object],
+    before_weights: Callable[[Path], object] | None,
 ) -> Path:
     selection, snapshot = hub_id.select(list(files)), repo.snapshot(commit)
     if absent := [name for name in selection.files if name not in files]:
         raise ModelError(f"{hub_id} lacks {absent[0]} on the hub. Wait for its upload, or choose another quantization.")
     missing = [files[name] for name in selection.files if not (snapshot / name).is_file()]
-    safetensors = [file for file in missing if file.rfilename.lower().endswith(".safetensors")]
+    weights = [file for file in missing if file.rfilename.lower().endswith((".gguf", ".safetensors"))]
     downloader = Downloader(hub_id, repo, commit)
-    downloader.make_room(missing)
     repo.save_listing(commit, hub_id.revision, list(files))
-    downloader.fetch([file for file in missing if file not in safetensors])
-    if safetensors and (snapshot / "config.json").is_file():
-        before_weights(snapshot)
-    downloader.fetch(safetensors)
+    downloader.fetch([file for file in missing if file not in weights])
+    # Before the check for room, or a user might clear a disk for a model that cannot run.
+    unchecked = (
+        weights and before_weights and Preview(hub_id.repo_id, commit, snapshot, selection).check(before_weights)
+    )
+    downloader.make_room(weights)
+    if unchecked:
+        print(f"Whether {hub_id} runs will show only after its download, since {unchecked}.", file=sys.stderr)
+    downloader.fetch(weights)
     repo.set_ref(hub_id.revision, commit)  # last, so that other programs keep the older copy until this one is whole
     return snapshot / selection.model
 

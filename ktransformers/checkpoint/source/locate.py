@@ -12,13 +12,13 @@ from ktransformers.errors import ModelError
 
 
 def locate(
-    model: str, download: bool = True, weights: bool = True, before_weights: Callable[[Path], object] = bool
+    model: str, download: bool = True, weights: bool = True, before_weights: Callable[[Path], object] | None = None
 ) -> Path:
     """A GGUF file, or a folder of safetensors files.
 
     Without `download`, a hub id must be in the cache, and the network is not used. Without `weights`, a folder with
-    config.json is enough, and only the config and the tokenizer of a hub id are fetched. `before_weights` sees the
-    folder of a safetensors model between the download of its small files and that of its weights.
+    config.json is enough, and only the config and the tokenizer of a hub id are fetched. If there are weights to
+    download, `before_weights` first gets a temporary path, which opens as the downloaded model would.
     """
     try:
         if model and (found := _local_path(Path(model).expanduser(), weights)):

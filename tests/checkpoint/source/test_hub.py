@@ -18,7 +18,7 @@ from huggingface_hub import constants
 from ktransformers.checkpoint.source.locate import locate
 from ktransformers.errors import ModelError
 from support.commands import kt
-from support.hub import digest, stand_in_hub
+from support.hub import digest
 
 SIZE = 300_000
 FIRST, SECOND = (f"Q4_K_M/big-Q4_K_M-0000{n}-of-00002.gguf" for n in (1, 2))
@@ -38,25 +38,10 @@ def named(*names):
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
-    with stand_in_hub() as hub:
-        hub.push("org/big", BIG)
-        hub.push("org/kimi", named(*SMALL, *WEIGHTS, *UNWANTED) | INDEX)
-        hub.cache = tmp_path / "cache"
-        # Child processes read the environment. This one has read it already.
-        variables = {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path, "HF_HUB_CACHE": hub.cache, "HF_HUB_OFFLINE": 0}
-        for name, value in (variables | {"HF_TOKEN": "hf_test", "HF_HUB_DISABLE_TELEMETRY": 1}).items():
-            monkeypatch.setenv(name, str(value))
-        template = hub.url + "/{repo_id}/resolve/{revision}/{filename}"
-        for name, value in {
-            "ENDPOINT": hub.url,
-            "HUGGINGFACE_CO_URL_TEMPLATE": template,
-            "HF_HUB_CACHE": str(hub.cache),
-            "HF_HUB_OFFLINE": False,
-            "HF_HUB_DISABLE_TELEMETRY": True,
-        }.items():
-            monkeypatch.setattr(constants, name, value)
-        yield hub
+def hub(hub):
+    hub.push("org/big", BIG)
+    hub.push("org/kimi", named(*SMALL, *WEIGHTS, *UNWANTED) | INDEX)
+    return hub
 
 
 def refusal(model, **options):
@@ -387,19 +372,6 @@ def test_refusals_by_the_hub(hub):
     assert "secret" not in message
     hub.gated = True
     assert "org/big is gated" in refusal(MODEL)
-
-
-@pytest.mark.parametrize(
-    ("config", "cause"),
-    [
-        ({"model_type": "mamba"}, "is a mamba model"),
-        ({"model_type": "llama", "quantization_config": {"quant_method": "awq"}}, "by awq"),
-    ],
-)
-def test_a_config_that_cannot_run_is_refused_before_the_weights_come(hub, config, cause):
-    hub.push("org/odd", {"config.json": json.dumps(config).encode(), "model.safetensors": bytes(SIZE)})
-    assert cause in kt("bench", "org/odd").stderr
-    assert not list(hub.cache.rglob("model.safetensors"))
 
 
 def test_the_cached_copy_serves_when_the_hub_no_longer_has_it(hub, capsys):

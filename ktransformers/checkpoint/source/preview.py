@@ -1,0 +1,116 @@
+"""Opens a model on the hub before its weights are downloaded, by range requests for the headers of its files."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable
+from functools import cached_property
+from multiprocessing.pool import ThreadPool
+from pathlib import Path
+
+from huggingface_hub import constants, hf_hub_url
+from huggingface_hub.utils import build_hf_headers, http_stream_backoff  # type: ignore[attr-defined]
+
+from ktransformers.checkpoint.remote import reading_remotely
+from ktransformers.checkpoint.source.hub_id import Selection
+from ktransformers.checkpoint.weight_file import holding_files
+from ktransformers.errors import ModelError
+
+_FIRST_BYTES = 1 << 18  # the whole header of most safetensors shards
+_MAX_WORKERS = 8
+# A few small tensors decide how a model is built. A check that reads more than this waits for the download.
+_MAX_TENSOR_READS, _MAX_TENSOR_BYTES = 16, 1 << 20
+
+
+class _UndecidedError(Exception):
+    """The hub did not give what a check needs, which says nothing against the model."""
+
+
+class Preview:
+    def __init__(self, repo_id: str, commit: str, snapshot: Path, selection: Selection) -> None:
+        self._repo_id, self._commit, self._snapshot, self._selection = repo_id, commit, snapshot, selection
+        self._missing = [name for name in selection.files if not (snapshot / name).is_file()]
+        self._tensor_reads = 0
+
+    def check(self, check: Callable[[Path], object]) -> str | None:
+        """Calls `check` with a path that reads like the downloaded model. Returns why that failed, if it did."""
+        try:
+            # Not in the cache, where another program would take the placeholders for the files.
+            with tempfile.TemporaryDirectory(prefix="kt-") as temporary:
+                files = self._lay_out(Path(temporary))
+                try:
+                    with holding_files(), reading_remotely(files):
+                        check(Path(temporary) / self._selection.model)
+                except ModelError as error:
+                    raise ModelError(re.sub(f"{re.escape(temporary)}(/(?= ))?", self._repo_id, str(error))) from None
+        except _UndecidedError as error:
+            return str(error)
+        except OSError as error:
+            return f"a temporary folder could not be used: {error.strerror}"
+        return None
+
+    def _lay_out(self, folder: Path) -> "dict[Path, _HubFile]":
+        for name in self._selection.files:
+            (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
+            if name in self._missing:
+                path.touch()
+            else:
+                path.symlink_to((self._snapshot / name).absolute())
+        return {folder / name: _HubFile(self, name, folder / name) for name in self._missing}
+
+    @cached_property
+    def starts(self) -> dict[str, tuple[bytes, int]]:
+        """Each file's first bytes and its size. Lazy, so that a config is refused without any."""
+        with ThreadPool(_MAX_WORKERS) as pool:
+            found = pool.map(lambda name: self.fetch(name, 0, _FIRST_BYTES), self._missing, chunksize=1)
+        return dict(zip(self._missing, found, strict=True))
+
+    def fetch_tensor(self, name: str, offset: int, size: int) -> bytes:
+        self._tensor_reads += 1
+        if self._tensor_reads > _MAX_TENSOR_READS or size > _MAX_TENSOR_BYTES:
+            raise _UndecidedError("its headers do not tell")
+        return self.fetch(name, offset, size)[0]
+
+    def fetch(self, name: str, offset: int, size: int) -> tuple[bytes, int]:
+        """The bytes, and the size of the whole file."""
+        url, last = hf_hub_url(self._repo_id, name, revision=self._commit), offset + size - 1
+        headers = build_hf_headers() | {"Range": f"bytes={offset}-{last}", "Accept-Encoding": "identity"}
+        try:
+            # As a stream, since a server that ignores the range would send all of the file.
+            with http_stream_backoff("GET", url, headers=headers, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT) as answer:
+                if answer.status_code == 206:
+                    total = int(answer.headers["Content-Range"].rpartition("/")[2])
+                    if len(data := answer.read()) == min(size, total - offset):
+                        return data, total
+                how = f"status {answer.status_code}"
+        except Exception as error:  # its text may hold a signed URL
+            how = type(error).__name__
+        raise _UndecidedError(f"the hub did not send a part of {name} ({how})")
+
+
+class _HubFile:
+    """A `RemoteFile`."""
+
+    def __init__(self, preview: Preview, name: str, placeholder: Path) -> None:
+        self._preview, self._name, self._placeholder = preview, name, placeholder
+        self._start, self._size = b"", 0
+
+    def open(self) -> None:
+        if not self._size:
+            self._start, self._size = self._preview.starts[self._name]
+            try:
+                os.truncate(self._placeholder, self._size)  # a hole, which takes no space
+            except OSError as error:
+                raise _UndecidedError(f"a temporary folder could not be used: {error.strerror}") from None
+
+    def read_header(self, offset: int, size: int) -> bytes:
+        known, end = len(self._start), min(offset + size, self._size)
+        if offset <= known < end:
+            self._start += self._preview.fetch(self._name, known, end - known)[0]
+        return self.read(offset, size)
+
+    def read(self, offset: int, size: int) -> bytes:
+        end = min(offset + size, self._size)
+        if end <= max(len(self._start), offset):
+            return self._start[offset:end]
+        return self._preview.fetch_tensor(self._name, offset, end - offset)
