@@ -174,26 +174,22 @@ def sanitizers(session: nox.Session) -> None:
 
 @nox.session
 def models(session: nox.Session) -> None:
-    """Writes Granite as GGUF files into build/models. Needs llama.cpp's llama-quantize and llama-imatrix."""
+    """Writes Granite and SmolLM2 as GGUF files into build/models. Needs llama-quantize and llama-imatrix."""
     quantize, imatrix = llama_cpp_tool(session, "llama-quantize"), llama_cpp_tool(session, "llama-imatrix")
     session.install("gguf", "safetensors", *nox.project.dependency_groups(PROJECT, "reference"))
     MODELS.mkdir(parents=True, exist_ok=True)
-    session.run("python", "tests/support/convert.py", MODELS / "granite-bf16.gguf")
-    for kind in ("Q8_0", "Q4_K_M"):
-        session.run(
-            quantize, MODELS / "granite-bf16.gguf", MODELS / f"granite-{kind}.gguf", kind, external=True, silent=True
-        )
-    session.run("python", "tests/support/mixed.py", MODELS, imatrix, quantize, silent=True)
+    session.run(
+        "python", "-m", "support.real_models", MODELS, imatrix, quantize, env={"PYTHONPATH": "tests"}, silent=True
+    )
 
 
 @nox.session
 def quality(session: nox.Session) -> None:
-    """Real Granite against transformers and llama.cpp. Needs `nox -s models` first, and llama-perplexity."""
+    """Real models against transformers, llama.cpp and the doctor. Needs `nox -s models`, and llama-perplexity."""
     environment = {"KT_TEST_MODELS": str(MODELS), "KT_TEST_PERPLEXITY": llama_cpp_tool(session, "llama-perplexity")}
     install(session, "test", "reference")
-    session.run(
-        "pytest", "tests/quality/test_granite.py", "--capture=no", "--timeout=3600", *session.posargs, env=environment
-    )
+    files = "tests/quality/test_granite.py", "tests/quality/test_prediction.py"
+    session.run("pytest", *files, "--capture=no", "--timeout=3600", *session.posargs, env=environment)
 
 
 @nox.session

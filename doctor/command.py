@@ -23,7 +23,7 @@ def main(arguments: Sequence[str], program: str) -> int:
     )
     parser.add_argument("--build", action="store_true", help="Also check the compilers, with real compiles.")
     parser.add_argument(
-        "--deep", action="store_true", help="Also run each kernel set, time the memory, and read all of MODEL."
+        "--deep", action="store_true", help="Also run each kernel set, time the memory, and load and test MODEL."
     )
     parser.add_argument("--explain", metavar="FILE|-", help="Name the causes of the errors in a log; - reads stdin.")
     parser.add_argument("--json", action="store_true", help="Print JSON, without secrets or user names.")

@@ -1,4 +1,4 @@
-"""A model's files, as ktransformers.loading.inspection reads them in a child process."""
+"""A model's files, as ktransformers.loading reads and runs them in a child process."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -69,6 +69,27 @@ class Scan:
     error: str | None = None
 
 
+class Score(NamedTuple):
+    """Of the built-in text, in bits per byte."""
+
+    passage: float
+    repeat: float
+    temperature: float = 1  # at which the passage costs the least
+
+    def exceeds(self, limits: "Score") -> bool:
+        return not (self.passage <= limits.passage and self.repeat <= limits.repeat)  # as a NaN does
+
+
+@dataclass(frozen=True)
+class Prediction:
+    scores: list[Score] = field(default_factory=list)  # as plain text, and as a chat's answer if there is a template
+    seconds: float = 0  # once the model is loaded
+    bits_per_weight: float = 0
+    uses_gpu: bool = False
+    obstacle: str | None = None  # why it cannot run here, with the cure
+    error: str | None = None  # how it failed
+
+
 def collect_model(model: str, experts: str | None, adapters: Sequence[str] = ()) -> Model:
     try:
         facts = run_probe(_MODULE, model, experts, False, list(adapters), timeout=_HEADERS_TIMEOUT)
@@ -85,3 +106,11 @@ def scan_model(model: str, experts: str | None) -> Scan:
     except ProbeError as error:
         return Scan(error=str(error))
     return Scan([Damage(*damage) for damage in facts["damage"]], facts["size"])
+
+
+def score_model(model: str, experts: str | None) -> Prediction:
+    try:
+        facts = run_probe("ktransformers.loading.scoring", model, experts, timeout=_WEIGHTS_TIMEOUT)
+    except ProbeError as error:
+        return Prediction(error=str(error))
+    return Prediction(**facts | {"scores": [Score(*score) for score in facts.get("scores", ())]})

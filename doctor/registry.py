@@ -4,11 +4,25 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 
-from doctor.checks import compiler, cpu, deep, driver, gpu, libraries, memory, model, numa, python, toolkit, wheel
+from doctor.checks import (
+    compiler,
+    cpu,
+    deep,
+    driver,
+    gpu,
+    libraries,
+    memory,
+    model,
+    numa,
+    prediction,
+    python,
+    toolkit,
+    wheel,
+)
 from doctor.cures import step
 from doctor.finding import Finding
 from doctor.gpu_choice import choose_gpus
-from doctor.model_facts import Model, collect_model, scan_model
+from doctor.model_facts import Model, collect_model, scan_model, score_model
 from kt_machine.machine import Machine
 from kt_machine.selftest import gpu_faults
 
@@ -93,11 +107,17 @@ def model_checks(path: str, experts: str | None = None, adapters: tuple[str, ...
 
 
 def deep_model_checks(path: str, experts: str | None = None, adapters: tuple[str, ...] = ()) -> Checks:
-    def check_weights(machine: Machine) -> Finding:
-        opens = machine.once(collect_model, path, experts, adapters).files is not None
-        return model.check_weights(scan_model(path, experts) if opens else None)
+    def facts(machine: Machine) -> Model:
+        return machine.once(collect_model, path, experts, adapters)
 
-    return {"model.weights": check_weights}
+    def check_weights(machine: Machine) -> Finding:
+        return model.check_weights(None if facts(machine).files is None else machine.once(scan_model, path, experts))
+
+    def check_prediction(machine: Machine) -> Finding:
+        obstacle = prediction.check_can_load(facts(machine), check_weights(machine))
+        return obstacle or prediction.check_prediction(score_model(path, experts), facts(machine).uses_gpu)
+
+    return {"model.weights": check_weights, "model.prediction": check_prediction}
 
 
 def select(ids: Iterable[str]) -> Checks:

@@ -150,6 +150,7 @@ def test_deep_names_the_tensor_as_its_file_does(tmp_path):
     report = doctor(folder, "--deep")
     assert faults(report) == {"model.weights": "fail"}
     assert says(report["model.weights"], *(f"{name} has a NaN" for name in damaged), "row 33", "model.safetensors")
+    assert says(report["model.prediction"], "not loaded, since model.weights failed")
 
 
 def scanned(weight, path):
