@@ -16,6 +16,7 @@ from ktransformers.checkpoint.source import preview
 from ktransformers.config import EngineConfig
 from ktransformers.errors import ModelError
 from ktransformers.loading.training import open_for_training
+from ktransformers.training.hf_config import hf_config_of
 from support.commands import kt
 from support.convert import write_gguf
 from support.tiny import edit_config, save_tiny
@@ -124,10 +125,14 @@ def test_neither_a_model_nor_its_experts_come_if_one_is_refused(hub, folder, tin
         assert len(llm.generate([1], max_tokens=1).token_ids) == 1
 
 
-def test_training_refuses_what_only_it_cannot_use(hub, tiny_gguf, tmp_path):
+def test_training_refuses_what_only_it_cannot_use(hub, folder, tmp_path):
     push(hub, "org/next", write_gguf(save_tiny(tmp_path / "next", "qwen3_next"), tmp_path / "m.gguf"))
     with pytest.raises(ModelError, match="in another order than transformers"):
         open_for_training("org/next", EngineConfig(), Machine())
+    edit_config(folder, attention_dropout="none")  # which serving never reads
+    push(hub, "org/odd", folder)
+    with pytest.raises(ModelError, match="transformers refuses org/odd/config"):
+        open_for_training("org/odd", EngineConfig(), Machine(), hf_config_of)
     assert not has_weights(hub)
 
 
