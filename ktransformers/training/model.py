@@ -38,7 +38,7 @@ def load_for_training(
         raise RequestError(f"dtype must be torch.float32, torch.bfloat16 or torch.float16, not {dtype!r}.", "dtype")
     config = EngineConfig(threads, None, str(device), quantize, os.fspath(experts) if experts else None)
     machine = Machine()
-    loader = open_for_training(os.fspath(model), config, machine)
+    loader = open_for_training(os.fspath(model), config, machine, hf_config_of)
     plan = plan_training(loader, machine, dtype)
     if plan.device.type == "cuda" and torch.cuda.device_count() > 1:
         cure = f"Set CUDA_VISIBLE_DEVICES to keep it on one. The model is on {plan.device}."

@@ -2,7 +2,6 @@
 
 import json
 import re
-import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -249,7 +248,3 @@ def _add_tokenizer(writer, folder, pre):
     writer.add_token_list(tokens)
     writer.add_token_types([gguf.TokenType.CONTROL if token in added else gguf.TokenType.NORMAL for token in tokens])
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
-
-
-if __name__ == "__main__":
-    write_gguf(download(GRANITE), Path(sys.argv[1]), Type.BF16)
