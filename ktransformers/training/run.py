@@ -24,6 +24,7 @@ from ktransformers.training.arguments import MICRO_BATCH_TOKENS, TrainingArgumen
 from ktransformers.training.data import checked_lines
 from ktransformers.training.examples import examples_of
 from ktransformers.training.formats import Conversation
+from ktransformers.training.hf_config import hf_config_of
 from ktransformers.training.identity import identity_of
 from ktransformers.training.model import build_model
 from ktransformers.training.output import Output
@@ -54,7 +55,7 @@ class Run:
         output: Output,
     ) -> None:
         """If `args.steps` is 0, `epochs` decides the number of steps."""
-        self._loader = loader = open_for_training(model, config, machine)
+        self._loader = loader = open_for_training(model, config, machine, hf_config_of)
         checkpoint, graph = loader.checkpoint, loader.base_graph
         tokenizer = Tokenizer.of(checkpoint)
         if fault := ChatTemplate.of(tokenizer).fault:

@@ -1,42 +1,111 @@
-"""Each family's GGUF gives the same logits in llama.cpp as in transformers, which proves the file, and here."""
+"""Each family's GGUF gives the same logits here as in llama.cpp, and as its safetensors do.
+
+KT_TEST_LLAMA_CPP is the folder of llama.cpp's source, for its converter.
+"""
+
+import ctypes
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import llama_cpp
 import numpy as np
 import pytest
 
-from support.convert import Type, write_gguf
-from support.families import FAMILIES, yarn
+from ktransformers.checkpoint.combine import open_model
+from support.convert import ARCHITECTURES, Type, write_gguf
+from support.families import EVERY_FAMILY, yarn
 from support.graphs import prefill_then_decode
+from support.published_layout import save_as_published
 from support.tiny import VOCABULARY, errors_by_token, reference_logits, save_tiny
 
 TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 300).tolist()
-# llama.cpp always rounds the ends of YaRN's blend to whole waves, which gpt-oss does not.
-OPTIONS = {"gpt_oss": yarn(truncate=True)}
+OPTIONS = {
+    "gpt_oss": yarn(truncate=True),  # llama.cpp always rounds the ends of YaRN's blend to whole waves
+}
+# Each family with an indexer is also compared while it selects everything, which no near-tie can change.
+SELECTS_ALL = {"index_topk": 512, "indexer_budget": 512, "candidate_topk_blocks": 64}
+CONVERTED = {
+    **{family: (family, OPTIONS.get(family, {})) for family in (*EVERY_FAMILY, "kimi_k25")},
+    **{
+        f"{family}_all": (family, options)
+        for family, settings in EVERY_FAMILY.items()
+        if (options := {key: value for key, value in SELECTS_ALL.items() if key in settings})
+    },
+    "gemma4_dense": (
+        "gemma4",
+        {"enable_moe_block": False, "num_kv_shared_layers": 0, "hidden_size_per_layer_input": 0},
+    ),
+}
 
 
 def in_llama_cpp(path):
     model = llama_cpp.Llama(str(path), n_ctx=512, n_batch=512, n_threads=2, logits_all=True, verbose=False)
     try:
-        model.eval(TOKENS)
+        model.eval(TOKENS[:-20])
+        for token in TOKENS[-20:]:
+            model.eval([token])
         return model.scores[: len(TOKENS)].copy()
     finally:
         model.close()
 
 
+def in_float32(path):
+    """Both engines round the inputs of quantized experts, each in its own way, which would hide a small mistake."""
+    options, target = llama_cpp.llama_model_quantize_default_params(), path.with_suffix(".f32.gguf")
+    options.ftype, options.allow_requantize, options.pure = llama_cpp.LLAMA_FTYPE_ALL_F32, True, True
+    assert llama_cpp.llama_model_quantize(bytes(path), bytes(target), ctypes.byref(options)) == 0
+    return target
+
+
+def assert_close(name, logits, expected, flips=6):
+    errors = errors_by_token(logits, expected)
+    print(f"{name}: median {np.median(errors):.1e}, {(errors > 5e-3).sum()} tokens above 5e-3")
+    # A float16 cache may flip a near-tie in a router, which costs a few tokens.
+    assert np.median(errors) < 2e-3
+    assert (errors > 5e-3).sum() <= flips
+
+
+@pytest.fixture(scope="module")
+def converted(tmp_path_factory, request):
+    root = tmp_path_factory.mktemp("converted")
+    names = {item.callspec.params["name"] for item in request.session.items if "converted" in item.fixturenames}
+    folders = [save_as_published(root / name, CONVERTED[name][0], fp4=True, **CONVERTED[name][1]) for name in names]
+    script = Path(__file__).with_name("convert_tiny.py")
+    subprocess.run(
+        [sys.executable, script, os.environ["KT_TEST_LLAMA_CPP"], *folders], check=True, stderr=subprocess.DEVNULL
+    )
+    return root
+
+
+@pytest.mark.parametrize("name", CONVERTED)
+def test_what_the_converter_writes(name, converted, tmp_path):
+    (family, options), folder, file = CONVERTED[name], converted / name, converted / f"{name}.gguf"
+    if EVERY_FAMILY.get(family, {}).keys() & {"num_experts_per_tok"}:
+        assert open_model(str(folder), str(file)).experts_source
+    if family.startswith("deepseek_v4"):
+        folder, file = save_as_published(tmp_path / "floats", family, **options), in_float32(file)
+    ours = prefill_then_decode(file, TOKENS, 20)
+    # Of every few tokens that an indexer selects for, one has a near-tie, and the later tokens then read that one.
+    flips = len(TOKENS) // 2 if f"{name}_all" in CONVERTED else 6
+    assert_close(f"{name} against its safetensors", ours, prefill_then_decode(folder, TOKENS, 20))
+    assert_close(f"{name} against llama.cpp", ours, in_llama_cpp(file), flips)
+
+
 @pytest.mark.parametrize(
     ("family", "older"),
-    [*((family, False) for family in FAMILIES), ("deepseek_v2", True), ("deepseek_v3", True), ("qwen3_next", True)],
+    [
+        *((family, False) for family in ARCHITECTURES),
+        ("deepseek_v2", True),
+        ("deepseek_v3", True),
+        ("qwen3_next", True),
+    ],
 )
-def test_logits_equal_those_of_llama_cpp(family, older, tmp_path):
+def test_what_the_other_tests_write(family, older, tmp_path):
+    """Agreeing with transformers in llama.cpp proves such a file."""
     folder = save_tiny(tmp_path / "model", family, **OPTIONS.get(family, {}))
     path = write_gguf(folder, tmp_path / "model.gguf", Type.F32, older=older)
     theirs = in_llama_cpp(path)
-    for name, logits in {
-        "transformers": reference_logits(folder, TOKENS),
-        "here": prefill_then_decode(path, TOKENS, 20),
-    }.items():
-        errors = errors_by_token(logits, theirs)
-        print(f"{family} against {name}: median {np.median(errors):.1e}, {(errors > 5e-3).sum()} tokens above 5e-3")
-        # A float16 cache may flip a near-tie in a router, which costs a few tokens.
-        assert np.median(errors) < 2e-3
-        assert (errors > 5e-3).sum() <= 6
+    assert_close(f"{family} against transformers", reference_logits(folder, TOKENS), theirs)
+    assert_close(f"{family} here", prefill_then_decode(path, TOKENS, 20), theirs)
