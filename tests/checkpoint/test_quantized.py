@@ -99,6 +99,15 @@ def test_the_spelling_of_deepseek_v4(block, type, tmp_path):
     assert np.median(errors_by_token(logits_of(quantized), reference_logits(values, TOKENS))) < 0.02
 
 
+def test_the_shards_of_an_ngram_table_share_a_scale(tmp_path):
+    table, shards = "model.layers.0.ple.ple_embedding.ngram_embedding", torch.randn(2, 5, 160).to(torch.float8_e4m3fn)
+    with edited_weights(save_tiny(tmp_path)) as weights:
+        weights |= {f"{table}.shard_{number}.weight": shard for number, shard in enumerate(shards)}
+        weights[f"{table}.weight_scale"] = torch.tensor([0.375], dtype=torch.bfloat16)
+    ours = [tensor.floats() for name, tensor in sorted(Checkpoint.open(tmp_path).tensors.items()) if "ngram" in name]
+    np.testing.assert_array_equal(ours, shards.float() * 0.375)
+
+
 def zero_points(layout, group, dtype=torch.float16):
     return functools.partial(asymmetric_int4, layout=layout, group=group, dtype=dtype)
 

@@ -16,6 +16,7 @@ from ktransformers.quant_types import FLOAT_TYPES, PANEL_ROWS
 # The scales of activations and of the KV cache serve engines that round those to FP8 or FP4. We keep them in more bits.
 _UNUSED = re.compile(r"([._](input_(global_)?scale(_ub)?|activation_scale)|\.(([qkv]|kv)_scale|weight_shape))$")
 _UNKNOWN_PART = ("_zero_point", "_g_idx", "_global_scale", "weight_scale_2", "pre_quant_scale")
+_SHARD = re.compile(r"\.shard_\d+\.weight$")  # of Qwen's n-gram table, whose shards share one scale
 _FP8_COLUMNS, _MX_COLUMNS = 128, 32
 
 
@@ -36,7 +37,7 @@ def with_scales(stored: Mapping[str, FileTensor], config: Config) -> dict[str, T
 class _Joiner:
     def __init__(self, stored: Mapping[str, FileTensor], config: Config) -> None:
         self.left = {name: tensor for name, tensor in stored.items() if not _UNUSED.search(name)}
-        self._config, self._quantization = config, quantization_of(config)
+        self._stored, self._config, self._quantization = stored, config, quantization_of(config)
 
     def join(self, codes: FileTensor) -> Tensor | None:
         """The weight, if these are the codes of one."""
@@ -45,7 +46,11 @@ class _Joiner:
             return None
         # DeepSeek-V4 has X.scale beside X.weight.
         scales = f"{name}_scale_inv", f"{name}_scale", re.sub(r"(\.weight)?$", ".scale", name, count=1)
-        if codes.type == "F8_E4M3":
+        shared = self._stored.get(_SHARD.sub(".weight_scale", name)) if _SHARD.search(name) else None
+        if codes.type == "F8_E4M3" and shared and 0 not in codes.shape:
+            self.left.pop(shared.name, None)
+            weight = _fp8(codes, one_for_each_matrix(shared, codes), None)
+        elif codes.type == "F8_E4M3":
             weight = _fp8(codes, self._take(codes, *scales), self._quantization.get("weight_block_size"))
         elif codes.type in ("U8", "I8") and any(other in self.left for other in scales):
             weight = self._fp4(codes, name, self._take(codes, *scales))
