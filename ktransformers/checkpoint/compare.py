@@ -41,9 +41,8 @@ def difference(first: Checkpoint, second: Checkpoint) -> str | None:
             computed += samples * math.prod(one.shape[1:])
             if computed > _MAX_COMPUTED_VALUES:
                 continue
-        added = np.float32(
-            max(norm_offset(first, name), norm_offset(second, name))
-        )  # the sum was rounded, so compare that
+        # The sum was rounded, so compare that.
+        added = np.float32(max(norm_offset(first, name), norm_offset(second, name)))
         for run in _runs(min(rows, other_rows), columns, samples):
             a, b = (read_original_rows(*side, run) + added for side in ((first, name, one), (second, name, other)))
             if not mostly_within_rounding(a, b, one.type, other.type):
@@ -53,7 +52,8 @@ def difference(first: Checkpoint, second: Checkpoint) -> str | None:
 
 def _comparable(checkpoint: Checkpoint, other: Checkpoint) -> dict[str, Tensor]:
     """Its tensors, and a part of each that the other has split. The part has the name that it has there."""
-    tensors = dict(checkpoint.tensors)
+    # Integers are tables that no training changes.
+    tensors = {name: tensor for name, tensor in checkpoint.tensors.items() if tensor.type not in ("I32", "I64")}
     for name, whole in checkpoint.tensors.items():
         for fused, own, heads_key in _LAST_PARTS:
             if name.endswith(fused) and name not in other and (part := other.tensors.get(name.replace(fused, own))):

@@ -55,7 +55,8 @@ def load_dense_weights(model: Any, plan: TrainingPlan) -> None:
         unread -= _read(checkpoint, ours, values)
         owner, _, attribute = name.rpartition(".")
         setattr(model.get_submodule(owner), attribute, torch.nn.Parameter(values) if is_parameter else values)
-    if unread:
+    # AutoGPTQ gave every matrix a bias of zeros.
+    if unread := {name for name in unread if not name.endswith(".bias") or checkpoint.tensors[name].floats().any()}:
         raise mismatch(checkpoint, f"has no place for {min(unread)}")
     model.tie_weights()
 

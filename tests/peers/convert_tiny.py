@@ -3,7 +3,10 @@
 The converter knows tokenizers by their hashes, so it is told which pre-tokenizer theirs has. All else is its own work.
 """
 
+import multiprocessing
 import sys
+
+import transformers
 
 source, *folders = sys.argv[1:]
 sys.path[:0] = source, f"{source}/gguf-py"
@@ -14,13 +17,20 @@ import convert_hf_to_gguf as converter  # noqa: E402
 def with_our_vocabulary(*arguments, find=converter.get_model_class, **options):
     kind = find(*arguments, **options)
     kind.set_vocab, kind.get_vocab_base_pre = kind._set_vocab_gpt2, lambda *_: "smollm"
+    kind.no_mtp = True  # the tiny models have no such layers
     return kind
 
 
-converter.get_model_class = with_our_vocabulary
-for folder in folders:
+def convert(folder):
     sys.argv = ["convert", folder, "--outtype", "f32", "--outfile", f"{folder}.gguf"]
-    try:
-        converter.main()
-    except Exception as error:
-        print(f"{folder}: {error!r}")
+    sys.stderr = open(f"{folder}.log", "w")  # noqa: SIM115
+    converter.main()
+
+
+transformers.AutoTokenizer.from_pretrained = transformers.PreTrainedTokenizerFast.from_pretrained
+transformers.AutoConfig.from_pretrained = None  # so it reads config.json, whose layer types transformers would rename
+converter.get_model_class = with_our_vocabulary
+for folder in folders:  # the converter keeps a model's state in its classes
+    process = multiprocessing.get_context("fork").Process(target=convert, args=[folder])
+    process.start()
+    process.join()

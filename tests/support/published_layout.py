@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from ktransformers.models.blocks.ngram_hashes import _alike_tokens
 from ktransformers.quant_types import FP4_VALUES
@@ -14,6 +14,8 @@ from support.tiny import VOCABULARY, save_tiny, save_tokenizer
 
 # transformers derives these from the published keys, and saves them in their place.
 _DERIVED = ("per_layer_config", "compress_rates")
+_SIGMOID = {"scoring_func": "sigmoid"}
+_NOT_SAVED = {"deepseek_v3": _SIGMOID, "kimi_k25": _SIGMOID, "minimax_m2": {**_SIGMOID, "rotary_dim": 16}}
 
 
 def save_as_published(folder, family, fp4=False, **overrides):
@@ -21,9 +23,13 @@ def save_as_published(folder, family, fp4=False, **overrides):
     if family.startswith("deepseek_v4"):
         return _save_deepseek(folder, family, fp4, overrides)
     save_tiny(folder, family, **overrides)
+    if family == "kimi_k25":  # transformers saves its text layers under the name of its vision layers
+        tensors = load_file(file := folder / "model.safetensors")
+        save_file({name.replace(".model.blocks.", ".model.layers."): t.clone() for name, t in tensors.items()}, file)
     config = json.loads((folder / "config.json").read_text())
+    config["architectures"] = [name.replace("Kimi_K25", "KimiK25") for name in config["architectures"]]
     text = config.get("text_config", config)
-    text |= EVERY_FAMILY.get(family, {}) | overrides
+    text |= EVERY_FAMILY.get(family, {}) | _NOT_SAVED.get(family, {}) | overrides
     for key in _DERIVED:
         text.pop(key, None)
     (folder / "config.json").write_text(json.dumps(config))

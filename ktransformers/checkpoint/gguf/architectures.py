@@ -49,7 +49,7 @@ def _gemma4(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str, A
         "attention_k_eq_v": not has_values,
         "intermediate_size": of_layer("intermediate_size", 0),
         "use_double_wide_mlp": isinstance(config.values.get("intermediate_size"), list),
-        "enable_moe_block": bool(config.values.get("num_local_experts")),
+        "enable_moe_block": "blk.0.ffn_gate_inp.weight" in tensors,
         "sliding_attention": sliding_rope | {"gguf_rope_divisors": False},
     }
 
@@ -73,7 +73,12 @@ def _glm5_next(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str
 
 def _qwen4_exp(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str, Any]:
     layers = config.counts("engram_layer_ids", default=[])
-    return {"index_kpool": max(config.counts("compress_ratios", 1)), "ple_layer_ids": [layer + 1 for layer in layers]}
+    if not (block := max(config.counts("compress_ratios", 1))):
+        raise ModelError(
+            f"{config.source} does not say how many tokens its indexer pools: llama.cpp's converter loses that with "
+            "some releases of transformers. Convert it again with the packages in llama.cpp's requirements.txt."
+        )
+    return {"index_kpool": block, "ple_layer_ids": [layer + 1 for layer in layers]}
 
 
 OWN_SETTINGS = {
