@@ -201,14 +201,15 @@ def hybrid(session: nox.Session) -> None:
 
 @nox.session
 def peers(session: nox.Session) -> None:
-    """Each family's GGUF against llama.cpp. Given a folder of ggml-vocab-* files and templates, those too."""
+    """Each family, the tokenizers and the chat templates against llama.cpp, whose source folder follows `--`."""
+    if len(session.posargs) != 1:
+        session.error("Give the folder of llama.cpp's source: nox -s peers -- FOLDER")
+    source = Path(session.posargs[0]).resolve()
     install(session, "test", "reference")
     session.install("llama-cpp-python>=0.3.38", "deepseek-recipe")
-    session.run("pytest", "tests/peers/test_llama_cpp.py", "--capture=no")
-    session.run("pytest", "tests/peers/test_deepseek_recipe.py")
-    for folder in session.posargs:
-        session.run("pytest", "tests/peers/test_vocabularies.py", env={"KT_TEST_VOCABULARIES": folder})
-        session.run("pytest", "tests/peers/test_templates.py", env={"KT_TEST_TEMPLATES": f"{folder}/templates"})
+    folders = {"LLAMA_CPP": source, "VOCABULARIES": source / "models", "TEMPLATES": source / "models/templates"}
+    env = {f"KT_TEST_{name}": str(folder) for name, folder in folders.items()}
+    session.run("pytest", "tests/peers", "--capture=no", "--timeout=1800", env=env)
 
 
 @nox.session

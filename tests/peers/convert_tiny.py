@@ -5,6 +5,7 @@ The converter knows tokenizers by their hashes, so it is told which pre-tokenize
 
 import multiprocessing
 import sys
+from pathlib import Path
 
 import transformers
 
@@ -23,7 +24,7 @@ def with_our_vocabulary(*arguments, find=converter.get_model_class, **options):
 
 def convert(folder):
     sys.argv = ["convert", folder, "--outtype", "f32", "--outfile", f"{folder}.gguf"]
-    sys.stderr = open(f"{folder}.log", "w")  # noqa: SIM115
+    sys.stderr = Path(f"{folder}.log").open("w")  # noqa: SIM115
     converter.main()
 
 
