@@ -20,14 +20,15 @@ from typing import NamedTuple
 import numpy as np
 from chart import chart
 from compare import GENERATE, KT, PEER_SETTINGS, PHASES, PROMPT, Figures, measure_ours, measure_peer, output_of
-from random_model import write_deepseek, write_qwen3
+from random_model import GLM_5, write_deepseek, write_glm5, write_qwen3, write_qwen3_5
 
 from kt_machine.cpu import collect_cpu
 from ktransformers import LLM, _core
 
 DEEP = 4096
 TUNED = ("Q2_K", "Q3_K", "Q5_K", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "IQ4_XS", "MXFP4")
-SWEEP_SETTINGS = ("", "-rtr")  # llama-bench cannot time a prompt at a depth
+# Its llama-bench cannot time a prompt at a depth. Without -dsa it ignores GLM-5's indexer, which is another model.
+SWEEP_SETTINGS = ("-dsa", "-dsa -rtr")
 TEXT = "\n".join(topics[name] for name in ("exceptions", "execmodel", "objects", "import"))
 
 
@@ -36,6 +37,7 @@ class Row(NamedTuple):
     targets: tuple[float, float]
     depth: int = 0
     kernels: str | None = None
+    against_both: bool = False  # the faster of ik_llama.cpp and llama.cpp
 
 
 ROWS = {
@@ -46,6 +48,10 @@ ROWS = {
     "Granite Q4_K_M, AVX2 only": Row("granite-Q4_K_M.gguf", (1.2, 1.1), kernels="avx2"),
     "Qwen3-30B-A3B's shape, Q4_K": Row(partial(write_qwen3, type="Q4_K", layers=8), (2.0, 1.1)),
     "DeepSeek-V2-Lite's shape, 4,096 deep": Row(partial(write_deepseek, type="Q4_K", layers=3), (1.5, 1.2), DEEP),
+    "GLM-5's shape, 4,096 deep": Row(
+        partial(write_glm5, type="Q4_K", layers=2, shape=GLM_5._replace(experts=64)), (1.8, 1.05), DEEP, None, True
+    ),
+    "Qwen3.5-0.8B's shape": Row(partial(write_qwen3_5, type="Q4_K", layers=24), (1.8, 1.05), against_both=True),
     **{f"Qwen3's shape, {type}": Row(partial(write_qwen3, type=type, layers=3), (1.2, 1.0)) for type in TUNED},
 }
 
@@ -98,6 +104,9 @@ def measure(model: Path, row: Row, peer: Path, options: argparse.Namespace) -> t
     for _ in range(options.rounds):
         ours.append(measure_ours(model, options.threads, kt, row.depth))
         theirs.append(measure_theirs(peer, model, row, options.threads))
+        for setting in PEER_SETTINGS["llama.cpp"] if row.against_both else ():
+            theirs[-1].append(measure_peer(options.llama, f"{setting} -d {row.depth}", model, options.threads))
+        print(ours[-1], *theirs[-1], sep="\n", file=sys.stderr)
     ratios, cells = [], []
     for phase, target in zip(PHASES, row.targets, strict=True):
         by_setting = ([figures[phase] for figures in rounds] for rounds in zip(*theirs, strict=True))
@@ -115,6 +124,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="?", default="", help="a regular expression for the rows' names")
     parser.add_argument("--ik", type=Path, required=True, help="the folder with llama-bench and llama-sweep-bench")
     parser.add_argument("--ik-avx2", type=Path, help="the same, built for AVX2 alone")
+    parser.add_argument("--llama", type=Path, help="llama.cpp's llama-bench, for the rows that count both programs")
     parser.add_argument("--models", type=Path, default=Path("build/models"))
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     parser.add_argument("--rounds", type=int, default=3)
@@ -127,6 +137,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for name, row in ROWS.items():
             if not re.search(options.rows, name) or not (peer := options.ik_avx2 if row.kernels else options.ik):
+                continue
+            if row.against_both and not options.llama:
                 continue
             if isinstance(row.model, str):
                 model = options.models / row.model
