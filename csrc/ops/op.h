@@ -1,4 +1,4 @@
-// What an op is, and what it can reach while it runs. ktransformers/graph/ops.py defines what each one computes.
+// What an op is, and what it can reach while it runs. ktransformers/graph/ops defines what each one computes.
 #pragma once
 
 #include <cmath>

@@ -2,6 +2,9 @@
 
 import json
 import math
+import re
+
+from support.published_layout import deepseek_tensors
 
 SIZES = {"I64": 8, "F32": 4, "I32": 4, "BF16": 2, "F8_E4M3": 1, "F8_E8M0": 1, "I8": 1, "U8": 1}
 DEEPSEEK_V3 = {
@@ -36,6 +39,51 @@ DEEPSEEK_V3 = {
     },
     "quantization_config": {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]},
 }
+DEEPSEEK_V4_FLASH = {
+    "model_type": "deepseek_v4",
+    "vocab_size": 129280,
+    "hidden_size": 4096,
+    "num_hidden_layers": 43,
+    "compress_ratios": [0, 0, *[4, 128] * 20, 4, 0],
+    "sliding_window": 128,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 1,
+    "head_dim": 512,
+    "qk_rope_head_dim": 64,
+    **dict.fromkeys(("q_lora_rank", "o_lora_rank"), 1024),
+    "o_groups": 8,
+    "index_n_heads": 64,
+    "index_head_dim": 128,
+    "index_topk": 512,
+    "hc_mult": 4,
+    "hc_sinkhorn_iters": 20,
+    "hc_eps": 1e-6,
+    "n_routed_experts": 256,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 6,
+    "moe_intermediate_size": 2048,
+    "num_hash_layers": 3,
+    "scoring_func": "sqrtsoftplus",
+    "routed_scaling_factor": 1.5,
+    "swiglu_limit": 10.0,
+    "max_position_embeddings": 2**20,
+    "rope_theta": 10000,
+    "compress_rope_theta": 160000,
+    "rope_scaling": {"type": "yarn", "factor": 16, "original_max_position_embeddings": 65536},
+    "quantization_config": {"quant_method": "fp8", "scale_fmt": "ue8m0", "weight_block_size": [128, 128]},
+}
+
+
+def deepseek_v4_tensors():
+    """DeepSeek-V4-Flash's, without its MTP layer: FP4 experts, and FP8 for the other large matrices."""
+    for name, shape in deepseek_tensors(DEEPSEEK_V4_FLASH):
+        scale = name.replace("weight", "scale")
+        if ".experts." in name:
+            yield from [(name, "I8", (shape[0], shape[1] // 2)), (scale, "F8_E8M0", (shape[0], shape[1] // 32))]
+        elif re.search(r"attn\.(wq|wkv|wo|indexer\.wq)|shared_experts", name):
+            yield from [(name, "F8_E4M3", shape), (scale, "F8_E8M0", (shape[0] // 128, shape[1] // 128))]
+        else:
+            yield name, "I64" if name.endswith("tid2eid") else "BF16" if name.endswith("weight") else "F32", shape
 
 
 def deepseek_v3_tensors():
