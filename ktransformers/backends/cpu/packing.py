@@ -87,10 +87,8 @@ def bytes_by_format(packings: list[Packing]) -> dict[str, int]:
     """Largest first, and by the names that users know."""
     sizes: Counter[str] = Counter()
     for packing in packings:
-        name = packing.format
-        sizes[name.partition("_")[0] if name.startswith(("FP8", "INT4", "MXFP4", "NVFP4")) else name] += (
-            packing.packed_bytes
-        )
+        name, size = packing.format, packing.stored_bytes if packing.mapped else packing.packed_bytes
+        sizes[name.partition("_")[0] if name.startswith(("FP8", "INT4", "MXFP4", "NVFP4")) else name] += size
     return dict(sizes.most_common())
 
 
