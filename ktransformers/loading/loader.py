@@ -22,7 +22,6 @@ from ktransformers.config import EngineConfig
 from ktransformers.graph.ops import Graph
 from ktransformers.models import build_graph, family_of
 from ktransformers.models.adapters import with_adapters
-from ktransformers.tokenizer.tokenizer import TokenizerFacts
 
 if TYPE_CHECKING:
     from ktransformers.backends.cuda.device import Device
@@ -58,6 +57,8 @@ class ModelLoader:
 
     def _check_headers(self, checkpoint: Checkpoint) -> None:
         """Raises what the later steps would for a family, a weight's type or a tokenizer that this release lacks."""
+        from ktransformers.tokenizer.tokenizer import TokenizerFacts
+
         plan_packing(graph := build_graph(checkpoint))
         TokenizerFacts.of(checkpoint)
         if self._check:

@@ -18,12 +18,13 @@ class Schedule:
         self.fused_norms = _norms_of_heads(own, later)  # by their result
         self.ops: list[Op] = []
         self.only_outputs: set[Value] = set()  # the values with a row for each output, and not for each token
+        routes = {op.outputs[0]: op for op in own if isinstance(op, ops.Route)}
         for op in own:
             if isinstance(op, ops.SelectRows) or self.only_outputs.intersection(op.inputs):
                 self.only_outputs.update(op.outputs)
-            if isinstance(op, ops.Route):
-                self._run_early(op)
-            else:
+            if isinstance(op, ops.Experts):  # whose input may be computed after its route
+                self._run_early(routes[op.routing])
+            if not isinstance(op, ops.Route):
                 self.ops.append(op)
 
     def reads(self, op: Op) -> list[Value]:

@@ -98,7 +98,9 @@ def sparse_model(dim: int, with_mla: bool = False) -> Graph:
             queries, None, keys, None, weight(2, dim, dim), weight(2, dim, dim), 0.05, Rope((), True), tokens
         )
     else:
-        near = graph.sparse_attention(graph.rotate(queries, dim, _ROPE, 2), logits, values, dim, dim**-0.5, tokens)
+        near = graph.sparse_attention(
+            graph.rotate(queries, dim, Rope((0.5, 0.1), True), 2), logits, values, dim, dim**-0.5, tokens
+        )
     return graph.finish(graph.select_rows(graph.add_to_streams(far, 1, residual=near)))
 
 

@@ -6,7 +6,6 @@ from itertools import accumulate, count, islice
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Regex, Tokenizer, normalizers
 
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.config import Config
@@ -86,6 +85,8 @@ def checked_hash(checkpoint: Checkpoint, tables: Sequence[Tensor], hasher: Hashe
 
 def _alike_tokens(file: Path) -> list[int]:
     """For each token, a number that it shares with those that differ only in case, accents or white space."""
+    from tokenizers import Regex, Tokenizer, normalizers
+
     try:
         tokenizer = Tokenizer.from_str(read_text(file))
     except ModelError:
