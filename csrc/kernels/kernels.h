@@ -88,10 +88,8 @@ struct MlaSegment {
 // One token of the delta rule, for one head: state = decay * state, then state += key x beta * (value - key . state),
 // and out = query . state.
 struct DeltaStep {
-  float* state;  // [strips of 16 value columns][key_dim][16]
   const float *query, *key, *value;
   float decay, beta;
-  int key_dim, value_dim;  // the first is a multiple of 4
   float* out;
   // For KDA: a decay for each row of the state in place of `decay`, and the key times those.
   const float *decays = nullptr, *decayed_key = nullptr;
@@ -110,7 +108,8 @@ struct Kernels {
   void (*attend_mla)(const MlaSegment& segment);
   // Folds the partial result of later tokens into that of earlier ones.
   void (*merge)(float* earlier, const float* later, int value_dim);
-  void (*delta_rule)(const DeltaStep& step);
+  // The state is [strips of 16 value columns][key_dim][16], and key_dim is even.
+  void (*delta_rule)(float* state, int key_dim, int value_dim, const DeltaStep* steps, int count);
   void (*to_halves)(const float* x, int count, Half* out);
   void (*from_halves)(const Half* x, int count, float* out);  // of whole vectors
   void (*transpose)(const float* from, float* to);            // 16 by 16

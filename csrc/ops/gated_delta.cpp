@@ -8,6 +8,7 @@ namespace kt {
 namespace {
 
 constexpr float kLengthEpsilon = 1e-6f;
+constexpr int kRunTokens = 16, kPrefetchTokens = 4;
 
 class GatedDelta : public Op {
  public:
@@ -57,6 +58,11 @@ class GatedDelta : public Op {
   }
 
  private:
+  // A head's convolved rows lie together, since it is read one token after another.
+  static float* convolved(const Context& context, int channel, int dim, int token) {
+    return context.workspace.intermediate[0] + size_t(channel) * context.tokens() + size_t(token) * dim;
+  }
+
   // One head of the queries, the keys or the values, which are numbered in that order.
   void convolve(const Context& context, int sequence, int head) const {
     const int part = std::min(2, head / options_.key_heads), dim = part < 2 ? options_.key_dim : options_.value_dim;
@@ -70,7 +76,9 @@ class GatedDelta : public Op {
     };
 
     for (int token = begin; token < end; token++) {
-      float* y = context.workspace.intermediate[token] + channel;
+      const float* later = x[std::min(token + kPrefetchTokens, end - 1)] + column;
+      for (int i = 0; i < dim; i += kCacheLine / sizeof(float)) __builtin_prefetch(later + i);
+      float* y = convolved(context, channel, dim, token);
       std::fill_n(y, dim, 0.0f);
       for (int tap = 0; tap < taps_; tap++) {
         const float *from = input(token - past + tap),
@@ -99,28 +107,33 @@ class GatedDelta : public Op {
   }
 
   void recur(const Context& context, int worker, int sequence, int head) const {
-    float *decays = context.scratch<float>(worker, 0, 2 * decays_), *decayed_key = decays + decays_;
+    const int key_dim = options_.key_dim, value_dim = options_.value_dim, end = context.step.offsets[sequence + 1];
     const int key_head =
         options_.tiled ? head % options_.key_heads : head / (options_.value_heads / options_.key_heads);
     float* ssm_state = context.state_of<float>(sequence, ssm_state_offset_, size_t(head) * head_floats_, head_floats_);
-    for (int token = context.step.offsets[sequence]; token < context.step.offsets[sequence + 1]; token++) {
-      const float* mixed = context.workspace.intermediate[token];
-      float beta;
-      context.kernels.sigmoid(context.input(betas_)[token] + head, 1, &beta);
-      const float* key = mixed + all_keys_ + key_head * options_.key_dim;
-      find_decays(context, token, head, decays);
-      std::transform(decays, decays + decays_, key, decayed_key, std::multiplies{});
-      context.kernels.delta_rule({.state = ssm_state,
-                                  .query = mixed + key_head * options_.key_dim,
-                                  .key = key,
-                                  .value = mixed + 2 * all_keys_ + head * options_.value_dim,
-                                  .decay = decays[0],
-                                  .beta = beta,
-                                  .key_dim = options_.key_dim,
-                                  .value_dim = options_.value_dim,
-                                  .out = context.input(out_)[token] + head * options_.value_dim,
-                                  .decays = decays_ > 1 ? decays : nullptr,
-                                  .decayed_key = decayed_key});
+    float* all_decays = context.scratch<float>(worker, 0, kRunTokens * 2 * decays_);
+    for (int first = context.step.offsets[sequence]; first < end; first += kRunTokens) {
+      const int count = std::min(kRunTokens, end - first);
+      DeltaStep steps[kRunTokens];
+      float betas[kRunTokens];
+      for (int i = 0; i < count; i++) betas[i] = context.input(betas_)[first + i][head];
+      context.kernels.sigmoid(betas, count, betas);
+      for (int i = 0; i < count; i++) {
+        const int token = first + i;
+        const float* key = convolved(context, all_keys_ + key_head * key_dim, key_dim, token);
+        float *decays = all_decays + i * 2 * decays_, *decayed_key = decays + decays_;
+        find_decays(context, token, head, decays);
+        std::transform(decays, decays + decays_, key, decayed_key, std::multiplies{});
+        steps[i] = {.query = convolved(context, key_head * key_dim, key_dim, token),
+                    .key = key,
+                    .value = convolved(context, 2 * all_keys_ + head * value_dim, value_dim, token),
+                    .decay = decays[0],
+                    .beta = betas[i],
+                    .out = context.input(out_)[token] + head * value_dim,
+                    .decays = decays_ > 1 ? decays : nullptr,
+                    .decayed_key = decayed_key};
+      }
+      context.kernels.delta_rule(ssm_state, key_dim, value_dim, steps, count);
     }
   }
 

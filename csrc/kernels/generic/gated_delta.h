@@ -6,36 +6,45 @@
 
 namespace kt {
 
+// A strip of the state stays in L1 for all the tokens, and the pass that updates it also recalls for the next token.
 template <class S, bool ByRow>
-void delta_rule_with(const DeltaStep& step) {
+void delta_rule_with(float* strips, int key_dim, int value_dim, const DeltaStep* steps, int count) {
   using Floats = typename S::Floats;
-  const Floats decay = S::splat(ByRow ? 1 : step.decay);
-  const float* recall_key = ByRow ? step.decayed_key : step.key;
-  // The sum of term(row), in four chains that hide the adder's latency.
-  const auto sum_rows = [&](auto add_term) KT_INLINED {
-    Floats sums[4];
-    KT_UNROLL(I, 4, { sums[I] = S::splat(0); });
-    for (int row = 0; row < step.key_dim; row += 4) KT_UNROLL(I, 4, { sums[I] = add_term(row + I, sums[I]); });
-    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
-  };
-  for_vectors<S>(step.value_dim, [&](int column, auto part) KT_INLINED {
-    float* state = step.state + size_t(column) * step.key_dim;
-    const Floats recalled = sum_rows([&](int row, Floats sum) KT_INLINED {
-      return S::fma(S::load(state + 16 * row), S::splat(recall_key[row]), sum);
-    });
-    const Floats change = (part.load(step.value + column) - recalled * decay) * S::splat(step.beta);
-    part.store(step.out + column, sum_rows([&](int row, Floats sum) KT_INLINED {
-                 const Floats kept = S::load(state + 16 * row) * (ByRow ? S::splat(step.decays[row]) : decay);
-                 const Floats updated = S::fma(change, S::splat(step.key[row]), kept);
-                 S::store(state + 16 * row, updated);
-                 return S::fma(updated, S::splat(step.query[row]), sum);
-               }));
+  const auto recall_key = [&](int token) KT_INLINED { return ByRow ? steps[token].decayed_key : steps[token].key; };
+  for_vectors<S>(value_dim, [&](int column, auto part) KT_INLINED {
+    float* state = strips + size_t(column) * key_dim;
+    // Even and odd rows have their own sums, which hides the adder's latency.
+    Floats recalled[2] = {S::splat(0), S::splat(0)};
+    for (int row = 0; row < key_dim; row += 2) {
+      KT_UNROLL(I, 2, {
+        recalled[I] = S::fma(S::load(state + 16 * (row + I)), S::splat(recall_key(0)[row + I]), recalled[I]);
+      });
+    }
+    for (int token = 0; token < count; token++) {
+      const DeltaStep step = steps[token];
+      const float* next_key = recall_key(token + 1 < count ? token + 1 : token);
+      const Floats decay = S::splat(ByRow ? 1 : step.decay);
+      const Floats change =
+          (part.load(step.value + column) - (recalled[0] + recalled[1]) * decay) * S::splat(step.beta);
+      Floats out[2] = {S::splat(0), S::splat(0)};
+      recalled[0] = recalled[1] = S::splat(0);
+      for (size_t row = 0; row < size_t(key_dim); row += 2) {
+        KT_UNROLL(I, 2, {
+          const Floats kept = S::load(state + 16 * (row + I)) * (ByRow ? S::splat(step.decays[row + I]) : decay);
+          const Floats updated = S::fma(change, S::splat(step.key[row + I]), kept);
+          S::store(state + 16 * (row + I), updated);
+          out[I] = S::fma(updated, S::splat(step.query[row + I]), out[I]);
+          recalled[I] = S::fma(updated, S::splat(next_key[row + I]), recalled[I]);
+        });
+      }
+      part.store(step.out + column, out[0] + out[1]);
+    }
   });
 }
 
 template <class S>
-void delta_rule(const DeltaStep& step) {
-  (step.decays ? delta_rule_with<S, true> : delta_rule_with<S, false>)(step);
+void delta_rule(float* state, int key_dim, int value_dim, const DeltaStep* steps, int count) {
+  (steps->decays ? delta_rule_with<S, true> : delta_rule_with<S, false>)(state, key_dim, value_dim, steps, count);
 }
 
 }  // namespace kt

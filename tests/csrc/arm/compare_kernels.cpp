@@ -259,8 +259,10 @@ void check_delta_rule() {
   for (const float* by_row : {static_cast<const float*>(nullptr), decays.data()}) {
     compare("delta_rule", 1, [&](const Kernels& kernels) {
       Row both = start;
-      kernels.delta_rule({both.data(), query.data(), key.data(), value.data(), 0.9f, 0.4f, kKeys, kValues,
-                          &both[kState], by_row, decayed_key.data()});
+      const DeltaStep steps[] = {
+          {query.data(), key.data(), value.data(), 0.9f, 0.4f, &both[kState], by_row, decayed_key.data()},
+          {key.data(), query.data(), value.data(), 0.5f, 0.1f, &both[kState], by_row, decayed_key.data()}};
+      kernels.delta_rule(both.data(), kKeys, kValues, steps, 2);
       return both;
     });
   }
