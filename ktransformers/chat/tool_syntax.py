@@ -132,6 +132,18 @@ def _dsml(block: str, space: str = "") -> ToolSyntax:
     )
 
 
+def _functions(padding: str) -> ToolSyntax:
+    return ToolSyntax(
+        "<tool_call>\n<function=",
+        ">",
+        "\n</function>\n</tool_call>",
+        between="\n",
+        tags=Tags("\n<parameter=", ">", "</parameter>", padding),
+        other_openings=("<function=",),
+        ends_reasoning="<tool_call>\n<function=",
+    )
+
+
 _NAME, _ARGUMENTS = '{~"name": "', '", "arguments": '
 _TYPE_AND_NAME = '{~"type": "function", "name": "'
 _CALLS, _CALL, _SEPARATOR = _deepseek("tool calls begin") + "~", _deepseek("tool call begin"), _deepseek("tool sep")
@@ -140,15 +152,8 @@ _CALL_END, _CALLS_END = _deepseek("tool call end"), "~" + _deepseek("tool calls 
 HERMES = ToolSyntax("<tool_call>\n" + _NAME, _ARGUMENTS, "~}\n</tool_call>", between="\n")
 SYNTAXES = {
     "hermes": HERMES,  # Qwen2, Qwen3 and Granite 4, and what a model without a syntax of its own is told to write
-    "qwen3-coder": ToolSyntax(  # also Qwen3.5 and later, and Step 3
-        "<tool_call>\n<function=",
-        ">",
-        "\n</function>\n</tool_call>",
-        between="\n",
-        tags=Tags("\n<parameter=", ">", "</parameter>", padding="\n"),
-        other_openings=("<function=",),
-        ends_reasoning="<tool_call>\n<function=",
-    ),
+    "qwen3-coder": _functions(padding="\n"),  # also Qwen3.5 and later, and Step 3
+    "mimo": _functions(padding=""),
     "glm": ToolSyntax(
         "<tool_call>~",
         "",

@@ -4,9 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ktransformers.checkpoint.spellings import SPELLINGS
 from ktransformers.errors import ModelError
 
-_FAMILY_ALIASES = {"gemma4_unified": "gemma4", "kimi_k2": "deepseek_v3", "kimi_k25": "deepseek_v3"}
+_FAMILY_ALIASES = {
+    "gemma4_unified": "gemma4",
+    "kimi_k2": "deepseek_v3",
+    "kimi_k25": "deepseek_v3",
+    "mimo_v2": "mimo_v2_flash",
+}
 _KEY_ALIASES = {
     "num_experts": "num_local_experts",
     "n_routed_experts": "num_local_experts",
@@ -24,7 +30,8 @@ _LINEAR_ATTENTION_KEYS = {
     "short_conv_kernel_size": "linear_conv_kernel_dim",
     "gate_lower_bound": "linear_lower_bound",
 }
-_ROPE_BY_KIND = ("deepseek_v4", "deepseek_v41", "gemma4")  # whose kinds of layer may each have their own settings
+# Whose kinds of layer may each have their own settings.
+_ROPE_BY_KIND = ("deepseek_v4", "deepseek_v41", "gemma4", "mimo_v2_flash")
 _GEMMA_ROPE = {
     "sliding_attention": {"rope_theta": 1e4},
     "full_attention": {"rope_type": "proportional", "partial_rotary_factor": 0.25, "rope_theta": 1e6},
@@ -40,6 +47,13 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "glm_moe_dsa": {"routed_scaling_factor": 2.5, "index_topk": 2048},
     "gpt_oss": {"rope_theta": 150000.0, "sliding_window": 128},
     "granitemoe": {"attention_multiplier": 1.0},
+    "mimo_v2_flash": {
+        "rope_theta": 5e6,
+        "partial_rotary_factor": 0.334,
+        "attention_value_scale": 0.707,
+        "sliding_window": 129,
+        "first_k_dense_replace": 1,
+    },
     "minimax_m2": {"rope_theta": 5e6},
     "mixtral": {"rope_theta": 1e6},
 }
@@ -63,6 +77,7 @@ class Config:
             family = family.removesuffix("_text")
             values["model_type"] = family = _FAMILY_ALIASES.get(family, family)
             values = _DEFAULTS.get(family, {}) | values
+            values |= SPELLINGS[family](values) if family in SPELLINGS else {}
         if family == "gpt_oss" and not (values.get("rope_parameters") or values.get("rope_scaling")):
             values |= _GPT_OSS_ROPE
         source_keys = {ours: theirs for theirs, ours in _KEY_ALIASES.items() if theirs in values}

@@ -115,7 +115,7 @@ _BY_FAMILY = {
 # Tensors of a layer that belong to no module of their own.
 _TENSORS = {
     **dict.fromkeys(("mlp.gate.e_score_correction_bias", "mlp.e_score_correction_bias"), "exp_probs_b.bias"),
-    **dict.fromkeys(("self_attn.sinks", "self_attn.attn_sink"), "attn_sinks.weight"),
+    **dict.fromkeys(("self_attn.sinks", "self_attn.attn_sink", "self_attn.attention_sink_bias"), "attn_sinks.weight"),
     **dict.fromkeys(("linear_attn.A_log", "self_attn.A_log"), "ssm_a_log"),
     **dict.fromkeys(("linear_attn.dt_bias", "self_attn.dt_bias"), "ssm_dt.bias"),
     **{

@@ -12,14 +12,18 @@ from ktransformers.quant_types import FLOAT_TYPES, Rows, Scales
 
 @dataclass(frozen=True, eq=False)
 class ScaledTensor(Tensor):
-    codes: FileTensor
-    scales: FileTensor | None  # one for each tile. A file may leave out a scale of 1
+    codes: Tensor
+    scales: Tensor | None  # one for each tile. A file may leave out a scale of 1
     tile: tuple[int, int]
     second: FileTensor | None = None  # NVFP4's, for each matrix
 
     @property
+    def in_file(self) -> bool:
+        return self.codes.in_file
+
+    @property
     def parts(self) -> Sequence[FileTensor]:
-        return [part for part in (self.codes, self.scales, self.second) if part]
+        return [part for own in (self.codes, self.scales, self.second) if own for part in own.parts]
 
     def rows(self, expert: int, first: int, count: int, mapped: bool = False) -> Rows:
         top, bottom = first // self.tile[0], (first + count - 1) // self.tile[0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +50,31 @@ def heads_of(source: Tensor, name: str, heads: int, first: int, count: int) -> T
     head_stride = source.shape[0] // heads
     type = _type_of_part(source, first % PANEL_ROWS == 0 and head_stride % PANEL_ROWS == 0)
     return _Sliced(name, type, (heads, count, source.shape[1]), source, first, 1, head_stride)
+
+
+@dataclass(frozen=True, eq=False)
+class _Runs(_View):
+    first: int
+    length: int
+    period: int
+
+    @property
+    def in_file(self) -> bool:
+        return False
+
+    def rows(self, expert: int, first: int, count: int, mapped: bool = False) -> Rows:
+        cuts = [first, *range((first // self.length + 1) * self.length, first + count, self.length), first + count]
+        runs = (
+            (self.first + at // self.length * self.period + at % self.length, end - at) for at, end in pairwise(cuts)
+        )
+        return Rows(np.concatenate([self.source.rows(0, *run).codes for run in runs]))
+
+
+def runs_of(source: FileTensor, name: str, first: int, length: int, period: int) -> Tensor:
+    """Of each `period` rows of a matrix, `length` from `first`."""
+    return _Runs(
+        name, source.type, (source.shape[0] // period * length, source.shape[1]), source, first, length, period
+    )
 
 
 def _type_of_part(source: Tensor, whole_panels: bool) -> str:

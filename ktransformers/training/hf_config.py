@@ -5,6 +5,7 @@ from typing import Any
 import transformers
 
 from ktransformers.checkpoint.checkpoint import Checkpoint
+from ktransformers.checkpoint.config import Config
 from ktransformers.checkpoint.files import read_json
 from ktransformers.errors import ModelError
 from ktransformers.graph import ops
@@ -36,6 +37,7 @@ def hf_config_of(checkpoint: Checkpoint, graph: ops.Graph) -> Any:
             "audio_config",
         )
         values = {key: value for key, value in values.items() if key not in unwanted}
+        values |= _mimo(checkpoint.config) if family == "mimo_v2_flash" else {}
     else:
         known = {*kind.__dataclass_fields__, "head_dim"}  # some models read that though their config lacks it
         values = {key: value for key, value in _from_gguf(checkpoint, graph).items() if key in known}
@@ -49,6 +51,19 @@ def hf_config_of(checkpoint: Checkpoint, graph: ops.Graph) -> Any:
         return transformers.AutoConfig.for_model(whole, text_config=text, **tied)
     except Exception as error:  # its validators raise many kinds
         raise ModelError(f"transformers refuses {checkpoint.config.source}: {error}. Correct it.") from error
+
+
+def _mimo(config: Config) -> dict[str, Any]:
+    """transformers does not read the publisher's keys for these, and would assume V2-Flash's values."""
+    thetas = {"full_attention": config.number("rope_theta"), "sliding_attention": config.number("swa_rope_theta", 1e4)}
+    usual = {"rope_type": "default", "partial_rotary_factor": config.number("partial_rotary_factor")}
+    if config.text("rope_type", "default") != "default":
+        raise config.wrong("rope_type", "default for training")
+    ropes = {kind: usual | {"rope_theta": theta} | dict(config.part(kind).values) for kind, theta in thetas.items()}
+    given = {
+        key: config.values[key] for key in ("layer_types", "mlp_layer_types", "rms_norm_eps") if key in config.values
+    }
+    return given | {"rope_parameters": ropes}
 
 
 def _from_gguf(checkpoint: Checkpoint, graph: ops.Graph) -> dict[str, Any]:

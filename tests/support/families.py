@@ -176,6 +176,16 @@ FAMILIES = {
         "moe_intermediate_size": 64,
         "final_logit_softcapping": 3.0,
     },
+    "mimo_v2_flash": {
+        "num_key_value_heads": 1,
+        "head_dim": 48,
+        "v_head_dim": 32,
+        "sliding_window": 40,
+        "attention_value_scale": 0.707,
+        "n_routed_experts": 8,
+        "num_experts_per_tok": 3,
+        "moe_intermediate_size": 64,
+    },
 }
 # transformers lacks these, so llama.cpp is their only reference.
 ONLY_IN_LLAMA_CPP = {

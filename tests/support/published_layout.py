@@ -14,8 +14,30 @@ from support.tiny import VOCABULARY, save_tiny, save_tokenizer
 
 # transformers derives these from the published keys, and saves them in their place.
 _DERIVED = ("per_layer_config", "compress_rates")
+_ALSO_DERIVED = {"mimo_v2_flash": ("layer_types", "mlp_layer_types", "rope_parameters", "rms_norm_eps")}
 _SIGMOID = {"scoring_func": "sigmoid"}
-_NOT_SAVED = {"deepseek_v3": _SIGMOID, "kimi_k25": _SIGMOID, "minimax_m2": {**_SIGMOID, "rotary_dim": 16}}
+_NOT_SAVED = {
+    "deepseek_v3": _SIGMOID,
+    "kimi_k25": _SIGMOID,
+    "minimax_m2": {**_SIGMOID, "rotary_dim": 16},
+    "mimo_v2_flash": {
+        **_SIGMOID,
+        "topk_method": "noaux_tc",
+        "routed_scaling_factor": None,
+        "n_shared_experts": None,
+        "hybrid_layer_pattern": [0, 1],
+        "moe_layer_freq": [0, 1],
+        "layernorm_epsilon": 1e-5,
+        "rope_theta": 5e6,
+        "swa_rope_theta": 1e4,
+        "partial_rotary_factor": 0.334,
+        "swa_num_attention_heads": 6,
+        "swa_num_key_value_heads": 2,
+        "swa_head_dim": 48,
+        "swa_v_head_dim": 32,
+        "sliding_window_size": 39,  # the converter reads sliding_window, which is then the same window
+    },
+}
 
 
 def save_as_published(folder, family, fp4=False, **overrides):
@@ -30,7 +52,7 @@ def save_as_published(folder, family, fp4=False, **overrides):
     config["architectures"] = [name.replace("Kimi_K25", "KimiK25") for name in config["architectures"]]
     text = config.get("text_config", config)
     text |= EVERY_FAMILY.get(family, {}) | _NOT_SAVED.get(family, {}) | overrides
-    for key in _DERIVED:
+    for key in (*_DERIVED, *_ALSO_DERIVED.get(family, ())):
         text.pop(key, None)
     (folder / "config.json").write_text(json.dumps(config))
     return folder

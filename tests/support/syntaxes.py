@@ -54,6 +54,14 @@ CALLS = {
         "\n",
         "",
     ),
+    "mimo": (
+        "",
+        "<tool_call>\n<function={{ f.name }}>\n"
+        + _each_argument("<parameter={{ k }}>VALUE</parameter>\n")
+        + "</function>\n</tool_call>",
+        "",
+        "",
+    ),
     "glm": (
         "",
         "<tool_call>{{ f.name }}"

@@ -87,7 +87,10 @@ def capabilities_of(template: ChatTemplate) -> TemplateCapabilities:
 
 
 def _syntax_in(prompt: str) -> ToolSyntax | None:
-    return next((syntax for syntax in SYNTAXES.values() if _calls_in(prompt, syntax)), None)
+    """Two differ only in the padding around a value."""
+    found = [syntax for syntax in SYNTAXES.values() if _calls_in(prompt, syntax)]
+    exact = (one for one in found if one.tags and f"Lima{one.tags.padding}{one.tags.after_value}" in prompt)
+    return next(exact, found[0] if found else None)
 
 
 def _calls_in(prompt: str, syntax: ToolSyntax) -> int:

@@ -27,27 +27,31 @@ def _gpt_oss(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str, 
     }
 
 
-def _gemma4(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str, Any]:
-    """The usual keys describe full attention, and some sizes are lists with one for each layer."""
+def _sliding_layers(config: Config) -> list[bool]:
     layers = range(min(config.count("num_hidden_layers"), _MAX_LAYERS))
-    slides = [
+    return [
         config.for_layer("layer_types", n, "sliding_attention", "full_attention") != "full_attention" for n in layers
     ]
+
+
+def _of_layer(config: Config, key: str, layer: int) -> int:
+    return config.counts(key, layer + 1)[layer] if isinstance(config.values.get(key), list) else config.count(key)
+
+
+def _gemma4(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str, Any]:
+    """The usual keys describe full attention, and some sizes are lists with one for each layer."""
+    layers = range(len(slides := _sliding_layers(config)))
     full = max((n for n in layers if not slides[n]), default=0)
     first_full = min((n for n in layers if not slides[n]), default=0)
-
-    def of_layer(key: str, layer: int) -> int:
-        return config.counts(key, len(layers))[layer] if isinstance(config.values.get(key), list) else config.count(key)
-
     sliding_rope = {"rope_theta": own("rope.freq_base_swa"), "rotary_dim": own("rope.dimension_count_swa")}
-    kv_heads, full_kv_heads = (of_layer("num_key_value_heads", n) for n in (slides.index(any(slides)), full))
+    kv_heads, full_kv_heads = (_of_layer(config, "num_key_value_heads", n) for n in (slides.index(any(slides)), full))
     has_values = any(f"blk.{first_full}.attn_{part}.weight" in tensors for part in ("v", "qkv"))
     return {
         "head_dim": own("attention.key_length_swa"),
         "per_layer_config": {"full": {"head_dim": config.count("head_dim"), "num_key_value_heads": full_kv_heads}},
         "num_key_value_heads": kv_heads,
         "attention_k_eq_v": not has_values,
-        "intermediate_size": of_layer("intermediate_size", 0),
+        "intermediate_size": _of_layer(config, "intermediate_size", 0),
         "use_double_wide_mlp": isinstance(config.values.get("intermediate_size"), list),
         "enable_moe_block": "blk.0.ffn_gate_inp.weight" in tensors,
         "sliding_attention": sliding_rope | {"gguf_rope_divisors": False},
@@ -71,6 +75,22 @@ def _glm5_next(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str
     return {"layer_types": types, "linear_num_heads": config.count("num_attention_heads")}
 
 
+def _mimo(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str, Any]:
+    """Only its tensors show which layers have sinks, and which have experts."""
+    slides = _sliding_layers(config)
+    sliding, full = slides.index(any(slides)), slides.index(all(slides))
+    return {
+        "num_key_value_heads": _of_layer(config, "num_key_value_heads", full),
+        "swa_num_key_value_heads": _of_layer(config, "num_key_value_heads", sliding),
+        "swa_rope_theta": own("rope.freq_base_swa"),
+        "add_swa_attention_sink_bias": f"blk.{sliding}.attn_sinks.weight" in tensors,
+        "add_full_attention_sink_bias": f"blk.{full}.attn_sinks.weight" in tensors,
+        "mlp_layer_types": [
+            "sparse" if f"blk.{n}.ffn_gate_inp.weight" in tensors else "dense" for n in range(len(slides))
+        ],
+    }
+
+
 def _qwen4_exp(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str, Any]:
     layers = config.counts("engram_layer_ids", default=[])
     if not (block := max(config.counts("compress_ratios", 1))):
@@ -86,5 +106,6 @@ OWN_SETTINGS = {
     "glm5_next": _glm5_next,
     "glm_moe_dsa": _glm_moe_dsa,
     "gpt_oss": _gpt_oss,
+    "mimo_v2_flash": _mimo,
     "qwen4_exp": _qwen4_exp,
 }

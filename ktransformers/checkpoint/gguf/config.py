@@ -51,6 +51,7 @@ _KEYS = {
     "linear_num_key_heads": "ssm.group_count",
     "linear_num_value_heads": "ssm.time_step_rank",
     "attention_multiplier": "attention.scale",
+    "attention_value_scale": "attention.value_scale",
     "embedding_multiplier": "embedding_scale",
     "residual_multiplier": "residual_scale",
     "logits_scaling": "logit_scale",
@@ -94,6 +95,7 @@ _LISTS = {
 # To llama.cpp, a zero in these is the same as no key.
 _UNSET_BY_ZERO = (
     "attention_multiplier",
+    "attention_value_scale",
     "embedding_multiplier",
     "factor",
     "moe_intermediate_size",
@@ -125,6 +127,7 @@ _ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
     **dict.fromkeys(("glm5-next", "glm5next"), ("glm5_next", {"norm_topk_prob": False})),
     "glm4moe": ("glm4_moe", {"norm_topk_prob": False}),
     "gpt-oss": ("gpt_oss", {"truncate": False}),
+    "mimo2": ("mimo_v2_flash", {}),
     "minimax-m2": ("minimax_m2", {}),
     "qwen2moe": ("qwen2_moe", {"norm_topk_prob": False}),
     "qwen3moe": ("qwen3_moe", {"norm_topk_prob": True}),

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ktransformers.checkpoint.config import Config
 from ktransformers.checkpoint.safetensors.quantization_config import USE_ANOTHER, quantization_of
+from ktransformers.checkpoint.safetensors.sharded_qkv import take_sharded_qkv
 from ktransformers.checkpoint.safetensors.zero_points import COMPRESSED_TENSORS, with_zeros
 from ktransformers.checkpoint.scaled import ScaledTensor, one_for_each_matrix
 from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN, FileTensor, Tensor
@@ -23,7 +24,8 @@ _FP8_COLUMNS, _MX_COLUMNS = 128, 32
 def with_scales(stored: Mapping[str, FileTensor], config: Config) -> dict[str, Tensor]:
     """Joins each tensor of codes with its scales."""
     joiner = _Joiner(stored, config)
-    joined = [weight for codes in stored.values() if (weight := joiner.join(codes))]
+    joined = list(take_sharded_qkv(joiner.left, config)) if config.values.get("model_type") == "mimo_v2_flash" else []
+    joined += [weight for codes in stored.values() if (weight := joiner.join(codes))]
     if odd := next((name for name in joiner.left if name.endswith(_UNKNOWN_PART)), None):
         raise ModelError(
             f"{odd} belongs to an asymmetric, reordered or smoothed quantization that this release does not run. "

@@ -22,6 +22,7 @@ class Attention:
     softmax_scale: float | None = None
     value_norm: bool = False
     values_from_keys: bool = False  # one projection gives both
+    value_dim: int | None = None  # of a head, if that is less than head_dim
     indexer: Callable[[Layer, Value, Rope], Value] | None = None
     config: Config | None = None  # if these layers have settings of their own
 
@@ -32,6 +33,9 @@ class Attention:
         if self._heads % self._kv_heads:
             raise config.wrong("num_key_value_heads", f"a divisor of the {self._heads} attention heads")
         self._head_dim = config.count("head_dim", self.model.hidden_size // self._heads)
+        self._value_dim = self.value_dim or self._head_dim
+        if not self._value_dim <= self._head_dim < (self._kv_heads + 1) * self._value_dim:
+            raise config.wrong("v_head_dim", f"at most head_dim, {self._head_dim}, and more than half of it")
         self._latest_kv: tuple[Value, Value] | None = None
 
     def __call__(self, layer: Layer, x: Value, window: int | None = None, scale: float = 1.0) -> Value:
@@ -55,7 +59,7 @@ class Attention:
         if kv:
             keys = self._norm(layer, "attn_k_norm", kv[0])
             values = self.model.unweighted_norm("attn_v_norm", kv[-1], head_dim) if self.value_norm else kv[-1]
-            self._latest_kv = keys, values
+            self._latest_kv = keys, self._padded(layer, values)
         if not self._latest_kv:
             raise self._config.wrong("num_kv_shared_layers", "few enough that each kind of layer has keys to share")
         (keys, values), softmax_scale = self._latest_kv, self.softmax_scale or head_dim**-0.5
@@ -66,22 +70,35 @@ class Attention:
         else:
             sinks = layer.take("attn_sinks.weight", self._heads) if self.sinks else None
             mixed = graph.attention(queries, keys, values, head_dim, softmax_scale, self._rope, window, sinks)
+        if self._value_dim < head_dim:
+            mixed, _ = graph.split(mixed, self._value_dim, head_dim - self._value_dim)
         return layer.add_attention("attn_output", graph.gate(mixed, logits) if self.gated else mixed, stream, scale)
 
     def _project(self, layer: Layer, x: Value, shares_kv: bool) -> tuple[Value, ...]:
         q, kv = self._heads * self._head_dim * (1 + self.gated), self._kv_heads * self._head_dim
+        v = self._kv_heads * self._value_dim
         if layer.find("attn_qkv.weight"):
-            (fused,) = layer.project("attention_qkv", x, attn_qkv=q + 2 * kv)
-            parts = layer.graph.split(fused, q, kv, kv)
+            (fused,) = layer.project("attention_qkv", x, attn_qkv=q + kv + v)
+            parts = layer.graph.split(fused, q, kv, v)
         elif shares_kv:
             parts = layer.project("attention_qkv", x, attn_q=q)
         elif self.values_from_keys:
             parts = layer.project("attention_qkv", x, attn_q=q, attn_k=kv)
         else:
-            parts = layer.project("attention_qkv", x, attn_q=q, attn_k=kv, attn_v=kv)
+            parts = layer.project("attention_qkv", x, attn_q=q, attn_k=kv, attn_v=v)
         if shares_kv:
             layer.ignore("attn_k.", "attn_v.", "attn_k_norm.")
         return parts[:1] if shares_kv else parts
+
+    def _padded(self, layer: Layer, values: Value) -> Value:
+        """Attention takes values as wide as the keys, so a narrower head runs on into the next.
+
+        In copies of the row that lie side by side, one row and one head further on is where the next head starts.
+        """
+        if self._value_dim == self._head_dim:
+            return values
+        copies = layer.graph.add_to_streams(values, self._kv_heads + 1)
+        return layer.graph.split(copies, self._head_dim, values.dim + self._value_dim - self._head_dim)[0]
 
     def _norm(self, layer: Layer, name: str, x: Value) -> Value:
         return layer.norm(name, x, self._head_dim if self.qk_norm == "head" else None) if self.qk_norm else x
