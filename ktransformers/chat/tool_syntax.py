@@ -12,6 +12,7 @@ from ktransformers.tokenizer.special_tokens import DSML
 OPTIONAL_SPACE, NUMBER = "~", "#"
 ANY_KEY = r'[^<>"\n]{1,128}'  # in a tag, where no schema names it
 BARE_KEY = r"""[^\x00-\x20"'<,:\[\]{}][^\n:<{}]{0,127}"""  # in a literal, where any other needs quotes
+ELEMENT_KEY, ITEM = r'[^<>"\n/][^<>"\n]{0,127}', "item"  # the name of a member's element, and of an array's
 AS_PYTHON = {"True": "true", "False": "false", "None": "null"}  # as some templates write a value in a tag
 
 
@@ -43,6 +44,7 @@ class ToolSyntax:
     end: str = ""
     tags: Tags | None = None
     quote: str = ""  # of the strings, if the arguments are one `literal`
+    namespace: str = ""  # before each tag, if the arguments are `elements`
     other_openings: tuple[str, ...] = ()  # that models write in place of `start` and `before_name`
     ends_reasoning: str = ""  # the beginning of the opening, for models that call without ending their reasoning
     call_id: str = "call_{number}"
@@ -83,6 +85,8 @@ class ToolSyntax:
         head = written(self.before_name) + name + written(self.after_name).replace(NUMBER, str(number))
         if self.quote:
             return head + literal(arguments, self.quote)
+        if self.namespace:
+            return head + elements(arguments, self.namespace)
         if not self.tags:
             return head + json.dumps(arguments, ensure_ascii=False)
         before_key, after_key, after_value, padding, after_json_key = map(written, self.tags)
@@ -103,6 +107,14 @@ def literal(value: Any, quote: str) -> str:
     if isinstance(value, list):
         return "[" + ",".join(literal(item, quote) for item in value) + "]"
     return quote + value + quote if isinstance(value, str) else json.dumps(value)
+
+
+def elements(value: Any, namespace: str) -> str:
+    """MiniMax-M3's notation: an element for each member and each item, and strings with no quotes or escapes."""
+    if not isinstance(value, Mapping | list):
+        return value if isinstance(value, str) else json.dumps(value)
+    children = value.items() if isinstance(value, Mapping) else ((ITEM, item) for item in value)
+    return "".join(f"{namespace}<{key}>{elements(child, namespace)}{namespace}</{key}>" for key, child in children)
 
 
 def written(text: str) -> str:
@@ -147,6 +159,7 @@ def _functions(padding: str) -> ToolSyntax:
 _NAME, _ARGUMENTS = '{~"name": "', '", "arguments": '
 _TYPE_AND_NAME = '{~"type": "function", "name": "'
 _CALLS, _CALL, _SEPARATOR = _deepseek("tool calls begin") + "~", _deepseek("tool call begin"), _deepseek("tool sep")
+_MINIMAX = "]<]minimax[>["
 _CALL_END, _CALLS_END = _deepseek("tool call end"), "~" + _deepseek("tool calls end")
 
 HERMES = ToolSyntax("<tool_call>\n" + _NAME, _ARGUMENTS, "~}\n</tool_call>", between="\n")
@@ -169,6 +182,15 @@ SYNTAXES = {
         between="\n",
         end="\n</minimax:tool_call>",
         tags=Tags('\n<parameter name="', '">', "</parameter>"),
+    ),
+    "minimax-m3": ToolSyntax(
+        f'{_MINIMAX}<invoke name="',
+        '">',
+        f"{_MINIMAX}</invoke>",
+        start=f"{_MINIMAX}<tool_call>\n",
+        between="\n",
+        end=f"\n{_MINIMAX}</tool_call>",
+        namespace=_MINIMAX,
     ),
     "deepseek-v3": ToolSyntax(  # also R1 and V2.5
         f"{_CALL}function{_SEPARATOR}", "\n```json\n", f"\n```{_CALL_END}", start=_CALLS, between="\n", end=_CALLS_END

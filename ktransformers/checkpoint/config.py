@@ -55,6 +55,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
         "first_k_dense_replace": 1,
     },
     "minimax_m2": {"rope_theta": 5e6},
+    "minimax_m3_vl": {"rope_theta": 5e6, "routed_scaling_factor": 2.0},
     "mixtral": {"rope_theta": 1e6},
 }
 _GPT_OSS_ROPE = {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096, "truncate": False}

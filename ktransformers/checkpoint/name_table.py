@@ -59,11 +59,11 @@ _MODULES = {
             "shared_expert.": "_shexp",
             "shared_experts.": "_shexp",
         }.items()
-        for part in ("gate", "up", "down")
+        for part in ("gate", "up", "down", "gate_up")
     },
     **{f"mlp.experts.{w}": f"ffn_{part}_exps" for w, part in _SHORT_PROJECTIONS.items()},
     **{f"mlp.shared_experts.{w}": f"ffn_{part}_shexp" for w, part in _SHORT_PROJECTIONS.items()},
-    **dict.fromkeys(("mlp.experts.gate_up_proj", "mlp.input_linear"), "ffn_gate_up_exps"),
+    "mlp.input_linear": "ffn_gate_up_exps",
     "mlp.output_linear": "ffn_down_exps",
     # KDA
     **{f"self_attn.{part}_conv1d": f"ssm_conv1d_{part}" for part in "qkv"},
@@ -77,7 +77,12 @@ _MODULES = {
     "self_attn.indexer.weights_proj": "indexer.proj",
     "self_attn.indexer.index_qk_proj": "indexer.qk_proj",
     "self_attn.indexer.q_layernorm": "indexer.q_norm",
-    **dict.fromkeys(("self_attn.indexer.k_norm", "self_attn.indexer.k_layernorm"), "indexer.k_norm"),
+    "self_attn.indexer.k_layernorm": "indexer.k_norm",
+    **{
+        f"self_attn.{start}{part}": f"indexer.{part}"
+        for start in ("index_", "indexer.")
+        for part in ("q_proj", "k_proj", "q_norm", "k_norm")
+    },
     # DeepSeek-V4
     **{name: name for name in ("attn_norm", "ffn_norm")},
     **{f"self_attn.wq_{part}": f"attn_q_{part}" for part in "ab"},
@@ -158,6 +163,12 @@ _PREFIXES = {
     "self_attn.compressor.indexer.": "self_attn.indexer.compressor.",
 }
 _NGRAM_TABLE = re.compile(r"(?:ple\.ple_embedding\.ngram_embedding(?:\.shard_(\d{1,6}))?|engram\.embed)\.weight")
+
+
+def gate_and_up(name: str) -> list[str]:
+    """The two matrices that transformers stacks in a dense MLP of MiniMax-M3, or else none."""
+    is_stacked = re.fullmatch(r"blk\.\d+\.ffn_gate_up(_shexp)?\.weight", name)
+    return [name.replace("gate_up", part) for part in ("gate", "up")] if is_stacked else []
 
 
 def our_name(name: str, family: str = "") -> str:

@@ -4,6 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 _Values = Mapping[str, Any]
+_SPARSE_KEYS = {
+    "sparse_num_index_heads": "index_n_heads",
+    "sparse_index_dim": "index_head_dim",
+    "sparse_block_size": "index_block_size",
+    "sparse_topk_blocks": "index_topk_blocks",
+    "sparse_local_block": "index_local_blocks",
+}
 
 
 def _kinds(key: str, flags: object, off: str, on: str) -> dict[str, Any]:
@@ -23,4 +30,15 @@ def _mimo(values: _Values) -> dict[str, Any]:
     return own
 
 
-SPELLINGS: dict[str, Callable[[_Values], dict[str, Any]]] = {"mimo_v2_flash": _mimo}
+def _minimax_m3(values: _Values) -> dict[str, Any]:
+    """Its intermediate_size is an expert's, and the family has its activation built in."""
+    sparse = given if isinstance(given := values.get("sparse_attention_config"), dict) else {}
+    own = {_SPARSE_KEYS.get(key, key): value for key, value in sparse.items()}
+    own |= _kinds("layer_types", sparse.get("sparse_attention_freq"), "full_attention", "indexed_attention")
+    own |= _kinds("mlp_layer_types", values.get("moe_layer_freq"), "dense", "sparse")
+    own |= {"hidden_act": "silu"} if values.get("hidden_act") == "swigluoai" else {}
+    sizes = {"moe_intermediate_size": "intermediate_size", "intermediate_size": "dense_intermediate_size"}
+    return own | {ours: values.get(theirs) for ours, theirs in sizes.items()}
+
+
+SPELLINGS: dict[str, Callable[[_Values], dict[str, Any]]] = {"mimo_v2_flash": _mimo, "minimax_m3_vl": _minimax_m3}

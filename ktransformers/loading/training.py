@@ -26,7 +26,15 @@ LOSS_CHUNK_TOKENS = 128  # the loss is computed in chunks, so only this many row
 _BYTES_PER_ADAPTER_WEIGHT = 20  # the weight, its gradient, Adam's two moments, and temporaries
 _ACTIVATION_COPIES = 6  # per layer: what autograd saves for norms and RoPE, and the gradients
 _GPU_OVERHEAD_BYTES = 1_000_000_000  # cuBLAS's workspaces, the kernels' code and the allocator's fragments
-_NEED_THEIR_CONFIG = ("mimo_v2_flash", "deepseek_v32", "deepseek_v4", "gemma4", "glm5_next", "glm_moe_dsa")
+_NEED_THEIR_CONFIG = (
+    "deepseek_v32",
+    "deepseek_v4",
+    "gemma4",
+    "glm5_next",
+    "glm_moe_dsa",
+    "mimo_v2_flash",
+    "minimax_m3_vl",
+)
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
+import numpy as np
+
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.gguf.conversion import USE_SAFETENSORS, has_rearranged_linear_attention, original_rows
 from ktransformers.checkpoint.lora.adapter import MERGE_IT, Adapter, Factors
-from ktransformers.checkpoint.name_table import our_name
+from ktransformers.checkpoint.name_table import gate_and_up, our_name
 from ktransformers.checkpoint.tensor import Tensor
 from ktransformers.checkpoint.views import plus
 from ktransformers.errors import ModelError
@@ -23,10 +25,12 @@ def with_adapters(graph: ops.Graph, checkpoint: Checkpoint, model: str, adapters
     shapes = {name: shape for op in graph.ops for name, shape in _adaptable(op).items()}
     by_weight: dict[str, list[tuple[int, Factors]]] = defaultdict(list)
     for number, adapter in enumerate(adapters, 1):
-        for module, (down, up) in adapter.modules.items():
-            name = _weight_of(module, adapter, checkpoint, model, shapes)
-            rows = original_rows(checkpoint, name, len(up))
-            by_weight[name].append((number, Factors(down, up if rows is None else up[rows])))
+        for module, whole in adapter.modules.items():
+            parts = gate_and_up(ours := our_name(f"{module}.weight")) or [ours]
+            for part, up in zip(parts, np.array_split(whole.up, len(parts)), strict=True):
+                name = _weight_of(module, part, Factors(whole.down, up), adapter, checkpoint, model, shapes)
+                rows = original_rows(checkpoint, name, len(up))
+                by_weight[name].append((number, Factors(whole.down, up if rows is None else up[rows])))
         check_identity(adapter, checkpoint, model)
 
     def loras(name: str) -> tuple[ops.Lora, ...]:
@@ -52,9 +56,15 @@ def _adaptable(op: ops.Op) -> dict[str, tuple[int, ...]]:
 
 
 def _weight_of(
-    module: str, adapter: Adapter, checkpoint: Checkpoint, model: str, shapes: dict[str, tuple[int, ...]]
+    module: str,
+    name: str,
+    factors: Factors,
+    adapter: Adapter,
+    checkpoint: Checkpoint,
+    model: str,
+    shapes: dict[str, tuple[int, ...]],
 ) -> str:
-    name, (down, up) = our_name(f"{module}.weight"), adapter.modules[module]
+    down, up = factors
     if name == "output.weight" and name not in shapes:
         name = "token_embd.weight"  # of a tied head
     is_fused = name not in shapes and re.sub(r"attn_[qkv]\.", "attn_qkv.", name) in shapes

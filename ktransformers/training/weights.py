@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.gguf.conversion import USE_SAFETENSORS, original_rows
-from ktransformers.checkpoint.name_table import our_name
+from ktransformers.checkpoint.name_table import gate_and_up, our_name
 from ktransformers.checkpoint.views import integers_of
 from ktransformers.errors import ModelError
 from ktransformers.graph.weight import Weight
@@ -70,7 +70,7 @@ def _read(checkpoint: Checkpoint, name: str, out: Tensor) -> set[str]:
         joined = np.concatenate([to_keys, checkpoint.tensors[values].floats().reshape(heads, -1, rank)], 1)
         out.copy_(torch.from_numpy(joined.reshape(-1, rank)))
         return {keys, values}
-    parts = [name.replace("ssm_conv1d", f"ssm_conv1d_{part}") for part in "qkv"]
+    parts = gate_and_up(name) or [name.replace("ssm_conv1d", f"ssm_conv1d_{part}") for part in "qkv"]
     if name not in checkpoint and parts[0] in checkpoint:
         out.copy_(torch.from_numpy(np.concatenate([checkpoint.tensors[part].floats() for part in parts])))
         return set(parts)

@@ -36,6 +36,7 @@ from support.tiny import save_tiny, stock_model
 def test_every_family_gives_pefts_logits(family, tmp_path):
     # With every token selected, since nothing here breaks an indexer's near-ties.
     budgets = {key: 256 for key in ("index_topk", "indexer_budget") if key in FAMILIES[family]}
+    budgets |= {"index_topk_blocks": 32} if "index_topk_blocks" in FAMILIES[family] else {}
     folder = save_tiny(tmp_path / "model", family, **budgets)
     expected = saved_adapter(folder, tmp_path / "adapter")
     for model in (folder, *([write_gguf(folder, tmp_path / "model.gguf")] if family in ARCHITECTURES else [])):

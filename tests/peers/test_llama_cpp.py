@@ -47,9 +47,16 @@ CONVERTED = {
 }
 
 
-def in_llama_cpp(path, keys=None):
+def in_llama_cpp(path, keys=None, flash_attn=False):
     model = llama_cpp.Llama(
-        str(path), n_ctx=512, n_batch=512, n_threads=2, logits_all=True, kv_overrides=keys, verbose=False
+        str(path),
+        n_ctx=512,
+        n_batch=512,
+        n_threads=2,
+        logits_all=True,
+        kv_overrides=keys,
+        flash_attn=flash_attn,
+        verbose=False,
     )
     try:
         model.eval(TOKENS[:-20])
@@ -96,7 +103,7 @@ def test_what_the_converter_writes(name, converted, tmp_path):
     if family.startswith("deepseek_v4"):
         folder, file = save_as_published(tmp_path / "floats", family, **options), in_float32(file)
     ours = prefill_then_decode(file, TOKENS, 20)
-    theirs = in_llama_cpp(file, TOLD.get(family))
+    theirs = in_llama_cpp(file, TOLD.get(family), flash_attn=family == "minimax_m3_vl")  # or it attends to all
     assert_close(f"{name} against its safetensors", ours, prefill_then_decode(folder, TOKENS, 20))
     assert_close(f"{name} against llama.cpp", ours[: LENGTHS.get(name)], theirs[: LENGTHS.get(name)])
 

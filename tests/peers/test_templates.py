@@ -33,6 +33,7 @@ FAMILIES = {
     "Kimi-K2-Thinking": "kimi",
     "moonshotai-Kimi-K2": "kimi",
     "MiniMax-M2": "minimax",
+    "MiniMax-M3": "minimax-m3",
     "Qwen-QwQ-32B": "hermes",
     "Qwen-Qwen2.5-7B-Instruct": "hermes",
     "Qwen-Qwen3-0.6B": "hermes",

@@ -40,7 +40,7 @@ CALLS = [
 def tokenizer_for(template):
     """With a special token for each marker in the template."""
     markers = re.findall(r"<[|\uff5c][\w\u2581]+[|\uff5c]>|\[/?[A-Z_]{4,}\]|</?(?:think|tool_call)>", template)
-    markers += re.findall(r'<\|\w+>|<\w+\|>|<\|"\|>|\uff5cDSML\uff5c|</?mm:think>', template)
+    markers += re.findall(r'<\|\w+>|<\w+\|>|<\|"\|>|\uff5cDSML\uff5c|</?mm:think>|\]<\]minimax\[>\[', template)
     return byte_tokenizer(template, special=sorted(set(markers)), added=())
 
 
@@ -68,7 +68,7 @@ def as_its_template_writes(service, calls):
     turn, syntax = after[after.rindex(QUESTION["content"]) :], service.chat_format.capabilities.syntax
     triggers = [*syntax.triggers, '{"name"'] if syntax else [" to=functions.", "<|channel|>"]
     turn = turn[min(turn.index(trigger) for trigger in triggers if trigger in turn) : turn.index("Result 0")]
-    return re.split(r"<\|(?:im_end|call)\|>|<\uff5c?end.of.(?:turn|sentence)|<\|?tool_response>", turn)[0]
+    return re.split(r"<\|(?:im_end|call)\|>|<\uff5c?end.of.(?:turn|sentence)|<\|?tool_response>|\[e~\[", turn)[0]
 
 
 def learned_text(tokenizer, messages, tools=(), context=100_000):

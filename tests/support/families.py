@@ -186,6 +186,22 @@ FAMILIES = {
         "num_experts_per_tok": 3,
         "moe_intermediate_size": 64,
     },
+    "minimax_m3_vl": {
+        "layer_types": ["full_attention", "indexed_attention"],
+        "mlp_layer_types": ["dense", "sparse"],
+        "head_dim": 32,
+        "rotary_dim": 16,
+        "intermediate_size": 64,
+        "dense_intermediate_size": 160,
+        "shared_intermediate_size": 64,
+        "num_local_experts": 8,
+        "num_experts_per_tok": 3,
+        "index_n_heads": 2,
+        "index_head_dim": 32,
+        "index_block_size": 8,
+        "index_topk_blocks": 5,
+        **rope(partial_rotary_factor=0.5),
+    },
 }
 # transformers lacks these, so llama.cpp is their only reference.
 ONLY_IN_LLAMA_CPP = {

@@ -131,7 +131,10 @@ class Enforced:
             closers += [*(tags.padding + tags.after_value + end for end in ends), *ends, written(tags.after_key)]
         if quote := self.syntax and self.syntax.quote:
             closers += [quote, ":"]
-        temptations = [*_TEMPTATIONS, *KEYS, *closers, "{", "[", tags.after_value if tags else "<"]
+        if namespace := self.syntax and self.syntax.namespace:
+            closers = [f"{namespace}</", "invoke>", "item>", "a>", ">"]
+        temptations = [*([f"{namespace}<{key}>" for key in ("item", *KEYS)] if namespace else [])]
+        temptations += [*_TEMPTATIONS, *KEYS, *closers, "{", "[", tags.after_value if tags else "<"]
         matcher, text = self._start.deep_copy(), b""
         for step in range(_LONGEST_WALK):
             allowed = [byte for byte, bias in enumerate(matcher.compute_logit_bias()[:256]) if bias]

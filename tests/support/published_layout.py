@@ -14,12 +14,43 @@ from support.tiny import VOCABULARY, save_tiny, save_tokenizer
 
 # transformers derives these from the published keys, and saves them in their place.
 _DERIVED = ("per_layer_config", "compress_rates")
-_ALSO_DERIVED = {"mimo_v2_flash": ("layer_types", "mlp_layer_types", "rope_parameters", "rms_norm_eps")}
+_ALSO_DERIVED = {
+    "mimo_v2_flash": ("layer_types", "mlp_layer_types", "rope_parameters", "rms_norm_eps"),
+    "minimax_m3_vl": (
+        "layer_types",
+        "mlp_layer_types",
+        "rope_parameters",
+        "index_n_heads",
+        "index_head_dim",
+        "index_block_size",
+        "index_topk_blocks",
+        "index_local_blocks",
+    ),
+}
 _SIGMOID = {"scoring_func": "sigmoid"}
 _NOT_SAVED = {
     "deepseek_v3": _SIGMOID,
     "kimi_k25": _SIGMOID,
     "minimax_m2": {**_SIGMOID, "rotary_dim": 16},
+    "minimax_m3_vl": {
+        **_SIGMOID,
+        "architectures": ["MiniMaxM3SparseForCausalLM"],
+        "hidden_act": "swigluoai",
+        "n_shared_experts": 1,
+        "moe_layer_freq": [0, 1],
+        "rope_theta": 1000.0,
+        "partial_rotary_factor": 0.5,
+        "sparse_attention_config": {
+            "sparse_attention_freq": [0, 1],
+            "sparse_num_index_heads": 2,
+            "sparse_index_dim": 32,
+            "sparse_block_size": 8,
+            "sparse_topk_blocks": 5,
+            "sparse_init_block": 0,
+            "sparse_local_block": 1,
+            "sparse_score_type": "max",
+        },
+    },
     "mimo_v2_flash": {
         **_SIGMOID,
         "topk_method": "noaux_tc",

@@ -11,6 +11,7 @@ import numpy as np
 import tokenizers
 import uvicorn
 
+from ktransformers.chat.tool_syntax import SYNTAXES
 from ktransformers.engine.loop import Engine
 from ktransformers.frontend.service import Service
 from ktransformers.runner.step import NOT_FINITE, StepResult
@@ -100,6 +101,8 @@ class ScriptedRunner:
         def allows(id):
             return not draw.allowed or draw.allowed[id // 8] >> id % 8 & 1
 
+        if (namespace := self.tokenizer.controls.get(SYNTAXES["minimax-m3"].namespace)) in said:
+            wanted += [namespace, *self.tokenizer.encode("/")]  # which close an element
         if all(map(allows, self._of_free_text)):
             wanted += [self._order[0], self._closers[len(said) % len(self._closers)]]
         return next(filter(allows, wanted + self._order))

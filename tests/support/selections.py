@@ -28,6 +28,10 @@ def logits_and_selections(model, tokens, decoded):
     try:
         graph, pages = loaded.runner.graph, range(len(tokens) // CpuRunner.page_size + 1)
         indexers = {str(index): op for index, op in enumerate(graph.ops) if isinstance(op, ops.Indexer)}
+        if any(
+            op.selects == "blocks" for op in indexers.values()
+        ):  # MiniMax-M3's others only list those blocks' tokens
+            indexers = {name: op for name, op in indexers.items() if op.selects == "blocks"}
         outputs = {name: op.outputs[0] for name, op in indexers.items()}
         runner = CpuRunner(replace(graph, outputs={**graph.outputs, **outputs}), loaded.runner.weights, len(pages))
         cuts = sorted({0, *range(280, len(tokens) - decoded, 512), *range(len(tokens) - decoded, len(tokens) + 1)})
@@ -54,7 +58,9 @@ def reference_with(masks, model, tokens):
     def select(scores, *arguments, **options):
         visible = scores.isfinite() & (scores > -1e30)
         spread = scores.where(visible, 0).abs().amax(-1, keepdim=True)
-        return stock(scores + NEAR_TIE * spread * left.pop(0)[:, : scores.shape[-1]], *arguments, **options)
+        # MiniMax-M3 has scores for each KV head.
+        ours = torch.stack([left.pop(0) for _ in range(scores.shape[1])]) if scores.ndim == 4 else left.pop(0)
+        return stock(scores + NEAR_TIE * spread * ours[..., : scores.shape[-1]], *arguments, **options)
 
     stock = getattr(module, "select_topk_indices", None)
     with torch.no_grad(), mock.patch.object(module, "select_topk_indices", select, create=True):

@@ -36,7 +36,18 @@ _GEMMA_VALUE = (
     "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
 )
 _GEMMA_CALL = "<|tool_call>call:{{ f.name }}{{ value(f.arguments) }}<tool_call|>"
-_THINK_TAGS = {"gemma4": ("<|channel>thought", "<channel|>"), "mistral-args": ("[THINK]", "[/THINK]")}
+_ELEMENTS = (
+    "{% macro value(v) %}"
+    "{% if v is string %}{{ v }}"
+    "{% elif v is mapping %}{% for k, m in v.items() %}@<{{ k }}>{{ value(m) }}@</{{ k }}>{% endfor %}"
+    "{% elif v is sequence %}{% for m in v %}@<item>{{ value(m) }}@</item>{% endfor %}"
+    "{% else %}{{ v | tojson }}{% endif %}{% endmacro %}"
+)
+_THINK_TAGS = {
+    "minimax-m3": ("<mm:think>", "</mm:think>"),
+    "gemma4": ("<|channel>thought", "<channel|>"),
+    "mistral-args": ("[THINK]", "[/THINK]"),
+}
 
 
 def think_tags(family):
@@ -77,6 +88,15 @@ CALLS = {
         + "</invoke>",
         "\n",
         "\n</minimax:tool_call>",
+    ),
+    "minimax-m3": tuple(
+        text.replace("@", "]<]minimax[>[")
+        for text in (
+            _ELEMENTS + "@<tool_call>\n",
+            '@<invoke name="{{ f.name }}">{{ value(f.arguments) }}@</invoke>',
+            "\n",
+            "\n@</tool_call>",
+        )
     ),
     "deepseek-v3": (
         _deepseek("<|tool-calls-begin|>"),

@@ -21,6 +21,7 @@ _VISION = {
     **dict.fromkeys(("qwen3_5", "qwen3_5_moe", "qwen4_exp"), _QWEN_VISION | {"num_position_embeddings": 16}),
     "glm5_next": _QWEN_VISION | {"projection_intermediate_size": 16},
     "gemma4": {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "position_embedding_size": 16},
+    "minimax_m3_vl": {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1},
     "kimi_k25": {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1},
 }
 
@@ -40,6 +41,7 @@ def tiny_model(family="llama", **overrides):
     torch.manual_seed(0)
     if family in _VISION:
         towers = {"text_config": settings, "vision_config": dict(_VISION[family])}
+        towers |= {"projector_hidden_size": 16} if family == "minimax_m3_vl" else {}
         config = transformers.AutoConfig.for_model(
             family, **towers, tie_word_embeddings=settings.get("tie_word_embeddings", family == "gemma4")
         )
@@ -64,6 +66,10 @@ def tiny_model(family="llama", **overrides):
                 parameter.uniform_(-5, 0)  # from a memory of one token to one of hundreds
             elif name.endswith("sinks"):
                 parameter.normal_(3, 1)
+            elif family == "minimax_m3_vl" and "gate_up_proj" in name:
+                parameter.normal_(0, 4 * parameter.shape[-1] ** -0.5)  # often past the clamp
+            elif family == "minimax_m3_vl" and "down_proj" in name:
+                parameter.normal_(0, 0.1 * parameter.shape[-1] ** -0.5)
             elif family == "gpt_oss" and name.endswith("gate_up_proj"):
                 parameter.normal_(0, 4 * parameter.shape[1] ** -0.5)  # often past the clamp
             elif family == "gpt_oss" and name.endswith("down_proj"):
@@ -99,7 +105,7 @@ def stock_model(folder, dtype=torch.float32):
     family = json.loads((folder / "config.json").read_text())["model_type"]
     kind = (
         transformers.AutoModelForImageTextToText
-        if family in ("glm5_next", "kimi_k25")
+        if family in ("glm5_next", "kimi_k25", "minimax_m3_vl")
         else transformers.AutoModelForCausalLM
     )
     return kind.from_pretrained(folder, dtype=dtype, experts_implementation="eager")

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from ktransformers.chat.grammar import tags
+from ktransformers.chat.grammar.elements import Elements
 from ktransformers.chat.grammar.literals import Literals
 from ktransformers.chat.grammar.values import JsonValues
 from ktransformers.chat.grammar_builder import ANY, ANY_SPACE, SPACE, Rules, either, loosely, quoted
@@ -41,7 +42,10 @@ def grammar(syntax: ToolSyntax, spec: OutputSpec) -> str:
 
 
 def arguments(rules: Rules, syntax: ToolSyntax | None, schema: NormalSchema | None) -> str:
-    """Any, without a schema. Tags take the end of the call along."""
+    """Any, without a schema. Tags and elements take the end of the call along."""
+    if syntax and syntax.namespace:
+        rest = quoted(syntax.after_arguments.partition("</")[2])
+        return rules.rule(f"{Elements(rules, schema or ANY_OBJECT_SCHEMA, syntax.namespace).root()} {rest}")
     if syntax and syntax.quote:
         return Literals(rules, schema or ANY_OBJECT_SCHEMA, syntax.quote).root()
     if not (syntax and syntax.tags):
@@ -89,7 +93,8 @@ class _Calls:
     def _rest(self) -> str:
         syntax, rules = self._syntax, self._rules
         own_id = f'({loosely(syntax.own_id)} /[a-zA-Z0-9]{{1,16}}"/)?' if syntax.own_id else ""
-        close, more = "" if syntax.tags else rules.lexeme(f"{own_id} {loosely(syntax.after_arguments)}"), ""
+        is_closed, more = syntax.tags or syntax.namespace, ""
+        close = "" if is_closed else rules.lexeme(f"{own_id} {loosely(syntax.after_arguments)}")
         if self._expected.parallel_calls and syntax.between is not None:
             more = f"({self._one([syntax.between + syntax.before_name])} {close})*"
         return rules.rule(f"{close} {more} {rules.lexeme(f'{loosely(syntax.end)} {SPACE}')}")

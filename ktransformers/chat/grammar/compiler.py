@@ -46,7 +46,7 @@ def _arguments(syntax: ToolSyntax | None, tool: Tool, must_call: bool, is_tried:
             if tool.strict:
                 message = f"The schema of {tool.name} cannot be enforced: {error}. Change it, or turn strict off."
                 raise RequestError(message, "tools") from None
-    if syntax and syntax.tags:  # where only the schema tells 2 from "2"
+    if syntax and (syntax.tags or syntax.namespace):  # where only the schema tells 2 from "2"
         with suppress(sandbox.SandboxError):
             return Arguments(sandbox.call(normalize, tool.parameters, "loose", as_arguments=True))
     return Arguments()

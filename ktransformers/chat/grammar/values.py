@@ -89,19 +89,26 @@ class JsonValues:
     def _member(self, key: str, node: int) -> Member:
         return Member(f"{key} {self._colon} {self._node(node)}")
 
+    def _item(self, value: str) -> str:
+        return value
+
     def _items(self, array: Array, marks: Punctuation) -> str:
         least, most, rules = array.min_items, array.max_items, self._rules
         if most == 0:
             return marks.finish
         if array.unique and not array.drops_duplicates:
-            items = [rules.rule(self._union([item], _DIGITS)) for item in self._schema.nodes[array.items]]
+            items = [self._item(rules.rule(self._union([item], _DIGITS))) for item in self._schema.nodes[array.items]]
             return distinct(rules, items, least, most, marks)
         listed = [*array.prefix] or [array.items]
         rest, more = EMPTY, None if most is None else most - len(listed)
         if more != 0:
-            rest = rules.repeated(f"{self._comma} {self._node(array.items)}", max(0, least - len(listed)), more)
+            rest = rules.repeated(
+                f"{self._comma} {self._item(self._node(array.items))}", max(0, least - len(listed)), more
+            )
         for index, node in reversed(list(enumerate(listed))):
-            rest = rules.rule(f"{self._comma * bool(index)} {self._node(node)} {rest}") + "?" * (index >= max(least, 1))
+            rest = rules.rule(f"{self._comma * bool(index)} {self._item(self._node(node))} {rest}") + "?" * (
+                index >= max(least, 1)
+            )
         some = f"{rest} ({marks.finish} | {self._comma} {marks.give_up})"
         return some if least else f"({some} | {marks.give_up})"
 

@@ -3,6 +3,7 @@
 from functools import partial
 
 from ktransformers.chat.output_spec import OutputSpec
+from ktransformers.chat.parsing.elements import ElementReader
 from ktransformers.chat.parsing.json_values import json_text
 from ktransformers.chat.parsing.literals import literal_arguments
 from ktransformers.chat.parsing.reader import Markers, Reader, Reading
@@ -64,6 +65,8 @@ def _calls(syntax: ToolSyntax, spec: OutputSpec, reader: Reader) -> Reading[None
             return
         if syntax.tags:
             yield from TagReader(reader, syntax, syntax.tags, spec.tools[name]).read()
+        elif syntax.namespace:
+            yield from ElementReader(reader, syntax.namespace, spec.tools[name]).read()
         else:
             schema = spec.tools[name].schema
             yield from (

@@ -91,6 +91,16 @@ def _mimo(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str, Any
     }
 
 
+def _minimax_m3(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str, Any]:
+    """The first files do not list the layers with an indexer, which are those with experts."""
+    layers, dense = (
+        range(min(config.count("num_hidden_layers"), _MAX_LAYERS)),
+        config.count("first_k_dense_replace", 0, least=0),
+    )
+    flags = listed if isinstance(listed := own("attention.indexer.types"), list) else [n >= dense for n in layers]
+    return {"layer_types": ["indexed_attention" if flag else "full_attention" for flag in flags]}
+
+
 def _qwen4_exp(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str, Any]:
     layers = config.counts("engram_layer_ids", default=[])
     if not (block := max(config.counts("compress_ratios", 1))):
@@ -107,5 +117,6 @@ OWN_SETTINGS = {
     "glm_moe_dsa": _glm_moe_dsa,
     "gpt_oss": _gpt_oss,
     "mimo_v2_flash": _mimo,
+    "minimax_m3_vl": _minimax_m3,
     "qwen4_exp": _qwen4_exp,
 }

@@ -59,7 +59,9 @@ _KEYS = {
     "swiglu_limit": "swiglu_clamp_exp",
     "index_n_heads": "attention.indexer.head_count",
     "index_head_dim": "attention.indexer.key_length",
-    "index_topk": "attention.indexer.top_k",
+    **dict.fromkeys(("index_topk", "index_topk_blocks"), "attention.indexer.top_k"),
+    "index_block_size": "attention.indexer.block_size",
+    "index_local_blocks": "attention.indexer.local_blocks",
     "index_kpool": "attention.indexer.kpool",
     "index_kpool_always_select_tail": "attention.indexer.kpool_select_tail",
     "candidate_source_layer_id": "attention.indexer.candidate_source_layer",
@@ -113,6 +115,7 @@ _READS_ITS_GATING = (
     "glm5_next",
     "glm_moe_dsa",
     "minimax_m2",
+    "minimax_m3_vl",
 )
 _HAS_MLA = ("deepseek_v2", "deepseek_v32", "glm5_next", "glm_moe_dsa")
 _GATING = {1: "softmax", 2: "sigmoid", 4: "sqrtsoftplus"}
@@ -129,6 +132,7 @@ _ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
     "gpt-oss": ("gpt_oss", {"truncate": False}),
     "mimo2": ("mimo_v2_flash", {}),
     "minimax-m2": ("minimax_m2", {}),
+    "minimax-m3": ("minimax_m3_vl", {}),
     "qwen2moe": ("qwen2_moe", {"norm_topk_prob": False}),
     "qwen3moe": ("qwen3_moe", {"norm_topk_prob": True}),
     "qwen3next": ("qwen3_next", {"norm_topk_prob": True}),

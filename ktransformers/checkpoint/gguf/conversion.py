@@ -13,6 +13,7 @@ _ROPE_PROJECTION = re.compile(r"blk\.\d+\.attn_([qk])\.(weight|bias)")
 _BY_VALUE_HEAD = re.compile(r"blk\.\d+\.(attn_qkv|attn_gate|ssm_(?:alpha|beta|conv1d|dt|out))\.(?:weight|bias)")
 _TILES_VALUE_HEADS = ("qwen3_5", "qwen3_5_moe", "qwen4_exp")
 _REARRANGES_LINEAR_ATTENTION = ("qwen3_next", *_TILES_VALUE_HEADS)
+_OFFSETS_NORMS = (*_REARRANGES_LINEAR_ATTENTION, "minimax_m3_vl")
 
 USE_SAFETENSORS = "Give the model's safetensors version, and the GGUF as --experts."
 
@@ -51,7 +52,7 @@ def _original_value_heads(
 def norm_offset(checkpoint: Checkpoint, name: str) -> float:
     """These families multiply by 1 + a norm's weight, and a GGUF holds the sum."""
     is_offset = (name.endswith("norm.weight") or ".ple_norm_" in name) and not name.endswith("ssm_norm.weight")
-    return float(is_offset and has_rearranged_linear_attention(checkpoint))
+    return float(is_offset and checkpoint.converted and checkpoint.config.text("model_type") in _OFFSETS_NORMS)
 
 
 def read_original_rows(checkpoint: Checkpoint, name: str, tensor: Tensor, run: range) -> NDArray[np.float32]:

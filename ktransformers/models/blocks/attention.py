@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
+
 from ktransformers.checkpoint.config import Config
 from ktransformers.graph.ops import Rope, Value
 from ktransformers.models.blocks.decoder import Decoder, Layer
@@ -23,7 +25,7 @@ class Attention:
     value_norm: bool = False
     values_from_keys: bool = False  # one projection gives both
     value_dim: int | None = None  # of a head, if that is less than head_dim
-    indexer: Callable[[Layer, Value, Rope], Value] | None = None
+    indexer: Callable[[Layer, Value, Rope], list[Value]] | None = None  # gives one selection, or one for each KV head
     config: Config | None = None  # if these layers have settings of their own
 
     def __post_init__(self) -> None:
@@ -65,14 +67,27 @@ class Attention:
         (keys, values), softmax_scale = self._latest_kv, self.softmax_scale or head_dim**-0.5
         if self.indexer:
             queries, keys = (graph.rotate(each, head_dim, self._rope) for each in (queries, keys))
-            selection = self.indexer(layer, x, self._rope)
-            mixed = graph.sparse_attention(queries, keys, values, head_dim, softmax_scale, selection)
+            mixed = self._sparse(layer, (queries, keys, values), softmax_scale, self.indexer(layer, x, self._rope))
         else:
             sinks = layer.take("attn_sinks.weight", self._heads) if self.sinks else None
             mixed = graph.attention(queries, keys, values, head_dim, softmax_scale, self._rope, window, sinks)
         if self._value_dim < head_dim:
             mixed, _ = graph.split(mixed, self._value_dim, head_dim - self._value_dim)
         return layer.add_attention("attn_output", graph.gate(mixed, logits) if self.gated else mixed, stream, scale)
+
+    def _sparse(self, layer: Layer, qkv: tuple[Value, Value, Value], scale: float, selections: list[Value]) -> Value:
+        graph, count = layer.graph, len(selections)
+        if count == 1:
+            return graph.sparse_attention(*qkv, self._head_dim, scale, selections[0])
+        # Each group of heads attends alone, and its result is added at its place in the row.
+        places = graph.split(layer.constant(np.eye(count).ravel().tolist(), qkv[0]), *[count] * count)
+        queries, keys, values = (graph.split(each, *[each.dim // count] * count) for each in qkv)
+        mixed = None
+        for n, selection in enumerate(selections):
+            own = graph.sparse_attention(queries[n], keys[n], values[n], self._head_dim, scale, selection)
+            mixed = graph.add_to_streams(own, count, places[n], residual=mixed)
+        assert mixed
+        return mixed
 
     def _project(self, layer: Layer, x: Value, shares_kv: bool) -> tuple[Value, ...]:
         q, kv = self._heads * self._head_dim * (1 + self.gated), self._kv_heads * self._head_dim

@@ -1,6 +1,6 @@
 """The frame of every family: an embedding, layers and a head. Weights are taken at the shapes that the config gives."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -96,6 +96,12 @@ class Layer:
     def project(self, op: str, x: Value, **rows: int) -> tuple[Value, ...]:
         """Multiplies x by each matrix that is named."""
         return self.graph.linears(op, x, *(self.projection(name, count, x.dim) for name, count in rows.items()))
+
+    def constant(self, values: Sequence[float], like: Value) -> Value:
+        """The same numbers for each row of `like`, which must be wider. They are the bias of a norm with no weight."""
+        some, _ = self.graph.split(like, len(values), like.dim - len(values))
+        zeros, bias = MemoryWeight.of("zeros", np.zeros(len(values))), MemoryWeight.of("constant", np.array(values))
+        return self.graph.layer_norm(some, zeros, bias, 1.0)
 
     def ignore(self, *prefixes: str) -> None:
         """For the weights that some files hold although this layer has no use for them."""

@@ -53,7 +53,7 @@ class Indexer:
         return graph.indexer(queries, keys, weights, groups, size, "tokens")
 
 
-def qwen_indexer(layer: Layer, x: Value, rope: Rope) -> Value:
+def qwen_indexer(layer: Layer, x: Value, rope: Rope) -> list[Value]:
     """Qwen's sparse attention (QSA) scores the mean key of each group of tokens."""
     graph, config = layer.graph, layer.model.config
     heads, dim, (groups, size) = config.count("index_n_heads"), config.count("index_head_dim"), _groups(config)
@@ -64,7 +64,35 @@ def qwen_indexer(layer: Layer, x: Value, rope: Rope) -> Value:
         queries, keys = layer.project("indexer_k", x, **{"indexer.q_proj": heads * dim, "indexer.k_proj": dim})
     queries = graph.rotate(layer.norm("indexer.q_norm", queries, dim), dim, fitting(config, rope))
     keys = graph.rotate(layer.norm("indexer.k_norm", graph.compress(keys, size)), dim, at_first_token(rope, size))
-    return graph.indexer(queries, keys, None, groups, size, "tokens")
+    return [graph.indexer(queries, keys, None, groups, size, "tokens")]
+
+
+def minimax_indexer(layer: Layer, x: Value, rope: Rope) -> list[Value]:
+    """In MiniMax's sparse attention (MSA), each KV head selects blocks of tokens, by the best score in each."""
+    graph, config = layer.graph, layer.model.config
+    heads, dim = config.count("index_n_heads"), config.count("index_head_dim")
+    size, blocks = config.count("index_block_size"), config.count("index_topk_blocks")
+    only = {
+        "index_n_heads": config.count("num_key_value_heads"),
+        "index_local_blocks": 1,
+        "sparse_init_block": 0,
+        "sparse_score_type": "max",
+    }
+    for key, value in only.items():
+        if config.values.get(key, value) != value:
+            raise config.wrong(key, str(value))
+    if size * blocks > config.count("max_position_embeddings"):
+        raise config.wrong("index_topk_blocks", f"few enough that blocks of {size} tokens fit in the context")
+    queries, keys = layer.project("indexer_k", x, **{"indexer.q_proj": heads * dim, "indexer.k_proj": dim})
+    queries = graph.rotate(layer.norm("indexer.q_norm", queries, dim), dim, fitting(config, rope))
+    keys = graph.rotate(layer.norm("indexer.k_norm", keys), dim, rope)
+    signs, selections = layer.constant((1, -1), x), []
+    for query in graph.split(queries, *[dim] * heads):
+        # Its score has no ReLU, so it is relu(s) - relu(-s). The second op lists all tokens of the selected blocks.
+        scoring = graph.add_to_streams(query, 2, signs), keys, signs
+        best = graph.indexer(*scoring, blocks, 1, "blocks", size)
+        selections.append(graph.indexer(*scoring, blocks * size, 1, "entries", size, best))
+    return selections
 
 
 def at_first_token(rope: Rope, ratio: int) -> Rope:

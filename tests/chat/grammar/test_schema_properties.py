@@ -8,7 +8,7 @@ import jsonschema
 import pytest
 
 from ktransformers.chat.schema.errors import UnenforceableError
-from ktransformers.chat.tool_syntax import ANY_KEY, AS_PYTHON
+from ktransformers.chat.tool_syntax import ANY_KEY, AS_PYTHON, ELEMENT_KEY
 from support.grammars import Enforced, random_parameters
 from support.syntaxes import DISTINCT
 
@@ -42,17 +42,27 @@ def fits_in_tags(value, grammar):
     )
 
 
+def has_plain_keys(value):
+    if isinstance(value, dict):
+        return all(re.fullmatch(ELEMENT_KEY, key) and has_plain_keys(member) for key, member in value.items())
+    return not isinstance(value, list) or all(map(has_plain_keys, value))
+
+
 @pytest.mark.parametrize("seed", range(SCHEMAS))
 def test_a_walk_ends_fits_and_reads_back(seed):
     source, schema, grammars = enforceable(seed)
     validator = jsonschema.Draft202012Validator(schema)
     tagged = [grammar for grammar in grammars if grammar.syntax and grammar.syntax.tags]
-    own = [*tagged, *(grammar for grammar in grammars if grammar.syntax and grammar.syntax.quote)]
+    nested = [grammar for grammar in grammars if grammar.syntax and grammar.syntax.namespace]
+    own = [*nested, *tagged, *(grammar for grammar in grammars if grammar.syntax and grammar.syntax.quote)]
     for walked in (*own, source.choice([grammar for grammar in grammars if grammar not in own])):
         text = walked.walk(source, freely=source.choice([40, 80]))
         validator.validate(value := walked.read(text))
         assert walked.read(*text) == value
     for grammar in grammars:
         text = grammar.text_of(value)
-        if grammar not in tagged or fits_in_tags(value, grammar):
+        if grammar in nested:  # where "", [] and {} are one text, as are 1 and "1"
+            if has_plain_keys(value):
+                validator.validate(grammar.read(text))
+        elif grammar not in tagged or fits_in_tags(value, grammar):
             assert grammar.read(text) == value, text
