@@ -56,6 +56,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     },
     "minimax_m2": {"rope_theta": 5e6},
     "minimax_m3_vl": {"rope_theta": 5e6, "routed_scaling_factor": 2.0},
+    "mistral4": {"norm_topk_prob": True, "n_shared_experts": 1},
     "mixtral": {"rope_theta": 1e6},
 }
 _GPT_OSS_ROPE = {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096, "truncate": False}
@@ -74,6 +75,8 @@ class Config:
         values = (text if isinstance(text, dict) else {}) | {
             k: v for k, v in document.items() if v is not None or not text
         }
+        if values.get("model_type") == "mistral3" and isinstance(text, dict):  # which wraps several families
+            values["model_type"] = text.get("model_type", "mistral3")
         if isinstance(family := values.get("model_type"), str):
             family = family.removesuffix("_text")
             values["model_type"] = family = _FAMILY_ALIASES.get(family, family)

@@ -34,6 +34,7 @@ _NEED_THEIR_CONFIG = (
     "glm_moe_dsa",
     "mimo_v2_flash",
     "minimax_m3_vl",
+    "mistral4",
 )
 
 

@@ -11,7 +11,7 @@ from ktransformers.errors import ModelError
 from ktransformers.graph import ops
 
 # transformers loads these with their towers, so an adapter must name its modules as in the whole model.
-_WITH_TOWERS = ("gemma4", "gemma4_unified", "glm5_next", "kimi_k25", "minimax_m3_vl")
+_WITH_TOWERS = ("gemma4", "gemma4_unified", "glm5_next", "kimi_k25", "minimax_m3_vl", "mistral3")
 
 
 def hf_config_of(checkpoint: Checkpoint, graph: ops.Graph) -> Any:

@@ -17,8 +17,9 @@ import convert_hf_to_gguf as converter  # noqa: E402
 
 def with_our_vocabulary(*arguments, find=converter.get_model_class, **options):
     kind = find(*arguments, **options)
-    kind.set_vocab, kind.get_vocab_base_pre = kind._set_vocab_gpt2, lambda *_: "smollm"
-    kind.no_mtp = True  # the tiny models have no such layers
+    own = getattr(kind, "Mistral4Model", kind)  # to which Mistral's class hands its work
+    own.set_vocab, own.get_vocab_base_pre = own._set_vocab_gpt2, lambda *_: "smollm"
+    own.no_mtp = True  # the tiny models have no such layers
     return kind
 
 

@@ -9,9 +9,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gguf
 import llama_cpp
 import numpy as np
 import pytest
+from gguf.scripts.gguf_new_metadata import MetadataDetails, copy_with_new_metadata
 
 from ktransformers.checkpoint.combine import open_model
 from support.convert import ARCHITECTURES, Type, write_gguf
@@ -25,6 +27,7 @@ OPTIONS = {
     "gpt_oss": yarn(truncate=True),  # llama.cpp always rounds the ends of YaRN's blend to whole waves
     # llama.cpp rotates these keys in blocks of 64.
     **{family: {"index_head_dim": 128} for family in ("deepseek_v32", "deepseek_v4", "glm_moe_dsa")},
+    "mistral4": yarn(mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.0),  # the converter leaves that out
     "qwen4_exp": {"hidden_size": 128},  # it takes the n-grams' width for the model's, as it is in the published one
 }
 # It knows GLM-4.7-Flash's gating, which the file lacks, by the published model's sizes.
@@ -106,6 +109,19 @@ def test_what_the_converter_writes(name, converted, tmp_path):
     theirs = in_llama_cpp(file, TOLD.get(family), flash_attn=family == "minimax_m3_vl")  # or it attends to all
     assert_close(f"{name} against its safetensors", ours, prefill_then_decode(folder, TOKENS, 20))
     assert_close(f"{name} against llama.cpp", ours[: LENGTHS.get(name)], theirs[: LENGTHS.get(name)])
+
+
+@pytest.mark.parametrize("name", ["mistral4"])
+def test_a_file_that_has_the_attention_temperature(name, converted, tmp_path):
+    source, file = gguf.GGUFReader(converted / f"{name}.gguf"), tmp_path / "model.gguf"
+    keys = {
+        f"{name}.attention.temperature_scale": MetadataDetails(gguf.GGUFValueType.FLOAT32, 0.3),
+        f"{name}.attention.temperature_length": MetadataDetails(gguf.GGUFValueType.UINT32, 48),
+    }
+    copy_with_new_metadata(source, gguf.GGUFWriter(file, name), keys, [])
+    ours = prefill_then_decode(file, TOKENS, 20)
+    assert_close(f"{name} with a temperature", ours, in_llama_cpp(file))
+    assert np.median(errors_by_token(ours, prefill_then_decode(converted / f"{name}.gguf", TOKENS, 20))) > 0.05
 
 
 @pytest.mark.parametrize(

@@ -202,6 +202,19 @@ FAMILIES = {
         "index_topk_blocks": 5,
         **rope(partial_rotary_factor=0.5),
     },
+    "mistral4": {
+        **_LATENT,
+        **_DEEPSEEK_EXPERTS,
+        "routed_scaling_factor": 1.0,
+        **rope(
+            "yarn",
+            factor=4.0,
+            original_max_position_embeddings=32,
+            mscale=1.0,
+            mscale_all_dim=1.0,
+            llama_4_scaling_beta=0.1,
+        ),
+    },
 }
 # transformers lacks these, so llama.cpp is their only reference.
 ONLY_IN_LLAMA_CPP = {

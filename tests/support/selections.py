@@ -15,7 +15,6 @@ import torch
 from kt_machine.machine import Machine
 from ktransformers.backends.cpu.runner import CpuRunner
 from ktransformers.config import EngineConfig
-from ktransformers.graph import ops
 from ktransformers.loading.serving import load
 from ktransformers.runner.step import SequenceChunk, Step
 
@@ -27,7 +26,8 @@ def logits_and_selections(model, tokens, decoded):
     loaded = load(str(model), EngineConfig(), Machine())
     try:
         graph, pages = loaded.runner.graph, range(len(tokens) // CpuRunner.page_size + 1)
-        indexers = {str(index): op for index, op in enumerate(graph.ops) if isinstance(op, ops.Indexer)}
+        read = {getattr(op, name, None) for op in graph.ops for name in ("selection", "candidates")}
+        indexers = {str(index): op for index, op in enumerate(graph.ops) if op.outputs[0] in read}
         if any(
             op.selects == "blocks" for op in indexers.values()
         ):  # MiniMax-M3's others only list those blocks' tokens

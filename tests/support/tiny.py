@@ -16,13 +16,13 @@ TEMPLATE = (
 )
 VOCABULARY = 275
 _QWEN_VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 1, "out_hidden_size": 96}
+_SMALL_VISION = {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1}
 # The families that are published with a vision tower.
 _VISION = {
     **dict.fromkeys(("qwen3_5", "qwen3_5_moe", "qwen4_exp"), _QWEN_VISION | {"num_position_embeddings": 16}),
     "glm5_next": _QWEN_VISION | {"projection_intermediate_size": 16},
     "gemma4": {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "position_embedding_size": 16},
-    "minimax_m3_vl": {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1},
-    "kimi_k25": {"num_hidden_layers": 1, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 1},
+    **dict.fromkeys(("kimi_k25", "minimax_m3_vl", "mistral4"), _SMALL_VISION),
 }
 
 
@@ -42,8 +42,11 @@ def tiny_model(family="llama", **overrides):
     if family in _VISION:
         towers = {"text_config": settings, "vision_config": dict(_VISION[family])}
         towers |= {"projector_hidden_size": 16} if family == "minimax_m3_vl" else {}
+        settings |= {"model_type": family} if family == "mistral4" else {}
         config = transformers.AutoConfig.for_model(
-            family, **towers, tie_word_embeddings=settings.get("tie_word_embeddings", family == "gemma4")
+            "mistral3" if family == "mistral4" else family,
+            **towers,
+            tie_word_embeddings=settings.get("tie_word_embeddings", family == "gemma4"),
         )
         model = transformers.AutoModelForImageTextToText.from_config(config)
     else:
@@ -105,7 +108,7 @@ def stock_model(folder, dtype=torch.float32):
     family = json.loads((folder / "config.json").read_text())["model_type"]
     kind = (
         transformers.AutoModelForImageTextToText
-        if family in ("glm5_next", "kimi_k25", "minimax_m3_vl")
+        if family in ("glm5_next", "kimi_k25", "minimax_m3_vl", "mistral3")
         else transformers.AutoModelForCausalLM
     )
     return kind.from_pretrained(folder, dtype=dtype, experts_implementation="eager")

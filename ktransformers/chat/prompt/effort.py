@@ -15,9 +15,10 @@ class Efforts(NamedTuple):
     levels: tuple[str, ...] = _USUAL
     has_off: bool = False
     refuses_others: bool = False
+    stays_off: bool = False  # unless it is given a level, as in Mistral Small 4
 
     @classmethod
-    def of(cls, source: str, render: Callable[[str], str]) -> "Efforts":
+    def of(cls, source: str, render: Callable[[str | None], str]) -> "Efforts":
         """`render` gives a prompt at an effort, or nothing if the template refuses it."""
         if "reasoning_effort" not in source:
             return cls()
@@ -28,7 +29,8 @@ class Efforts(NamedTuple):
             own += _USUAL
         elif other and other not in map(prompts.get, own):  # an else, which stands for a level that it does not name
             own += [level for level in ("medium", "high", "low") if level not in own][:1]
-        return cls(tuple(level for level in EFFORTS if level in own) or _USUAL, OFF in own, other is None)
+        stays_off = OFF in own and len({*prompts.values()}) > 1 and render(None) == prompts[OFF]
+        return cls(tuple(level for level in EFFORTS if level in own) or _USUAL, OFF in own, other is None, stays_off)
 
     def nearest(self, effort: str) -> str:
         """Of two, the higher."""

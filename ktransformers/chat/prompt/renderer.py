@@ -99,6 +99,8 @@ class Renderer:
         efforts = self.capabilities.efforts
         if thinking is False or chat.effort in EFFORTS:
             variables["reasoning_effort"] = efforts.nearest(chat.effort or OFF if thinking else OFF)
+        elif thinking and efforts.stays_off:
+            variables["reasoning_effort"] = efforts.nearest("medium")
         if efforts.refuses_others and (effort := given.get("reasoning_effort")) in (OFF, *EFFORTS):
             given = given | {"reasoning_effort": efforts.nearest(effort)}
         return variables | given

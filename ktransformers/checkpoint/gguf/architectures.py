@@ -101,6 +101,14 @@ def _minimax_m3(config: Config, own: _Keys, tensors: Collection[str]) -> dict[st
     return {"layer_types": ["indexed_attention" if flag else "full_attention" for flag in flags]}
 
 
+def _mistral4(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str, Any]:
+    """llama.cpp's converter leaves the attention temperature out. Mistral Small 4 is known by its sizes."""
+    sizes = [config.values.get(key) for key in ("num_hidden_layers", "hidden_size", "num_local_experts")]
+    return (
+        {"llama_4_scaling_beta": 0.1} if sizes == [36, 4096, 128] and own("attention.temperature_scale") is None else {}
+    )
+
+
 def _qwen4_exp(config: Config, own: _Keys, tensors: Collection[str]) -> dict[str, Any]:
     layers = config.counts("engram_layer_ids", default=[])
     if not (block := max(config.counts("compress_ratios", 1))):
@@ -118,5 +126,6 @@ OWN_SETTINGS = {
     "gpt_oss": _gpt_oss,
     "mimo_v2_flash": _mimo,
     "minimax_m3_vl": _minimax_m3,
+    "mistral4": _mistral4,
     "qwen4_exp": _qwen4_exp,
 }

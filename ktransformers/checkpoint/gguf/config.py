@@ -51,6 +51,8 @@ _KEYS = {
     "linear_num_key_heads": "ssm.group_count",
     "linear_num_value_heads": "ssm.time_step_rank",
     "attention_multiplier": "attention.scale",
+    "llama_4_scaling_beta": "attention.temperature_scale",
+    "gguf_temperature_length": "attention.temperature_length",
     "attention_value_scale": "attention.value_scale",
     "embedding_multiplier": "embedding_scale",
     "residual_multiplier": "residual_scale",
@@ -116,8 +118,9 @@ _READS_ITS_GATING = (
     "glm_moe_dsa",
     "minimax_m2",
     "minimax_m3_vl",
+    "mistral4",
 )
-_HAS_MLA = ("deepseek_v2", "deepseek_v32", "glm5_next", "glm_moe_dsa")
+_HAS_MLA = ("deepseek_v2", "deepseek_v32", "glm5_next", "glm_moe_dsa", "mistral4")
 _GATING = {1: "softmax", 2: "sigmoid", 4: "sqrtsoftplus"}
 _SPLITS_INTERMEDIATE_SIZE = ("glm4_moe", "qwen2_moe", "qwen3_moe", "qwen3_next", "qwen3_5_moe")
 # Each architecture's family, and the settings that its files imply.
@@ -133,6 +136,7 @@ _ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
     "mimo2": ("mimo_v2_flash", {}),
     "minimax-m2": ("minimax_m2", {}),
     "minimax-m3": ("minimax_m3_vl", {}),
+    "mistral4": ("mistral4", {"norm_topk_prob": False}),
     "qwen2moe": ("qwen2_moe", {"norm_topk_prob": False}),
     "qwen3moe": ("qwen3_moe", {"norm_topk_prob": True}),
     "qwen3next": ("qwen3_next", {"norm_topk_prob": True}),
@@ -209,7 +213,7 @@ def config_from_gguf(source: str, metadata: Mapping[str, Any], tensors: Collecti
             values["qk_nope_head_dim"] = config.count("head_dim") - config.count("qk_rope_head_dim", least=0)
         if isinstance(tenth := own("rope.scaling.yarn_log_multiplier"), float):
             values["mscale"] = values["mscale_all_dim"] = 10 * tenth
-        if own("attention.temperature_scale"):
+        if own("attention.temperature_scale") and family != "mistral4":
             values["model_type"] = "newer deepseek2"
     return config
 

@@ -23,7 +23,7 @@ class Mla:
     def __call__(self, layer: Layer, x: Value) -> Value:
         return self.branch(layer, layer.norm("attn_norm", x), x)
 
-    def branch(self, layer: Layer, x: Value, stream: Value | None = None) -> Value:
+    def branch(self, layer: Layer, x: Value, stream: Value | None = None, query_scales: Value | None = None) -> Value:
         graph, selection, rope_queries, rope_keys = layer.graph, None, None, None
         q, kv = self._heads * (self._nope_dim + self._rope_dim), self._kv_lora_rank + self._rope_dim
         if self._q_lora_rank:
@@ -33,6 +33,8 @@ class Mla:
             selection = self._indexer and self._indexer(layer, x, small, self._rope)
         else:
             queries, latents = layer.project("attention_qkv", x, attn_q=q, attn_kv_a_mqa=kv)
+        if query_scales:
+            queries = graph.add_to_streams(queries, 1, query_scales)
         if self._rope_dim:
             queries, rope_queries = graph.split(queries, self._nope_dim, self._rope_dim)
             latents, rope_keys = graph.split(latents, self._kv_lora_rank, self._rope_dim)

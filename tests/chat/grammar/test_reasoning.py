@@ -37,6 +37,11 @@ def test_an_effort_becomes_the_templates_nearest(template, levels):
     assert [chat_format.prompt(Chat([QUESTION], effort=effort)).text for effort in ASKED] == levels.split()
 
 
+def test_thinking_gets_a_level_where_only_a_level_turns_it_on():
+    template = "{% set e = reasoning_effort or 'none' %}{{ e if e in ['none', 'high'] else raise_exception('No') }}"
+    assert [prompt(template, thinking=thinking) for thinking in (None, False, True)] == ["none", "none", "high"]
+
+
 def test_a_template_variable_is_changed_only_if_the_template_would_refuse_it():
     given = {"reasoning_effort": "max"}
     assert [prompt(t, template_variables=given) for t in (REFUSING, "{{ reasoning_effort }}")] == ["xhigh", "max"]
