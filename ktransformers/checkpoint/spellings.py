@@ -33,7 +33,7 @@ def _mimo(values: _Values) -> dict[str, Any]:
 def _minimax_m3(values: _Values) -> dict[str, Any]:
     """Its intermediate_size is an expert's, and the family has its activation built in."""
     sparse = given if isinstance(given := values.get("sparse_attention_config"), dict) else {}
-    own = {_SPARSE_KEYS.get(key, key): value for key, value in sparse.items()}
+    own = {_SPARSE_KEYS.get(key) or str(key): value for key, value in sparse.items()}
     own |= _kinds("layer_types", sparse.get("sparse_attention_freq"), "full_attention", "indexed_attention")
     own |= _kinds("mlp_layer_types", values.get("moe_layer_freq"), "dense", "sparse")
     own |= {"hidden_act": "silu"} if values.get("hidden_act") == "swigluoai" else {}

@@ -32,7 +32,7 @@ def take_sharded_qkv(left: dict[str, FileTensor], config: Config) -> Iterator[Te
         elif name.endswith(".k_proj.weight") and scales.matrix_shape[0] > _blocks(codes.shape[0]):
             values = name.replace(".k_proj.", ".v_proj.")
             if values in left and f"{values}_scale_inv" in left:
-                yield from _apart(*map(left.pop, (name, scales.name, values, f"{values}_scale_inv")), config)
+                yield from _apart(config, *map(left.pop, (name, scales.name, values, f"{values}_scale_inv")))
 
 
 def _fused(codes: FileTensor, scales: FileTensor, config: Config) -> Iterator[Tensor]:
@@ -49,7 +49,7 @@ def _fused(codes: FileTensor, scales: FileTensor, config: Config) -> Iterator[Te
 
 
 def _apart(
-    keys: FileTensor, key_scales: FileTensor, values: FileTensor, value_scales: FileTensor, config: Config
+    config: Config, keys: FileTensor, key_scales: FileTensor, values: FileTensor, value_scales: FileTensor
 ) -> Iterator[Tensor]:
     """A shard's queries end with a block, so they need nothing."""
     shards = config.count("num_key_value_heads")

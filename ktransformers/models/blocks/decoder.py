@@ -99,6 +99,8 @@ class Layer:
 
     def constant(self, values: Sequence[float], like: Value) -> Value:
         """The same numbers for each row of `like`, which must be wider. They are the bias of a norm with no weight."""
+        if len(values) >= like.dim:
+            raise ModelError(f"{self.model.config.source} has layers too narrow for its other sizes. Correct it.")
         some, _ = self.graph.split(like, len(values), like.dim - len(values))
         zeros, bias = MemoryWeight.of("zeros", np.zeros(len(values))), MemoryWeight.of("constant", np.array(values))
         return self.graph.layer_norm(some, zeros, bias, 1.0)

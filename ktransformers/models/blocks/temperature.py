@@ -16,9 +16,12 @@ def query_scales(layer: Layer, x: Value) -> Value:
     """
     graph, config = layer.graph, layer.model.config
     beta = config.number("llama_4_scaling_beta")
-    length = config.count("gguf_temperature_length", config.values.get("original_max_position_embeddings"))
+    key = (
+        "gguf_temperature_length" if "gguf_temperature_length" in config.values else "original_max_position_embeddings"
+    )
+    length = config.count(key)
     if (most := -(-config.context // length)) >= x.dim:
-        raise config.wrong("original_max_position_embeddings", f"more than 1/{x.dim - 1} of the context")
+        raise config.wrong(key, f"more than 1/{x.dim - 1} of the context")
     blank, stretches = layer.constant([0] * 16, x), np.arange(1, most + 1)
     count, _ = graph.split(graph.indexer(blank, blank, None, most, 1, "blocks", length), 1, most)
     past = graph.add_to_streams(count, most, residual=layer.constant((0.5 - stretches).tolist(), x))
