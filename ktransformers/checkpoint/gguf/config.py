@@ -51,6 +51,9 @@ _KEYS = {
     "linear_num_key_heads": "ssm.group_count",
     "linear_num_value_heads": "ssm.time_step_rank",
     "attention_multiplier": "attention.scale",
+    "llama_4_scaling_beta": "attention.temperature_scale",
+    "gguf_temperature_length": "attention.temperature_length",
+    "attention_value_scale": "attention.value_scale",
     "embedding_multiplier": "embedding_scale",
     "residual_multiplier": "residual_scale",
     "logits_scaling": "logit_scale",
@@ -58,7 +61,9 @@ _KEYS = {
     "swiglu_limit": "swiglu_clamp_exp",
     "index_n_heads": "attention.indexer.head_count",
     "index_head_dim": "attention.indexer.key_length",
-    "index_topk": "attention.indexer.top_k",
+    **dict.fromkeys(("index_topk", "index_topk_blocks"), "attention.indexer.top_k"),
+    "index_block_size": "attention.indexer.block_size",
+    "index_local_blocks": "attention.indexer.local_blocks",
     "index_kpool": "attention.indexer.kpool",
     "index_kpool_always_select_tail": "attention.indexer.kpool_select_tail",
     "candidate_source_layer_id": "attention.indexer.candidate_source_layer",
@@ -94,6 +99,7 @@ _LISTS = {
 # To llama.cpp, a zero in these is the same as no key.
 _UNSET_BY_ZERO = (
     "attention_multiplier",
+    "attention_value_scale",
     "embedding_multiplier",
     "factor",
     "moe_intermediate_size",
@@ -111,8 +117,10 @@ _READS_ITS_GATING = (
     "glm5_next",
     "glm_moe_dsa",
     "minimax_m2",
+    "minimax_m3_vl",
+    "mistral4",
 )
-_HAS_MLA = ("deepseek_v2", "deepseek_v32", "glm5_next", "glm_moe_dsa")
+_HAS_MLA = ("deepseek_v2", "deepseek_v32", "glm5_next", "glm_moe_dsa", "mistral4")
 _GATING = {1: "softmax", 2: "sigmoid", 4: "sqrtsoftplus"}
 _SPLITS_INTERMEDIATE_SIZE = ("glm4_moe", "qwen2_moe", "qwen3_moe", "qwen3_next", "qwen3_5_moe")
 # Each architecture's family, and the settings that its files imply.
@@ -125,7 +133,10 @@ _ARCHITECTURES: dict[str, tuple[str, dict[str, Any]]] = {
     **dict.fromkeys(("glm5-next", "glm5next"), ("glm5_next", {"norm_topk_prob": False})),
     "glm4moe": ("glm4_moe", {"norm_topk_prob": False}),
     "gpt-oss": ("gpt_oss", {"truncate": False}),
+    "mimo2": ("mimo_v2_flash", {}),
     "minimax-m2": ("minimax_m2", {}),
+    "minimax-m3": ("minimax_m3_vl", {}),
+    "mistral4": ("mistral4", {"norm_topk_prob": False}),
     "qwen2moe": ("qwen2_moe", {"norm_topk_prob": False}),
     "qwen3moe": ("qwen3_moe", {"norm_topk_prob": True}),
     "qwen3next": ("qwen3_next", {"norm_topk_prob": True}),
@@ -202,7 +213,7 @@ def config_from_gguf(source: str, metadata: Mapping[str, Any], tensors: Collecti
             values["qk_nope_head_dim"] = config.count("head_dim") - config.count("qk_rope_head_dim", least=0)
         if isinstance(tenth := own("rope.scaling.yarn_log_multiplier"), float):
             values["mscale"] = values["mscale_all_dim"] = 10 * tenth
-        if own("attention.temperature_scale"):
+        if own("attention.temperature_scale") and family != "mistral4":
             values["model_type"] = "newer deepseek2"
     return config
 
