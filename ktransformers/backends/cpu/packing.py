@@ -39,7 +39,10 @@ def plan_packing(graph: ops.Graph, quantize: str | None = None, mapped_bytes: in
     # Quantizing a router would change which experts run, and errors in the embedding or LM head show in the logits.
     scores = {op.logits for op in graph.ops if isinstance(op, ops.Route | ops.Mhc)}
     scores |= {op.chosen for op in graph.ops if isinstance(op, ops.Route) and op.chosen}
-    routers = {weight.name for op in graph.ops if op.outputs[0] in scores for weight in op.matrices}
+    # So it is with the small matrices that choose and pool tokens, which quantized releases leave as floats too.
+    scores |= {op.weights for op in graph.ops if isinstance(op, ops.Indexer) and op.weights}
+    scores |= {op.logits for op in graph.ops if isinstance(op, ops.Compress) and op.logits}
+    routers = {weight.name for op in graph.ops if scores.intersection(op.outputs) for weight in op.matrices}
     capped = {op.x for op in graph.ops if isinstance(op, ops.Sigmoid) and graph.logits in op.outputs}
     ends = [op for op in graph.ops if isinstance(op, ops.Embed) or op.outputs[0] in (graph.logits, *capped)]
     vocabulary = {weight.name for op in ends for weight in op.matrices}

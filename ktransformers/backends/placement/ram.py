@@ -11,6 +11,7 @@ USEFUL_CONTEXT = 4096  # with room for fewer tokens, it is better to leave some 
 _WORKING_BYTES = 200_000_000  # the interpreter and the tokenizer
 _CACHE_SHARE = 0.9  # of what the weights leave; the rest is for other programs
 _STATE_SHARE = 0.25  # of the cache, at most, for the recurrent state of more than one sequence
+_MIN_SNAPSHOTS = 2  # that a conversation needs, or each of its turns is computed from the start
 _MIN_CONTEXT = 256
 _CONTEXT_WHEN_MAPPED = 32768
 # Mapping only what is missing would leave no page cache, and each use of an expert would wait for the disk.
@@ -56,12 +57,14 @@ def fit_in_memory(
     memory: Memory, needs: Footprint, trained_context: int, context: int | None, max_num_seqs: int
 ) -> Capacity:
     per_token, mapped = max(1, needs.per_token), 0
+    wanted = (context or min(trained_context, _CONTEXT_WHEN_MAPPED)) * per_token
     room = int((memory.available - needs.loaded) * _CACHE_SHARE)
     if needs.mappable and room < (context or min(trained_context, USEFUL_CONTEXT)) * per_token:
-        # The KV cache gets no more than it needs, since the rest caches the experts' files.
-        wanted = (context or min(trained_context, _CONTEXT_WHEN_MAPPED)) * per_token
-        mapped = min(needs.mappable, _MAPPED_PER_MISSING * (wanted - room))
-        room = min(wanted, int((memory.available - needs.loaded + mapped) * _CACHE_SHARE))
+        # The KV cache and the states get no more than they need, since the rest caches the experts' files.
+        states = max(_MIN_SNAPSHOTS, int(wanted * _STATE_SHARE) // max(1, needs.per_sequence))
+        caches = wanted + min(max_num_seqs - 1, states) * needs.per_sequence
+        mapped = min(needs.mappable, _MAPPED_PER_MISSING * (caches - room))
+        room = min(caches, int((memory.available - needs.loaded + mapped) * _CACHE_SHARE))
     if room < (smallest := min(_MIN_CONTEXT, context or trained_context) * per_token):
         needed, even = needs.loaded - mapped + smallest, ", even with its experts left on disk" if mapped else ""
         raise MachineError(
@@ -73,7 +76,10 @@ def fit_in_memory(
             f"A context of {context:,} tokens needs {format_bytes(context * per_token)} of KV cache, "
             f"but the memory beside the weights holds {room // per_token:,} tokens. Ask for that or less."
         )
-    spare = 0 if mapped else int(min(room * _STATE_SHARE, room - (context or 0) * per_token, room - smallest))
+    if mapped:
+        spare = max(0, room - wanted)
+    else:
+        spare = int(min(room * _STATE_SHARE, room - (context or 0) * per_token, room - smallest))
     more = min(max_num_seqs - 1, spare // needs.per_sequence) if needs.per_sequence else max_num_seqs - 1
     cache_tokens = (room - more * needs.per_sequence) // per_token if needs.per_token else sys.maxsize
     return Capacity(context or min(trained_context, cache_tokens), cache_tokens, 1 + more, mapped)

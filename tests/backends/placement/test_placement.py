@@ -46,6 +46,13 @@ def test_recurrent_state_bounds_the_sequences_but_not_a_context_that_was_asked_f
     assert fit(3 * GB, 12_000, per_sequence=GB // 10) == (12_000, 12_600, 1, 0)
 
 
+@pytest.mark.parametrize(("per_sequence", "sequences"), [(500_000, 64), (GB // 100, 6), (GB // 10, 3)])
+def test_experts_on_disk_leave_room_for_snapshots(per_sequence, sequences):
+    capacity = fit(2 * GB, 4000, mappable=19 * GB // 10, per_sequence=per_sequence)
+    assert capacity.mapped_bytes > 0
+    assert capacity[:3] == (4000, 4000, sequences)
+
+
 @pytest.mark.parametrize(
     ("available", "context", "message"),
     [
@@ -86,3 +93,10 @@ def test_quantizing_spares_the_router_and_the_vocabulary(tmp_path):
         "token_embd": "Q8_0",
         "ffn_gate_inp": "F32",
     }
+
+
+def test_quantizing_spares_what_selects_and_compresses_tokens(tmp_path):
+    packings = plan_packing(build_graph(Checkpoint.open(save_tiny(tmp_path, "deepseek_v4"))), "Q8_0")
+    formats = {packing.weight.name.split(".")[-2]: packing.format for packing in packings}
+    spared = "proj", "attn_compressor_kv", "attn_compressor_gate", "indexer_compressor_kv", "indexer_compressor_gate"
+    assert ({formats[name] for name in spared}, formats["attn_kv"]) == ({"F32"}, "Q8_0")
