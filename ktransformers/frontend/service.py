@@ -39,6 +39,7 @@ class Service:
     summary: Summary | None = None
     adapters: Sequence[str] = ()  # their names, in the order of their numbers, from 1
     adapter: int = 0  # the one that it answers with
+    suppressed: frozenset[int] = frozenset()  # never sampled, unless a request gives them a bias of its own
 
     def with_model(self, model: str | None) -> "Service":
         """With the adapter of that name. Where there is no adapter to mistake it for, any name means the model."""
@@ -108,6 +109,8 @@ class Service:
 
     def _job(self, ids: list[int], params: SamplingParams) -> Job:
         self._token_ids(params.sampling.logit_bias, "logit_bias")
+        if self.suppressed:
+            params = params.updated(logit_bias={**dict.fromkeys(self.suppressed, -100), **params.sampling.logit_bias})
         max_tokens = min(params.max_tokens or self.context, self.context - len(ids))
         stop_tokens = frozenset() if params.ignore_eos else self.tokenizer.stop_ids
         detokenizer = partial(Detokenizer, self.tokenizer, ids)

@@ -37,3 +37,13 @@ def defaults_of(checkpoint: Checkpoint) -> SamplingParams:
         except RequestError as error:
             _log.warning("A default in %s is passed over: %s", checkpoint.path, error)
     return params
+
+
+def suppressed_tokens(checkpoint: Checkpoint, vocabulary: int) -> frozenset[int]:
+    """Those that the model must not write. Gemma 4 12B would now and then end an image that it never began."""
+    if checkpoint.metadata is not None:
+        listed = checkpoint.metadata.get("tokenizer.ggml.suppress_tokens")
+    else:
+        listed = read_optional_json(checkpoint.path / "generation_config.json").get("suppress_tokens")
+    tokens = listed if isinstance(listed, list) else []
+    return frozenset(token for token in tokens if type(token) is int and 0 <= token < vocabulary)

@@ -23,7 +23,7 @@ from ktransformers.engine.loop import Engine
 from ktransformers.errors import MachineError
 from ktransformers.frontend.service import Service
 from ktransformers.frontend.summary import Summary
-from ktransformers.loading.defaults import defaults_of
+from ktransformers.loading.defaults import defaults_of, suppressed_tokens
 from ktransformers.loading.loader import ModelLoader
 from ktransformers.tokenizer.tokenizer import Tokenizer
 
@@ -60,6 +60,7 @@ def load(
 
     graph, checkpoint, name = loader.graph, loader.checkpoint, loader.name
     tokenizer, defaults = Tokenizer.of(checkpoint), defaults_of(checkpoint)
+    suppressed = suppressed_tokens(checkpoint, graph.logits.dim)
     if tokenizer.size > graph.logits.dim:
         _log.warning("The tokenizer has more tokens than the weights know. Check that it is this model's own.")
     trained_context, memory = checkpoint.config.context, collect_memory(machine.root)
@@ -106,7 +107,15 @@ def load(
     engine = Engine(runner, idle_tokens=max(context, _PREFIX_CACHE_TOKENS))
     return Loaded(
         Service(
-            name, engine, tokenizer, graph.logits.dim, context, defaults, summary=summary, adapters=summary.adapters
+            name,
+            engine,
+            tokenizer,
+            graph.logits.dim,
+            context,
+            defaults,
+            summary=summary,
+            adapters=summary.adapters,
+            suppressed=suppressed,
         ),
         summary,
         runner,

@@ -6,9 +6,10 @@ import httpx
 import numpy as np
 import pytest
 
+from ktransformers import LLM
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.frontend.params import SamplingParams
-from ktransformers.loading.defaults import defaults_of
+from ktransformers.loading.defaults import defaults_of, suppressed_tokens
 from ktransformers.runner.sampling import Sampling
 from support.commands import kt, serving
 
@@ -47,6 +48,17 @@ def test_a_ggufs_keys():
     metadata = {"general.sampling.temp": float(np.float32(0.6)), "general.sampling.penalty_repeat": 1.5}
     sampling = defaults_of(SimpleNamespace(metadata=metadata | {"general.sampling.penalty_last_n": 64})).sampling
     assert sampling == Sampling(0.6, repetition_penalty=1.5, repetition_window=64)
+
+
+def test_a_suppressed_token_is_not_written(with_config, tiny_folder):
+    with LLM(tiny_folder, threads=1, device="cpu") as llm:
+        best, second = np.argsort(-llm.logits([5, 6, 7])[-1])[:2].tolist()
+    with LLM(with_config(suppress_tokens=[best, 10**9, "x"]), threads=1, device="cpu") as llm:
+        assert llm.generate([5, 6, 7], 1).token_ids == [second]
+
+
+def test_a_ggufs_suppressed_tokens():
+    assert suppressed_tokens(SimpleNamespace(metadata={"tokenizer.ggml.suppress_tokens": [3, -1, 9]}), 9) == {3}
 
 
 def test_a_request_overrides_the_flags_and_they_the_model(with_config):
