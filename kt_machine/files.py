@@ -1,5 +1,7 @@
-"""Reads at an offset, which leave the file's position alone, so that threads can share a descriptor."""
+"""Reading files. A read at an offset leaves the file's position alone, so that threads can share a descriptor."""
 
+import ctypes
+import mmap
 import os
 import resource
 
@@ -14,6 +16,13 @@ def read_into(descriptor: int, offset: int, buffer: memoryview) -> int:
     while done < len(buffer) and (count := os.preadv(descriptor, [buffer[done:]], offset + done)):
         done += count
     return done
+
+
+def disable_readahead(address: int, size: int) -> None:
+    """For the whole pages within a part of a mapped file. It is only advice, so a refusal is no error."""
+    skipped = -address % mmap.PAGESIZE
+    if (length := (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE) > 0:
+        ctypes.CDLL(None).madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(length), mmap.MADV_RANDOM)
 
 
 def max_open_files() -> int:

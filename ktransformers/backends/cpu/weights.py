@@ -7,6 +7,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from kt_machine.files import disable_readahead
 from ktransformers.backends.cpu.arena import Arena
 from ktransformers.backends.cpu.extension import core
 from ktransformers.backends.cpu.host import Host, reserving_memory
@@ -46,6 +47,10 @@ class Weights:
         experts, rows, columns = packing.shape
         views = [packing.weight.rows(expert, 0, rows, mapped=True) for expert in range(experts)]
         self._mapped += views
+        if len(packing.weight.shape) == 2:  # a table, whose rows are read at random
+            codes, scales = views[0]
+            for part in (codes, scales.values) if scales else (codes,):
+                disable_readahead(part.ctypes.data, part.nbytes)
         self._guards |= {f: core.MmapGuard(f.mapping()) for f in packing.weight.files if f not in self._guards}
         return core.mapped_matrix(packing.format, views, columns)
 
