@@ -133,10 +133,11 @@ class Config:
             return max(context, int(min(stretched, _MAX_INT)))
         return context
 
-    def count(self, key: str, default: int | None = None, least: int = 1) -> int:
+    def count(self, key: str, default: int | None = None, least: int = 1, most: int = _MAX_INT) -> int:
         value = self._get(key, default)
-        if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= _MAX_INT:
-            raise self.wrong(key, "a positive integer" if least else "zero or a positive integer")
+        if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+            usual = "a positive integer" if least else "zero or a positive integer"
+            raise self.wrong(key, usual if most == _MAX_INT else f"an integer from {least} to {most}")
         return value
 
     def counts(self, key: str, length: int = 0, default: list[int] | None = None, most: int = _MAX_INT) -> list[int]:

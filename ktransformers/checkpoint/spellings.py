@@ -41,4 +41,15 @@ def _minimax_m3(values: _Values) -> dict[str, Any]:
     return own | {ours: values.get(theirs) for ours, theirs in sizes.items()}
 
 
-SPELLINGS: dict[str, Callable[[_Values], dict[str, Any]]] = {"mimo_v2_flash": _mimo, "minimax_m3_vl": _minimax_m3}
+def _qwen4(values: _Values) -> dict[str, Any]:
+    """N-grams end at the text model's EOS, which need not be the one that ends an answer."""
+    text = values.get("text_config")
+    eos = (text if isinstance(text, dict) and "eos_token_id" in text else values).get("eos_token_id")
+    return {"ple_eos_token_id": eos[0] if isinstance(eos, list) and eos else eos}
+
+
+SPELLINGS: dict[str, Callable[[_Values], dict[str, Any]]] = {
+    "mimo_v2_flash": _mimo,
+    "minimax_m3_vl": _minimax_m3,
+    "qwen4_exp": _qwen4,
+}

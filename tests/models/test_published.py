@@ -5,6 +5,7 @@ import pytest
 
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.combine import open_model
+from ktransformers.checkpoint.config import Config
 from ktransformers.checkpoint.gguf.config import config_from_gguf
 from ktransformers.errors import ModelError
 from ktransformers.graph import ops
@@ -52,3 +53,22 @@ def test_gemma_has_experts_only_if_it_has_a_router(tensors):
     settings = settings_of("gemma4", keys, tensors)
     assert settings["enable_moe_block"] == bool(tensors)
     assert settings["per_layer_config"] == {"full": {"head_dim": 512, "num_key_value_heads": 2}}
+
+
+@pytest.mark.parametrize(("tensors", "layers"), [([], 44), (["blk.43.nextn.eh_proj.weight"], 43)])
+def test_deepseek_v4_counts_its_mtp_layer_only_if_the_file_has_it(tensors, layers):
+    keys = {"block_count": 44, "nextn_predict_layers": 1}
+    assert settings_of("deepseek4", keys, tensors)["num_hidden_layers"] == layers
+
+
+@pytest.mark.parametrize("eos", [7, [7, 8]])
+def test_ngrams_end_at_the_eos_of_the_text_model(eos):
+    document = {"model_type": "qwen4_exp", "eos_token_id": [9, 7], "text_config": {"eos_token_id": eos}}
+    assert Config.from_json("config.json", document).values["ple_eos_token_id"] == 7
+
+
+@pytest.mark.parametrize("key", ["hc_mult", "hc_sinkhorn_iters"])
+def test_absurd_hyper_connections_are_refused(key, tmp_path):
+    folder = write_hollow(tmp_path, DEEPSEEK_V4_FLASH | {key: 2**31 - 1}, deepseek_v4_tensors(), 46)
+    with pytest.raises(ModelError, match=f"{key} in .* must be an integer from"):
+        build_graph(Checkpoint.open(folder))

@@ -182,7 +182,9 @@ def config_from_gguf(source: str, metadata: Mapping[str, Any], tensors: Collecti
         values["scoring_func"] = _GATING.get(gating, f"function {gating}")
     if "vocab_size" not in values and isinstance(tokens := metadata.get("tokenizer.ggml.tokens"), list):
         values["vocab_size"] = len(tokens)
-    if values.get("num_nextn_predict_layers"):
+    # Some converters of DeepSeek-V4 keep the key, but neither write nor count its MTP layer.
+    lacks_mtp = family in ("deepseek_v4", "deepseek_v41") and not any(".nextn." in name for name in tensors)
+    if values.get("num_nextn_predict_layers") and not lacks_mtp:
         values["num_hidden_layers"] = config.count("num_hidden_layers") - config.count("num_nextn_predict_layers")
     if isinstance(inner := own("ssm.inner_size"), int) and "linear_num_value_heads" in values:
         values["linear_value_head_dim"] = inner // config.count("linear_num_value_heads")

@@ -40,8 +40,7 @@ def ple_hash(layer: Layer, size: int, heads: int) -> Hasher:
         layer.take(f"ple_{name}", length)
         for name, length in {"multipliers": size, "sizes": heads, "offsets": heads}.items()
     ]
-    is_list = isinstance(config.values.get("eos_token_id"), list)
-    eos = config.counts("eos_token_id", 1)[0] if is_list else config.count("eos_token_id", least=0)
+    eos = config.count("ple_eos_token_id", least=0)
 
     def read() -> NgramHash:
         multipliers, sizes, offsets = (integers_of(tensor).tolist() for tensor in tensors)

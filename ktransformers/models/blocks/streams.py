@@ -14,7 +14,7 @@ class _Streams:
     model: Decoder
 
     def __post_init__(self) -> None:
-        self.count, self._graph = self.model.config.count("hc_mult", 4, least=2), self.model.graph
+        self.count, self._graph = self.model.config.count("hc_mult", 4, least=2, most=64), self.model.graph
 
     def start(self, layer: Layer, x: Value) -> Value:
         """Copies the embedding into each stream. That is a part of the first layer, so a GPU gets only one copy."""
@@ -56,8 +56,8 @@ class Mhc(_Streams):
             model.checkpoint.take(f"{name}_scale.weight", parts),
             model.checkpoint.take(f"{name}_base.weight", rows),
         )
-        iterations, epsilon = model.config.count("hc_sinkhorn_iters", 20), model.config.number("hc_eps", 1e-6)
-        return self._graph.mhc(logits, self.count, scales, bias, iterations, epsilon)
+        iterations = model.config.count("hc_sinkhorn_iters", 20, most=1000)
+        return self._graph.mhc(logits, self.count, scales, bias, iterations, model.config.number("hc_eps", 1e-6))
 
 
 class GatedStreams(_Streams):
