@@ -22,7 +22,7 @@ _NGRAMS = {
     "ple_layer_multipliers": [3**n for n in range(20, 26)],
     "ple_head_vocab_sizes": [11, 13, 17, 19] * 2,
     "ple_head_offsets": [0, 11, 24, 41, 60, 71, 84, 101],
-    "ple_eos_token_id": 1,
+    "eos_token_id": 1,
 }
 _BIASED = {"qwen2": r"attn_[qkv]\.", "qwen2_moe": r"attn_[qkv]\.", "glm4_moe": r"attn_[qkv]\.", "gpt_oss": "blk"}
 
