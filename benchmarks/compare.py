@@ -43,7 +43,9 @@ def output_of(*command: object, with_log: bool = False) -> str:
 def measure_ours(model: Path, threads: int, kt: Sequence[object] = (KT,), depth: int = 0) -> Figures:
     """Each phase's tokens a second, and their share of the roofline of `kt bench --profile`, which a GPU run lacks."""
     sizes = "--prompt", PROMPT, "--generate", GENERATE, "--depth", depth
-    found = json.loads(output_of(*kt, "bench", model, "--threads", threads, *sizes, "--profile", "--json"))
+    found = json.loads(
+        output_of(*kt, "bench", model, "--threads", threads, *sizes, "--speculate", "off", "--profile", "--json")
+    )
     rates = {phase: found[f"{phase}_tokens_per_second"] for phase in PHASES}
     limits = found.get("limits", {})
     return rates | {f"{phase} share": sum(ops.values()) * rates[phase] for phase, ops in limits.items()}
@@ -58,7 +60,7 @@ def measure_peer(program: Path, setting: str, model: Path, threads: int) -> Figu
 
 def measure_server(model: Path, threads: int) -> Figures:
     """As a user meets it: the official client, on the same cores, with default sampling and each token streamed."""
-    command = [str(KT), "serve", str(model), "--threads", str(threads), "--port", "0"]
+    command = [str(KT), "serve", str(model), "--threads", str(threads), "--port", "0", "--speculate", "off"]
     start = time.perf_counter()
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
         try:

@@ -215,7 +215,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="0 leaves only the soak")
     options = parser.parse_args()
     if options.rounds:
-        with serving(options.model, "--context", str(CONTEXT)) as url:
+        with serving(options.model, "--context", str(CONTEXT), "--speculate", "off") as url:
             asyncio.run(measure(url, options.rounds))
     # A small context, so that the prefix cache reaches its bound early, and memory has time to show a leak.
     with serving(options.model, "--context", "256") as url:

@@ -85,7 +85,7 @@ def share_beside_a_process(model: Path, threads: int) -> float:
     """Of the decode rate, while another process takes one of the cores."""
 
     def rate() -> float:
-        output = output_of(KT, "bench", model, "--threads", threads, "--prompt", 0, "--json")
+        output = output_of(KT, "bench", model, "--threads", threads, "--prompt", 0, "--speculate", "off", "--json")
         return float(json.loads(output)["decode_tokens_per_second"])
 
     alone = rate()

@@ -21,6 +21,7 @@ class EngineConfig:
     gpu_layers: int | None = None
     gpu_experts: int | None = None
     kv_cache: str = "f16"
+    speculate: str = "auto"
     adapters: tuple[tuple[str, str], ...] = ()  # each LoRA adapter's name and folder
 
     def __post_init__(self) -> None:
@@ -32,6 +33,8 @@ class EngineConfig:
             raise RequestError(f"quantize must be {' or '.join(QUANTIZE_TYPES)}, not {self.quantize!r}.", "quantize")
         if self.kv_cache not in KV_CACHE_TYPES:
             raise RequestError(f"kv_cache must be {' or '.join(KV_CACHE_TYPES)}, not {self.kv_cache!r}.", "kv_cache")
+        if self.speculate not in ("auto", "off"):
+            raise RequestError(f"speculate must be auto or off, not {self.speculate!r}.", "speculate")
         if not (isinstance(self.device, str) and re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,9})?", self.device)):
             raise RequestError(f"device must be auto, cpu or cuda[:N], not {self.device!r}.", "device")
         for name, count in (("gpu_layers", self.gpu_layers), ("gpu_experts", self.gpu_experts)):

@@ -58,9 +58,10 @@ class LLM:
         gpu_layers: int | None = None,
         gpu_experts: int | None = None,
         kv_cache: str = "f16",
+        speculate: str = "auto",
     ) -> None:
         experts = None if experts is None else os.fspath(experts)
-        config = EngineConfig(threads, context, device, quantize, experts, gpu_layers, gpu_experts, kv_cache)
+        config = EngineConfig(threads, context, device, quantize, experts, gpu_layers, gpu_experts, kv_cache, speculate)
         self._service = load(os.fspath(model), config, Machine()).service
         self._close = weakref.finalize(self, self._service.engine.close)
 

@@ -13,6 +13,7 @@ from ktransformers.cli.options import (
     KvCache,
     Model,
     Quantize,
+    Speculate,
     Threads,
     config_from,
 )
@@ -39,20 +40,22 @@ def bench(
     gpu_layers: GpuLayers = None,
     gpu_experts: GpuExperts = None,
     kv_cache: KvCache = "f16",
+    speculate: Speculate = "auto",
 ) -> None:
     """Measure prefill and decode speed."""
-    config = config_from(threads, context, device, quantize, experts, gpu_layers, gpu_experts, kv_cache)
+    config = config_from(threads, context, device, quantize, experts, gpu_layers, gpu_experts, kv_cache, speculate)
     if not prompt and not generate:
         raise typer.BadParameter("--prompt and --generate are both 0, which leaves nothing to measure.")
 
     from ktransformers.cli.loading import loaded
-    from ktransformers.cli.timing import Stopwatch, gpu_figures_of, rates_of
+    from ktransformers.cli.timing import Stopwatch, gpu_figures_of, rates_of, time_speculation
 
     with loaded(model, config) as result:
         rates = rates_of(result) if profile else None
         stopwatch = Stopwatch(result, depth, concurrency, max(prompt, generate), rates)
         phases = {"prefill": stopwatch.prefill(prompt), "decode": stopwatch.decode(generate)}
         of_gpus = gpu_figures_of(result) if as_json else None
+        speculation = time_speculation(result.service, generate) if speculate != "off" else {}
     if as_json:
         document: dict[str, object] = {
             "schema": 1,
@@ -61,6 +64,7 @@ def bench(
             "placement": result.summary.placement,
         }
         document |= {f"{name}_tokens_per_second": timing.tokens_per_second for name, timing in phases.items()}
+        document |= {"speculate": speculate, "speculation": {name: own._asdict() for name, own in speculation.items()}}
         if of_gpus:
             document["gpu"] = of_gpus
         if profile:
@@ -76,7 +80,10 @@ def bench(
         print(f"machine  {read} GB of reads, {multiplies} multiply-adds a second")
     for name, timing in phases.items():
         if timing.tokens_per_second:
-            print(f"{name:<8} {timing.tokens_per_second:,.1f} tokens/s", *_table(timing) if profile else (), sep="\n")
+            rate = f"{name:<8} {timing.tokens_per_second:,.1f} tokens/s{', without speculation' * (name == 'decode')}"
+            print(rate, *_table(timing) if profile else (), sep="\n")
+    for name, (speed, drafted, accepted) in speculation.items():
+        print(f"{name:<8} {speed:,.1f} tokens/s, with speculation: {accepted} of {drafted} drafted tokens accepted")
 
 
 def _table(timing: "Timing") -> list[str]:

@@ -37,6 +37,9 @@ KvCache = Annotated[
     str,
     typer.Option(metavar="f16|int8", help="KV cache dtype. int8 takes 56% of the memory, and is lossy."),
 ]
+Speculate = Annotated[
+    str, typer.Option(metavar="auto|off", help="Guess tokens ahead where that is faster. Answers do not change.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -49,9 +52,10 @@ def config_from(
     gpu_layers: int | None,
     gpu_experts: int | None,
     kv_cache: str,
+    speculate: str,
 ) -> EngineConfig:
     with as_flags():
-        return EngineConfig(threads, context, device, quantize, experts, gpu_layers, gpu_experts, kv_cache)
+        return EngineConfig(threads, context, device, quantize, experts, gpu_layers, gpu_experts, kv_cache, speculate)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from ktransformers.cli.options import (
     KvCache,
     Model,
     Quantize,
+    Speculate,
     Threads,
     as_flags,
     config_from,
@@ -56,6 +57,7 @@ def serve(
     gpu_layers: GpuLayers = None,
     gpu_experts: GpuExperts = None,
     kv_cache: KvCache = "f16",
+    speculate: Speculate = "auto",
 ) -> None:
     """Serve a model over the APIs of OpenAI, Anthropic and Ollama."""
     from dataclasses import replace
@@ -68,7 +70,7 @@ def serve(
     from ktransformers.server.http.listener import listen, url_of
 
     config, machine = (
-        config_from(threads, context, device, quantize, experts, gpu_layers, gpu_experts, kv_cache),
+        config_from(threads, context, device, quantize, experts, gpu_layers, gpu_experts, kv_cache, speculate),
         Machine(),
     )
     api_key, origins = _checked_key(api_key), [_checked_origin(origin) for origin in allow_origin or ()]

@@ -1,4 +1,4 @@
-"""The measurements of `kt bench`. They run the steps that the engine would, on random tokens, as llama-bench does."""
+"""The measurements of `kt bench`."""
 
 import random
 import statistics
@@ -12,17 +12,27 @@ from ktransformers.backends.cpu.roofline import Work, least_seconds, measure_rat
 from ktransformers.backends.cpu.runner import CpuRunner
 from ktransformers.engine.scheduler import step_size
 from ktransformers.errors import RequestError
+from ktransformers.frontend.params import SamplingParams
+from ktransformers.frontend.service import Service
+from ktransformers.loading.scoring import PASSAGE
 from ktransformers.loading.serving import Loaded
 from ktransformers.runner.sampling import Draw, Sampling
 from ktransformers.runner.step import SequenceChunk, Step
 
 _REPETITIONS = 3
+_OPENING = "Here is where rain comes from. Rain"
 
 
 class Timing(NamedTuple):
     tokens_per_second: float  # of all sequences together
     seconds_per_token: dict[str, float]  # by op, slowest first
     roofline_seconds_per_token: dict[str, float]  # by op, if the machine's rates are known
+
+
+class SpeculativeTiming(NamedTuple):
+    tokens_per_second: float
+    drafted_tokens: int
+    accepted_tokens: int
 
 
 def rates_of(loaded: Loaded) -> Work | None:
@@ -40,7 +50,20 @@ def gpu_figures_of(loaded: Loaded) -> dict[str, Any] | None:
     return gpu_figures(loaded.runner, loaded.service.context)
 
 
+def time_speculation(service: Service, tokens: int) -> dict[str, SpeculativeTiming]:
+    """Its gain depends on the text, so the engine writes a new one, and repeats one. A short context allows neither."""
+    found, params = {}, SamplingParams(max(1, tokens), Sampling(), ignore_eos=True)
+    for name, text in {"prose": _OPENING, "repeat": f"{_OPENING}{PASSAGE}.\n\n{_OPENING}{PASSAGE[:40]}"}.items():
+        if 1 < tokens <= service.context - len(prompt := service.tokenizer.encode(text)):
+            list((answer := service.complete(prompt, params)).parts())
+            rate = (tokens - 1) / (answer.last_token_time - answer.first_token_time)
+            found[name] = SpeculativeTiming(rate, answer.drafted_tokens, answer.accepted_tokens)
+    return found
+
+
 class Stopwatch:
+    """Runs the steps that the engine would without speculation, on random tokens, as llama-bench does."""
+
     def __init__(self, loaded: Loaded, depth: int, concurrency: int, longest: int, rates: Work | None = None) -> None:
         self._placement, self._rates = loaded.placement, rates
         self._steps: list[Step] = []

@@ -7,16 +7,14 @@ import time
 import weakref
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from ktransformers.engine.cache.pages import PagePool
 from ktransformers.engine.cache.states import StatePool
-from ktransformers.engine.request import Event, Finish, Logprobs, Request
+from ktransformers.engine.outputs import apply_result, chunk_of
+from ktransformers.engine.request import Event, Request
 from ktransformers.engine.scheduler import Scheduler
+from ktransformers.engine.speculation.speculator import Speculator
 from ktransformers.errors import GenerationError, MachineError, ModelError
-from ktransformers.runner.sampling import Draw
-from ktransformers.runner.step import MAX_NUM_SEQS, NOT_FINITE, Runner, SequenceChunk, Step
+from ktransformers.runner.step import MAX_NUM_SEQS, Runner, SequenceChunk, Step
 
 _log = logging.getLogger(__name__)
 _CLOSED = "The model is closed. Load it again to use it."
@@ -36,8 +34,9 @@ class EngineStats(NamedTuple):
 class Engine:
     """Any thread may call its methods."""
 
-    def __init__(self, runner: Runner, idle_tokens: int = 0) -> None:
+    def __init__(self, runner: Runner, idle_tokens: int = 0, speculator: Speculator | None = None) -> None:
         """`idle_tokens` bounds the prefix cache: what is kept of requests that have ended."""
+        self._speculator = speculator
         self._capacity = runner.num_pages * runner.page_size
         self._runner: Runner = weakref.proxy(runner)
         self._pages = PagePool(runner.num_pages, runner.page_size, -(-idle_tokens // runner.page_size))
@@ -116,7 +115,7 @@ class Engine:
                         self._emit(request, Event(finish="cancelled"))
                 self._step_began = time.monotonic()
                 if batch := self._next_batch():
-                    self._step(runner, batch)
+                    self._step(runner, batch, self._step_began)
                 self._step_began = None
         except (ModelError, MachineError) as error:
             self.stop(str(error))
@@ -140,17 +139,18 @@ class Engine:
 
     def _next_batch(self) -> dict[Request, SequenceChunk]:
         batch = {}
-        for request, count in self._scheduler.next_batch():
+        for request, count in self._scheduler.next_batch(self._speculator and self._speculator.drafts):
             try:
-                batch[request] = _chunk(request, count)
+                batch[request] = chunk_of(request, count)
             except GenerationError as error:
                 self._emit(request, Event(error=error))
         return batch
 
-    def _step(self, runner: Runner, batch: dict[Request, SequenceChunk]) -> None:
-        began = time.monotonic()
+    def _step(self, runner: Runner, batch: dict[Request, SequenceChunk], began: float) -> None:
+        prefills = [len(chunk.tokens) for request, chunk in batch.items() if not request.is_decoding]
         try:
-            result = runner.run(Step.of(batch.values()))
+            step = Step.of(batch.values())
+            outcomes = apply_result(runner, batch, runner.run(step))
         except (ModelError, MachineError):
             raise
         except Exception as error:
@@ -159,38 +159,15 @@ class Engine:
             for request in batch:
                 self._emit(request, Event(error=GenerationError(f"The model failed to run: {error!r}. {cure}")))
             return
-        prefills = [len(chunk.tokens) for request, chunk in batch.items() if request.num_uncomputed > 1]
+        seconds = time.monotonic() - began
         if 0 < len(prefills) < len(batch):
-            self._scheduler.prefill_budget.record(sum(prefills), time.monotonic() - began)
-        tokens, row = iter(result.tokens), 0
-        for sequence, (request, chunk) in enumerate(batch.items()):
-            sampled = [next(tokens) for draw in chunk.outputs if draw]
-            first, row = row, row + sum(draw is None or draw.keeps_logits for draw in chunk.outputs)
-            fault = result.faults.get(sequence, "sampling" if NOT_FINITE in sampled else None)
-            for event in self._advance(request, len(chunk.tokens), sampled, result.logits[first:row], fault):
+            self._scheduler.prefill_budget.record(sum(prefills), seconds)
+        if self._speculator and not prefills:
+            self._speculator.cost.record(len(batch), len(step.tokens), seconds)
+        for request, outcome in outcomes.items():
+            self._scheduler.commit(request, outcome.kept, outcome.rejected)
+            for event in outcome.events:
                 self._emit(request, event)
-
-    def _advance(
-        self, request: Request, count: int, sampled: list[int], logits: NDArray[np.float32], fault: str | None
-    ) -> list[Event]:
-        """Applies a step that ran `count` tokens of the request and its draft."""
-        if fault and request.draft:  # which may be to blame, so the step is repeated without one
-            request.drafter = None
-            self._scheduler.commit(request, 0, rejected=count)
-            return []
-        if fault:
-            return [_not_finite(fault)]
-        events = []
-        for index, token in enumerate(sampled):
-            events.append(event := _append(request, token, logits[index : index + 1]))
-            if event.finish or [token] != request.draft[index : index + 1]:
-                break
-        rejected = len(sampled) - len(events)
-        self._scheduler.commit(request, count - rejected, rejected)
-        if not request.max_tokens and len(logits):
-            request.num_scored = request.num_computed
-            events.append(Event(logits=logits, finish=None if request.num_uncomputed else "length"))
-        return events
 
     def _emit(self, request: Request, event: Event) -> None:
         if event.finish or event.error:
@@ -200,44 +177,3 @@ class Engine:
         except Exception:  # such as an event loop that has closed; the other requests go on
             _log.debug("Nobody listens to a request any more", exc_info=True)
             request.cancelled = True
-
-
-def _chunk(request: Request, count: int) -> SequenceChunk:
-    start, end, draft = request.num_computed, request.num_computed + count, request.draft
-    outputs: list[Draw | None] = []
-    if not request.max_tokens:
-        outputs = [None] * (end - max(start, request.num_scored))
-    elif count == request.num_uncomputed:
-        allowed, keeps_logits = (
-            request.constraint.allowed() if request.constraint else b"",
-            request.logprobs is not None,
-        )
-        histories = [request.tokens, *(request.tokens + draft[: index + 1] for index in range(len(draft)))]
-        outputs = [
-            Draw(request.sampling, request.seed, h, request.prompt_length, allowed, keeps_logits) for h in histories
-        ]
-    tokens = request.tokens[start:end] + draft
-    return SequenceChunk(tokens, start, request.pages, outputs, request.state_slot, request.adapter)
-
-
-def _not_finite(origin: str) -> Event:
-    problem = f"The model computed a NaN or an infinity, first in {origin}"
-    _log.warning("%s. That request fails, and the others go on.", problem)
-    cure = "Run `kt doctor MODEL --deep` to find a damaged tensor. If there is none, try another quantization."
-    return Event(error=GenerationError(f"{problem}. {cure}"))
-
-
-def _append(request: Request, token: int, logits: NDArray[np.float32]) -> Event:
-    request.tokens.append(token)
-    finish: Finish | None = None
-    if token in request.stop_tokens:
-        finish = "stop"
-    elif request.num_generated == request.max_tokens:
-        finish = "length"
-    elif request.constraint:
-        try:
-            request.constraint.accept(token)
-        except GenerationError as error:
-            return Event(error=error)
-    logprobs = None if request.logprobs is None else Logprobs.of(logits[0], token, request.logprobs)
-    return Event(token, finish=finish, logprobs=logprobs)

@@ -1,7 +1,7 @@
 """A request is a list of tokens and how many of them are computed. Prefill and decode differ only in the rest."""
 
 import secrets
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
@@ -60,8 +60,6 @@ class Request:
     logprobs: int | None = None  # how many top logprobs to report beside each sampled token's
     adapter: int = 0  # as SequenceChunk.adapter
     cache_salt: str = ""  # it shares the prefix cache only with requests that have the same
-    # Guesses the tokens that follow. One step verifies them all, and the answer is the same as without them.
-    drafter: Callable[[Sequence[int]], Sequence[int]] | None = None
 
     def __post_init__(self) -> None:
         self.hashes = PrefixHashes(self.tokens, self.adapter, self.cache_salt)
@@ -72,8 +70,11 @@ class Request:
         self.num_cached_tokens: int | None = None  # found in the prefix cache, once it has started
         self.pages: list[int] = []
         self.state_slot = 0  # of its recurrent state, while it runs
-        self.draft: list[int] = []  # during a step
+        self.draft: list[int] = []  # guesses at its next tokens, which the running step verifies
         self.backup_slot: int | None = None  # has its recurrent state from before that draft
+        self.is_replaying = False  # its state has gone back to that backup, so its last few tokens are uncomputed
+        self.may_draft = True
+        self.num_drafted = self.num_accepted = 0
         # Lengths at which a step must end, for a snapshot of its recurrent state, and whether others branch off there.
         self.snapshot_points: dict[int, bool] = {}
         self.latest_snapshot: int | None = None  # a page
@@ -82,6 +83,10 @@ class Request:
     @property
     def num_uncomputed(self) -> int:
         return len(self.tokens) - self.num_computed
+
+    @property
+    def is_decoding(self) -> bool:
+        return self.num_uncomputed == 1 or self.is_replaying
 
     @property
     def until_snapshot(self) -> int:

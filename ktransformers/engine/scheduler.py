@@ -1,16 +1,19 @@
 """Continuous batching with chunked prefill: which tokens of which requests make up the next step."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from itertools import takewhile
 
 from ktransformers.engine.cache.pages import PagePool
 from ktransformers.engine.cache.states import StatePool
-from ktransformers.engine.prefill_budget import MAX_TOKENS, PrefillBudget
+from ktransformers.engine.prefill_budget import PrefillBudget
 from ktransformers.engine.request import Request
 from ktransformers.runner.step import MAX_BATCHED_TOKENS
 
 # A template may open the answer with tokens, such as <think>, that the next turn's history leaves out.
 _OPENING_TOKENS = 8
+
+# Takes each decoding request with the most tokens that it may draft, and returns the drafts.
+Drafter = Callable[[Mapping[Request, int]], Mapping[Request, list[int]]]
 
 
 def step_size(waiting: int, long_steps: range) -> int:
@@ -44,21 +47,23 @@ class Scheduler:
         self._states.release(request.state_slot)
         self._pages.trim(request.pages, 0)
 
-    def next_batch(self) -> list[tuple[Request, int]]:
+    def next_batch(self, drafter: Drafter | None = None) -> list[tuple[Request, int]]:
         """Requests, each with the number of its own tokens to compute. Its draft comes on top of those."""
         self._grow_or_preempt()
         self._admit()
-        decodes = [request for request in self.running if request.num_uncomputed == 1]
-        room = MAX_BATCHED_TOKENS - MAX_TOKENS - len(decodes)
-        for request in decodes:
-            room -= self._begin_draft(request, room)
-        return [(request, 1) for request in decodes] + self._prefill_chunks(beside_decodes=bool(decodes))
+        decodes = [(request, request.num_uncomputed) for request in self.running if request.is_decoding]
+        if drafter and decodes:
+            for request, draft in drafter({request: self._draft_limit(request) for request, _ in decodes}).items():
+                self._begin_draft(request, draft)
+        return decodes + self._prefill_chunks(beside_decodes=bool(decodes))
 
     def commit(self, request: Request, count: int, rejected: int = 0) -> None:
         """After a step that ran `count` tokens which the request keeps, and then `rejected` tokens of its draft."""
+        request.is_replaying = False
         if rejected and request.backup_slot is not None:
             # Recurrent state cannot drop tokens. It goes back to before the step, and the kept ones run again.
             request.state_slot, request.backup_slot, count = request.backup_slot, request.state_slot, 0
+            request.is_replaying = True
         self._end_draft(request)
         size, before = self._pages.page_size, request.num_computed
         request.num_computed += count
@@ -68,7 +73,7 @@ class Scheduler:
                 self._snapshot(request)
 
     def _prefill_chunks(self, beside_decodes: bool) -> list[tuple[Request, int]]:
-        wanted = {request: request.until_snapshot for request in self.running if request.num_uncomputed > 1}
+        wanted = {request: request.until_snapshot for request in self.running if not request.is_decoding}
         if beside_decodes:
             budget = self.prefill_budget.tokens
         else:  # a request for logits has an output for each token, which is too many for a long step
@@ -85,18 +90,17 @@ class Scheduler:
                 budget -= count
         return [(request, count) for request, count in counts.items() if count]
 
-    def _begin_draft(self, request: Request, room: int) -> int:
-        """Reserves what its draft needs, and returns the draft's length."""
-        if not request.drafter or request.constraint:  # a grammar cannot yet give masks for tokens ahead
-            return 0
-        limit = min(room, request.max_tokens - request.num_generated - 1)
+    def _draft_limit(self, request: Request) -> int:
+        limit = request.max_tokens - request.num_generated - 1 if request.may_draft else 0
         if self._states.recurrent:  # a snapshot needs a step that ends with its page
-            limit = min(limit, -len(request.tokens) % self._pages.page_size) if self._states.has_room else 0
-        draft = list(request.drafter(request.tokens)[:limit]) if limit > 0 else []
-        if draft and self._pages.grow(request.pages, len(request.tokens) + len(draft)):
-            request.draft = draft
-            request.backup_slot = self._states.fork(request.state_slot)
-        return len(request.draft)
+            return min(limit, -len(request.tokens) % self._pages.page_size)
+        return limit
+
+    def _begin_draft(self, request: Request, draft: list[int]) -> None:
+        """Reserves what the draft needs. Where that is lacking, the request decodes without one."""
+        can_go_back = self._states.can_fork(snapshots_to_keep=2 * len(self.running))  # for their next turns
+        if draft and can_go_back and self._pages.grow(request.pages, len(request.tokens) + len(draft)):
+            request.draft, request.backup_slot = draft, self._states.fork(request.state_slot)
 
     def _end_draft(self, request: Request) -> None:
         """Rejected tokens need no erasing from the KV cache, since the next step overwrites them."""
@@ -129,7 +133,7 @@ class Scheduler:
 
     def _admit(self) -> None:
         """In order, so that a long prompt is not starved by short ones. Only one that waits for a prefix is passed."""
-        prompts = [request for request in self.running if request.num_uncomputed > 1]
+        prompts = [request for request in self.running if not request.is_decoding]
         self._awaited = {
             request: (other, end)
             for request, (other, end) in self._awaited.items()
@@ -175,7 +179,7 @@ class Scheduler:
             self._pages.trim(found, 0)
             return False
         request.pages, request.num_computed, request.state_slot = found, num_cached, self._states.take(last)
-        request.latest_snapshot = None
+        request.latest_snapshot, request.is_replaying = None, False
         if request.num_cached_tokens is None:
             request.num_cached_tokens = num_cached
         if self._states.recurrent:  # where the next turn may branch off, and where this one left a cached prefix

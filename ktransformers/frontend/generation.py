@@ -56,6 +56,15 @@ class Generation:
         return (self._request and self._request.num_cached_tokens) or 0
 
     @property
+    def drafted_tokens(self) -> int:
+        return self._request.num_drafted if self._request else 0
+
+    @property
+    def accepted_tokens(self) -> int:
+        """Of the drafted ones."""
+        return self._request.num_accepted if self._request else 0
+
+    @property
     def stop_string(self) -> str | None:
         return self._stops.found
 

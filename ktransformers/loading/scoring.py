@@ -18,7 +18,7 @@ from ktransformers.loading.serving import load
 # The limits in doctor/checks/prediction.py belong to this very text.
 _QUESTION = "Explain where rain comes from, in one paragraph. Then write the same paragraph again, word for word."
 _FIRST_WORD = "Rain"
-_PASSAGE = (
+PASSAGE = (
     " begins when the sun warms the surface of oceans, lakes and rivers. Some of the water turns into vapor and "
     "rises into the air. As the air climbs higher, it cools, and the vapor condenses into tiny droplets around specks "
     "of dust. Billions of these droplets together form a cloud. Inside the cloud, they bump into one another and grow "
@@ -34,7 +34,7 @@ _TEMPERATURES = (1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
 def probe(model: str, experts: str | None) -> dict[str, Any]:
     """doctor/model_facts.py describes each fact."""
     try:
-        loaded = load(model, EngineConfig(experts=experts), Machine())
+        loaded = load(model, EngineConfig(experts=experts, speculate="off"), Machine())
         with closing(loaded.service.engine):
             start, found = time.monotonic(), _scores(loaded.service)
     except (MachineError, RequestError) as error:  # too little memory, or too short a context
@@ -61,12 +61,12 @@ def _scores(service: Service) -> list[tuple[float, float, float]]:
 def _score(service: Service, text: str, is_chat: bool) -> tuple[float, float, float]:
     """The bits per byte of the passage and of its repeat, and the temperature that suits the passage."""
     ends = []
-    for part in ("", _PASSAGE, f".\n\n{_FIRST_WORD}", _PASSAGE):
+    for part in ("", PASSAGE, f".\n\n{_FIRST_WORD}", PASSAGE):
         text += part  # a part that was encoded alone might get a leading space
         ends.append(len(tokens := service.tokenizer.encode(text, add_special_tokens=not is_chat)))
     logits = service.logits(tokens)
     first, repeat = (
-        np.sum([_bits(logits[at - 1], tokens[at]) for at in range(*span)], axis=0) / len(_PASSAGE.encode())
+        np.sum([_bits(logits[at - 1], tokens[at]) for at in range(*span)], axis=0) / len(PASSAGE.encode())
         for span in (ends[:2], ends[2:])
     )
     return float(first.min()), float(repeat.min()), _TEMPERATURES[first.argmin()]

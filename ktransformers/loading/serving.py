@@ -20,6 +20,7 @@ from ktransformers.chat.prompt.template import ChatTemplate
 from ktransformers.checkpoint.weight_file import holding_files
 from ktransformers.config import EngineConfig
 from ktransformers.engine.loop import Engine
+from ktransformers.engine.speculation.speculator import Speculator
 from ktransformers.errors import MachineError
 from ktransformers.frontend.service import Service
 from ktransformers.frontend.summary import Summary
@@ -104,7 +105,8 @@ def load(
         template_fault=ChatTemplate.of(tokenizer).fault,
         adapters=tuple(adapter for adapter, _ in config.adapters),
     )
-    engine = Engine(runner, idle_tokens=max(context, _PREFIX_CACHE_TOKENS))
+    speculator = None if config.speculate == "off" else Speculator(runner.recurrent)
+    engine = Engine(runner, max(context, _PREFIX_CACHE_TOKENS), speculator)
     return Loaded(
         Service(
             name,

@@ -123,6 +123,9 @@ class Runner(Protocol):
 
     def copy_state(self, source: int, target: int) -> None: ...
 
+    def sample(self, draw: Draw, logits: NDArray[np.float32]) -> int:
+        """From a row of a step's result, as that step would have."""
+
     def quiet_seconds(self) -> float:
         """How long ago the CPU last began some work. Any thread may ask, at any time."""
 

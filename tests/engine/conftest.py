@@ -1,7 +1,7 @@
 import pytest
 
 from ktransformers.engine.loop import Engine
-from support.hashing import HashingRunner
+from support.hashing import ClientsDrafts, HashingRunner
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def start():
         runner = HashingRunner(pages, states, recurrent)
         if not held:
             runner.released.set()
-        started.append((Engine(runner, idle_tokens), runner))
+        started.append((Engine(runner, idle_tokens, ClientsDrafts(recurrent)), runner))
         return started[-1]
 
     yield start

@@ -6,6 +6,7 @@ import threading
 import numpy as np
 
 from ktransformers.engine.request import Request
+from ktransformers.engine.speculation.speculator import Speculator
 from ktransformers.runner.step import NOT_FINITE, StepResult
 
 POISON, CRASH = 1001, 1002
@@ -39,6 +40,9 @@ class HashingRunner:
     def copy_state(self, source, target):
         self.states[target] = list(self.states[source])
 
+    def sample(self, draw, logits):
+        return int(logits[0])
+
     def quiet_seconds(self):
         return self.quiet
 
@@ -63,10 +67,19 @@ class HashingRunner:
         return StepResult([r for r, draw in paired if draw], np.array([[r] for r, draw in paired if not draw]), {})
 
 
+class ClientsDrafts(Speculator):
+    """Verifies whatever each client's own drafter gives."""
+
+    def drafts(self, limits):
+        own = (request for request, limit in limits.items() if limit > 0 and hasattr(request, "drafter"))
+        return {request: request.drafter(request.tokens)[: limits[request]] for request in own}
+
+
 class Client:
-    def __init__(self, engine, prompt, max_tokens, **options):
+    def __init__(self, engine, prompt, max_tokens, drafter=lambda tokens: [], **options):
         self.events = queue.SimpleQueue()
         self.request = Request(list(prompt), max_tokens, self.events.put, **options)
+        self.request.drafter = drafter
         engine.submit(self.request)
 
     def read(self):

@@ -37,6 +37,7 @@ class CpuRunner:
         self.graph, slots, host = graph, assign_slots(graph), weights.host
         self._written = {value: (index, slots.of[value]) for index, op in enumerate(graph.ops) for value in op.outputs}
         self._plan = lower(graph, slots, weights.matrices, host.pool, host.kernels, num_pages, num_state_slots)
+        self._sampler = core.Handoff(host.pool, host.kernels)
 
     def run(self, step: Step) -> StepResult:
         return self.forward(step, {}, ())[0]
@@ -57,6 +58,9 @@ class CpuRunner:
 
     def copy_state(self, source: int, target: int) -> None:
         self._plan.copy_state(source, target)
+
+    def sample(self, draw: Draw, logits: NDArray[np.float32]) -> int:
+        return self._sampler.sample([core_draw(draw)], logits.copy())[0]
 
     def quiet_seconds(self) -> float:
         return self.weights.host.pool.quiet_seconds()

@@ -23,6 +23,7 @@ from ktransformers.backends.placement.layout import Layout
 from ktransformers.errors import MachineError
 from ktransformers.graph.ops import Graph
 from ktransformers.graph.weight import ExpertRange
+from ktransformers.runner.sampling import Draw
 from ktransformers.runner.step import MAX_BATCHED_TOKENS, NOT_FINITE, Step, StepResult
 
 
@@ -104,6 +105,9 @@ class HybridRunner:
         with _gpu_failures():
             for stage in self.stages:
                 stage.caches.copy_state(source, target)
+
+    def sample(self, draw: Draw, logits: Rows) -> int:
+        return self.handoff.sample([core_draw(draw)], logits.copy())[0]
 
     def quiet_seconds(self) -> float:
         return self.weights.host.pool.quiet_seconds()

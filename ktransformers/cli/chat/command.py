@@ -13,6 +13,7 @@ from ktransformers.cli.options import (
     GpuLayers,
     KvCache,
     Quantize,
+    Speculate,
     Threads,
     config_from,
 )
@@ -35,11 +36,12 @@ def chat(
     gpu_layers: GpuLayers = None,
     gpu_experts: GpuExperts = None,
     kv_cache: KvCache = "f16",
+    speculate: Speculate = "auto",
 ) -> None:
     """Talk to a model in the terminal."""
     from ktransformers.cli.chat.conversation import converse
 
-    config = config_from(threads, context, device, quantize, experts, gpu_layers, gpu_experts, kv_cache)
+    config = config_from(threads, context, device, quantize, experts, gpu_layers, gpu_experts, kv_cache, speculate)
     if model.startswith(("http://", "https://")):
         from ktransformers.cli.chat.client import Client
 

@@ -24,6 +24,9 @@ class StatePool:
     def has_room(self) -> bool:
         return bool(self._free or self._snapshots)
 
+    def can_fork(self, snapshots_to_keep: int) -> bool:
+        return not self.recurrent or bool(self._free) or len(self._snapshots) > snapshots_to_keep
+
     def resumes_after(self, page: int) -> bool:
         return not self.recurrent or page in self._snapshots
 

@@ -43,6 +43,8 @@ class Metrics:
         self._prompt = counter("prompt_tokens", "Tokens of the prompts that got an answer.")
         self._cached = counter("cached_tokens", "Those of them that came from the prefix cache.")
         self._generated = counter("generated_tokens", "Tokens of answers.")
+        self._drafted = counter("drafted_tokens", "Guessed tokens that a step has verified.")
+        self._accepted = counter("accepted_tokens", "Those of them that were right.")
         self._first = histogram("time_to_first_token_seconds", "From a request's arrival.", _SECONDS)
         self._rate = histogram("decode_tokens_per_second", "Of each answer, after its first token.", _RATES)
         gauge("requests_running", "Requests in the model's steps.", lambda load: load.running)
@@ -64,6 +66,10 @@ class Metrics:
         if seconds := generation.last_token_time - generation.first_token_time:
             self._rate.observe(rate := (tokens - 1) / seconds)
             words += f" at {rate:.1f}/s"
+        if generation.drafted_tokens:
+            self._drafted.inc(generation.drafted_tokens)
+            self._accepted.inc(generation.accepted_tokens)
+            words += f", {generation.accepted_tokens} of {generation.drafted_tokens} drafted accepted"
         return f"{words}, {generation.finish_reason or 'unfinished'}"
 
 
