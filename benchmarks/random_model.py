@@ -49,7 +49,7 @@ def write_qwen3_5(path: Path, type: str, layers: int) -> None:
     model.add_keys({"ssm.group_count": heads, "ssm.time_step_rank": heads})
     model.writer.add_rope_dimension_sections([11, 11, 10, 0])
     mlp = _mlp("", intermediate_size, hidden)
-    linear = {
+    linear: _Tensors = {
         "attn_qkv": (3 * inner, hidden),
         "attn_gate": (inner, hidden),
         "ssm_beta": (heads, hidden),
@@ -79,7 +79,7 @@ def write_glm5(path: Path, type: str, layers: int, shape: DeepSeekShape = GLM_5)
     indexer = {"indexer.head_count": index_heads, "indexer.key_length": index_head, "indexer.top_k": 2048}
     attention = lengths | indexer | {"value_length_mla": value, "head_count_kv": 1}
     model.add_keys({f"attention.{name}": size for name, size in attention.items()} | {"expert_gating_func": 2})
-    own = {
+    own: _Tensors = {
         "attn_k_b": (heads, _LATENT, key),
         "attn_v_b": (heads, value, _LATENT),
         "indexer.attn_q_b": (index_heads * index_head, query_rank),
@@ -108,7 +108,7 @@ def _mla_and_experts(model: "_Model", shape: DeepSeekShape, key: int, value: int
     model.add_keys({"attention.head_count": heads, "attention.kv_lora_rank": _LATENT, "rope.dimension_count": _ROPE})
     model.add_keys({"attention.q_lora_rank": query_rank, "leading_dense_block_count": 0, "expert_shared_count": shared})
     model.writer.add_expert_weights_scale(1.0)
-    mla = {
+    mla: _Tensors = {
         "attn_kv_a_norm.weight": np.ones(_LATENT),
         "attn_q_a_norm.weight": np.ones(query_rank),
         "attn_q_a": (query_rank, hidden),

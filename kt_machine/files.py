@@ -1,9 +1,11 @@
-"""Reading files. A read at an offset leaves the file's position alone, so that threads can share a descriptor."""
+"""Files and folders. A read at an offset leaves the file's position alone, so that threads can share a descriptor."""
 
 import ctypes
+import errno
 import mmap
 import os
 import resource
+from pathlib import Path
 
 
 def read_at(descriptor: int, offset: int, size: int) -> bytes:
@@ -23,6 +25,14 @@ def disable_readahead(address: int, size: int) -> None:
     skipped = -address % mmap.PAGESIZE
     if (length := (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE) > 0:
         ctypes.CDLL(None).madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(length), mmap.MADV_RANDOM)
+
+
+def make_private_folder(folder: Path) -> None:
+    """One that only this user can list or change. One that exists must be the user's own, and no link."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    if folder.is_symlink() or folder.stat().st_uid != os.geteuid():
+        raise PermissionError(errno.EPERM, "it is a link, or belongs to another user")
+    folder.chmod(0o700)
 
 
 def max_open_files() -> int:

@@ -9,6 +9,7 @@ from ktransformers.errors import RequestError
 QUANTIZE_TYPES = ("q8_0", "q4_k")
 KV_CACHE_TYPES = ("f16", "int8")
 MAX_THREADS = 1024
+DEFAULT_CACHE_GB = 32.0
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,8 @@ class EngineConfig:
     kv_cache: str = "f16"
     speculate: str = "auto"
     adapters: tuple[tuple[str, str], ...] = ()  # each LoRA adapter's name and folder
+    cache_dir: str | None = None
+    cache_size: float = DEFAULT_CACHE_GB
 
     def __post_init__(self) -> None:
         if not _is_none_or_in_range(self.threads, 1, MAX_THREADS):
@@ -35,6 +38,10 @@ class EngineConfig:
             raise RequestError(f"kv_cache must be {' or '.join(KV_CACHE_TYPES)}, not {self.kv_cache!r}.", "kv_cache")
         if self.speculate not in ("auto", "off"):
             raise RequestError(f"speculate must be auto or off, not {self.speculate!r}.", "speculate")
+        if self.cache_dir == "":
+            raise RequestError("cache_dir is empty. Give a folder, or leave it out.", "cache_dir")
+        if not 0 < self.cache_size < 1e9:
+            raise RequestError(f"cache_size must be a positive number of GB, not {self.cache_size!r}.", "cache_size")
         if not (isinstance(self.device, str) and re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,9})?", self.device)):
             raise RequestError(f"device must be auto, cpu or cuda[:N], not {self.device!r}.", "device")
         for name, count in (("gpu_layers", self.gpu_layers), ("gpu_experts", self.gpu_experts)):

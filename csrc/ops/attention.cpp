@@ -33,8 +33,8 @@ class Attention : public Op {
     expect(sinks_.empty() || sinks_.size() == size_t(options.heads), "each head needs a sink");
   }
 
-  void declare_cache(Pages& pages) override {
-    writes_ = cache_->declare(pages, kv_heads_ * head_halves() * sizeof(Half));
+  void declare_cache(Caches& caches) override {
+    writes_ = cache_->declare(caches, kv_heads_ * head_halves() * sizeof(Half));
   }
 
   void run(const Context& context) override {
@@ -80,7 +80,7 @@ class Attention : public Op {
   }
 
   Half* head_page(const Context& context, const Block& block, int page) const {
-    std::byte* start = context.page_of(block.sequence, page * kPageTokens, cache_->offset());
+    std::byte* start = context.page_of(block.sequence, page * kPageTokens, *cache_);
     return reinterpret_cast<Half*>(start) + block.head * head_halves();
   }
 

@@ -50,12 +50,12 @@ class Handoff {
 
   void compute(const Layer& layer, size_t rows);
   bool wait_for(std::span<int32_t> ready, int ticket) const;
-  Context context() { return {*pool_, kernels_, no_step_, 0, no_pages_, no_pages_, workspace_}; }
+  Context context() { return {*pool_, kernels_, no_step_, 0, no_caches_, workspace_}; }
 
   std::shared_ptr<Pool> pool_;
   const Kernels& kernels_;
   const Step no_step_{};
-  const Pages no_pages_{};
+  const Caches no_caches_{};
   Workspace workspace_;
   std::vector<Layer> layers_;
   std::atomic<bool> finishing_{false};

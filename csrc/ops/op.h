@@ -67,8 +67,7 @@ struct Context {
   const Kernels& kernels;
   const Step& step;
   uint64_t step_number;
-  const Pages& pages;
-  const Pages& states;  // one for each running sequence
+  const Caches& caches;
   Workspace& workspace;
 
   const Rows& input(Slot slot) const { return workspace.slots.at(slot); }
@@ -93,15 +92,17 @@ struct Context {
     return rows;
   }
 
-  // The bytes at `offset` of the page that holds a position of a sequence.
-  std::byte* page_of(int sequence, int position, size_t offset) const {
-    return pages.page(step.pages[step.page_offsets[sequence] + position / kPageTokens]) + offset;
+  // A cache's part of the page that holds a position of a sequence.
+  std::byte* page_of(int sequence, int position, const SharedCache& cache) const {
+    const int at = step.page_offsets[sequence] + position / kPageTokens;
+    return (cache.slides ? caches.window_pages.page(step.window_pages[at]) : caches.pages.page(step.pages[at])) +
+           cache.offset();
   }
 
   // Some elements of an op's recurrent state. A slot still holds what its last sequence left, so position 0 clears it.
   template <class T>
   T* state_of(int sequence, size_t offset, size_t first, size_t count) const {
-    T* state = reinterpret_cast<T*>(states.page(step.states[sequence]) + offset) + first;
+    T* state = reinterpret_cast<T*>(caches.states.page(step.states[sequence]) + offset) + first;
     if (step.positions[step.offsets[sequence]] == 0) std::fill_n(state, count, T{});
     return state;
   }
@@ -130,7 +131,7 @@ struct Context {
 class Op {
  public:
   virtual ~Op() = default;
-  virtual void declare_cache(Pages&) {}
+  virtual void declare_cache(Caches&) {}
   virtual void declare_state(Pages&) {}
   virtual void run(const Context& context) = 0;
 };

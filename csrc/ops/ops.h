@@ -37,6 +37,9 @@ std::unique_ptr<Op> make_gate(Slot x, Slot logits, std::optional<Slot> residual,
 
 std::unique_ptr<Op> make_split(Slot x, std::vector<int> dims, std::vector<Slot> outs);
 
+// Makes room for a row of each token, which the caller then fills.
+std::unique_ptr<Op> make_input(int dim, Slot out);
+
 std::unique_ptr<Op> make_select_rows(Slot x, Slot out);
 
 struct Lora {

@@ -30,9 +30,9 @@ Plan::Plan(std::shared_ptr<Pool> pool, const Kernels& kernels, int slots) : pool
 }
 
 void Plan::add(std::unique_ptr<Op> op) {
-  expect(pages_.count() == 0, "the plan is already finished");
-  op->declare_cache(pages_);
-  op->declare_state(states_);
+  expect(caches_.pages.count() == 0, "the plan is already finished");
+  op->declare_cache(caches_);
+  op->declare_state(caches_.states);
   ops_.push_back(std::move(op));
   nan_checks_.emplace_back();
 }
@@ -42,14 +42,17 @@ void Plan::nan_check(std::vector<NanCheck::OpOutput> results) {
   nan_checks_.back().emplace(std::move(results));
 }
 
-void Plan::finish(Slot result, int pages, int states) {
-  expect(pages > 0 && states > 0, "a plan needs at least one page and one state");
+void Plan::finish(Slot result, int pages, int window_pages, int states) {
+  expect(pages > 0 && window_pages > 0 && states > 0, "a plan needs at least one page and one state");
   result_ = result;
   seconds_.assign(ops_.size() + 1, 0);
-  pages_.allocate(pages);
-  states_.allocate(states);
-  interleave(*pool_, pages_.region());
-  interleave(*pool_, states_.region());
+  const auto allocate = [&](Pages& cache, int count) {
+    cache.allocate(count);
+    interleave(*pool_, cache.region());
+  };
+  allocate(caches_.pages, pages);
+  allocate(caches_.window_pages, window_pages);
+  allocate(caches_.states, states);
 }
 
 StepResult Plan::run(const Step& step, std::span<const std::optional<Draw>> draws, std::span<float> logits,
@@ -61,8 +64,8 @@ StepResult Plan::run(const Step& step, std::span<const std::optional<Draw>> draw
   }
 
   pool_->lead([&] {
-    step.validate(kPageTokens, pages_.count(), states_.count());
-    const Context context{*pool_, kernels_, step, ++steps_, pages_, states_, workspace_};
+    step.validate(kPageTokens, caches_.pages.count(), caches_.window_pages.count(), caches_.states.count());
+    const Context context{*pool_, kernels_, step, ++steps_, caches_, workspace_};
     nan_origins.assign(step.sequences(), NanCheck::kNoNan);
     auto last = std::chrono::steady_clock::now();
     const auto charge = [&](size_t op) {
@@ -92,15 +95,22 @@ StepResult Plan::run(const Step& step, std::span<const std::optional<Draw>> draw
 }
 
 void Plan::copy_state(int source, int target) {
-  expect(source != target && std::min(source, target) >= 0 && std::max(source, target) < states_.count(),
+  const Pages& states = caches_.states;
+  expect(source != target && std::min(source, target) >= 0 && std::max(source, target) < states.count(),
          "a state is out of range");
   constexpr size_t kPart = 64 << 10;
   pool_->lead([&] {
-    pool_->for_each(static_cast<int>(divide_up(states_.bytes(), kPart)), Pool::kAnySize, [&](size_t part, int) {
+    pool_->for_each(static_cast<int>(divide_up(states.bytes(), kPart)), Pool::kAnySize, [&](size_t part, int) {
       const size_t first = part * kPart;
-      std::copy_n(states_.page(source) + first, std::min(kPart, states_.bytes() - first), states_.page(target) + first);
+      std::copy_n(states.page(source) + first, std::min(kPart, states.bytes() - first), states.page(target) + first);
     });
   });
+}
+
+std::span<std::byte> Plan::cache(size_t kind, int index, size_t bytes) const {
+  const Pages& pages = caches_.of_kind(kind);
+  expect(index >= 0 && index < pages.count() && bytes == pages.bytes(), "no such page or state");
+  return {pages.page(index), bytes};
 }
 
 std::vector<double> Plan::seconds() {

@@ -37,7 +37,7 @@ class Plan {
   // Ends a block of ops after the one that was added last, and checks the block's outputs for NaNs there.
   void nan_check(std::vector<NanCheck::OpOutput> results);
   // Ends the list. `result` holds a row of logits for each of a step's output rows.
-  void finish(Slot result, int pages, int states);
+  void finish(Slot result, int pages, int window_pages, int states);
 
   // Runs a step and draws a token for each output row that has a draw. The other rows, and those whose draw
   // keeps them, are copied to `logits`.
@@ -45,6 +45,10 @@ class Plan {
                  std::span<const GraphInput> inputs, std::span<const GraphOutput> outputs);
 
   void copy_state(int source, int target);
+
+  // See CachePart in ktransformers/runner/step.py.
+  size_t cache_bytes(size_t kind) const { return caches_.of_kind(kind).bytes(); }
+  std::span<std::byte> cache(size_t kind, int index, size_t bytes) const;
 
   // The time that each op has taken so far, and last that of sampling.
   std::vector<double> seconds();
@@ -56,7 +60,7 @@ class Plan {
   std::vector<std::optional<NanCheck>> nan_checks_;  // after each op
   std::vector<double> seconds_;
   Slot result_ = 0;
-  Pages pages_, states_;
+  Caches caches_;
   Workspace workspace_;
   uint64_t steps_ = 0;
 };

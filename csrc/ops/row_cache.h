@@ -12,7 +12,7 @@ class RowCache {
   // `dim` is whole strips. With a ratio above one it must be float16.
   RowCache(std::shared_ptr<SharedCache> shared, int heads, int dim, int ratio, KvDtype kv_dtype);
 
-  void declare(Pages& pages) { writes_ = shared_->declare(pages, heads * head_bytes_); }
+  void declare(Caches& caches) { writes_ = shared_->declare(caches, heads * head_bytes_); }
   bool writes() const { return writes_; }
 
   // Does nothing unless this token of the step ends an entry.
@@ -21,8 +21,7 @@ class RowCache {
   void read(const Context& context, int sequence, int entry, float* row) const;
 
   Half* page_of(const Context& context, int sequence, int head, int entry) const {
-    return reinterpret_cast<Half*>(
-        context.page_of(sequence, last_token(entry), shared_->offset() + head * head_bytes_));
+    return reinterpret_cast<Half*>(context.page_of(sequence, last_token(entry), *shared_) + head * head_bytes_);
   }
 
   // Copies some entries into whole pages of their own, which take segment_bytes() in all.

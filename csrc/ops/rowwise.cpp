@@ -111,6 +111,10 @@ std::unique_ptr<Op> make_split(Slot x, std::vector<int> dims, std::vector<Slot> 
   });
 }
 
+std::unique_ptr<Op> make_input(int dim, Slot out) {
+  return stateless([=](const Context& context) { context.output(out, context.tokens(), dim); });
+}
+
 std::unique_ptr<Op> make_select_rows(Slot x, Slot out) {
   return stateless([=](const Context& context) {
     const auto selected = context.step.output_rows;

@@ -32,7 +32,7 @@ float activation_backward(const Kernels& kernels, const ExpertOptions& options, 
 
 TrainingExperts::TrainingExperts(std::shared_ptr<Pool> pool, const Kernels& kernels, bool may_round)
     : pool_(std::move(pool)),
-      context_{*pool_, kernels, no_step_, 0, no_pages_, no_pages_, workspace_},
+      context_{*pool_, kernels, no_step_, 0, no_caches_, workspace_},
       matmul_(context_, may_round) {
   workspace_.slots.resize(kSlots);
   workspace_.per_worker.resize(pool_->threads());

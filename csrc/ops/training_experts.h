@@ -34,7 +34,7 @@ class TrainingExperts {
 
   std::shared_ptr<Pool> pool_;
   const Step no_step_{};
-  const Pages no_pages_{};
+  const Caches no_caches_{};
   Workspace workspace_;
   const Context context_;
   const TransposedMatmul matmul_;

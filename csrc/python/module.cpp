@@ -147,8 +147,8 @@ void bind_weights(nb::module_& m) {
 }
 
 void bind_handoff(nb::module_& m) {
-  m.def("check_step", [](const StepArrays& arrays, int page_count, int state_count) {
-    step_of(arrays).validate(kPageTokens, page_count, state_count);
+  m.def("check_step", [](const StepArrays& arrays, int page_count, int window_page_count, int state_count) {
+    step_of(arrays).validate(kPageTokens, page_count, window_page_count, state_count);
   });
   const auto shared = nb::arg().noconvert();
   nb::class_<Handoff>(m, "Handoff")

@@ -1,6 +1,8 @@
 // The bindings of the ops, and of the plan that runs them.
 #include "ops/plan.h"
 
+#include <cstring>
+
 #include "kernels/dispatch.h"
 #include "ops/ops.h"
 #include "python/bindings.h"
@@ -16,7 +18,7 @@ void bind_plan(nb::module_& m) {
   });
   nb::enum_<KvDtype>(m, "KvDtype").value("f16", KvDtype::kF16).value("int8", KvDtype::kInt8);
   nb::class_<Rope>(m, "Rope").def(nb::init<std::vector<float>, bool, float, int>());
-  nb::class_<SharedCache>(m, "SharedCache").def(nb::init<>());
+  nb::class_<SharedCache>(m, "SharedCache").def(nb::init<bool>());
   nb::class_<NormOptions>(m, "NormOptions").def(nb::init<int, Floats, Floats, float, float>());
   nb::class_<Activation>(m, "Activation").def(nb::init<float, float, float, float>());
   nb::class_<Lora>(m, "Lora").def(nb::init<int, Matrix, Matrix>());
@@ -52,6 +54,7 @@ void bind_plan(nb::module_& m) {
   const auto def_op = [&]<class... Arguments>(const char* name, std::unique_ptr<Op> (*make)(Arguments...)) {
     plan.def(name, [make](Plan& self, Arguments... arguments) { self.add(make(std::move(arguments)...)); });
   };
+  def_op("input", make_input);
   def_op("embed", make_embed);
   def_op("ngram_embed", make_ngram_embed);
   def_op("norm", make_norm);
@@ -81,6 +84,19 @@ void bind_plan(nb::module_& m) {
       .def("nan_check", &Plan::nan_check)
       .def("finish", &Plan::finish)
       .def("copy_state", &Plan::copy_state, ReleaseGil())
+      .def("cache_bytes", &Plan::cache_bytes)
+      .def(
+          "read_cache",
+          [](const Plan& self, size_t kind, int index, const Array<uint8_t>& to) {
+            std::memcpy(to.data(), self.cache(kind, index, to.size()).data(), to.size());
+          },
+          ReleaseGil())
+      .def(
+          "write_cache",
+          [](Plan& self, size_t kind, int index, const Array<const uint8_t>& from) {
+            std::memcpy(self.cache(kind, index, from.size()).data(), from.data(), from.size());
+          },
+          ReleaseGil())
       .def("seconds", &Plan::seconds, ReleaseGil())
       .def(
           "run",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <optional>
 #include <stdexcept>
 
@@ -37,18 +38,29 @@ class Pages {
   std::optional<Region> region_;
 };
 
+// All that lasts from one step to the next. See CacheKind in ktransformers/runner/step.py.
+struct Caches {
+  Pages pages, window_pages, states;
+
+  const Pages& of_kind(size_t kind) const { return *std::array{&pages, &window_pages, &states}.at(kind); }
+};
+
 // A part of every page, which several ops may read. The first to declare it is the one that writes it.
 class SharedCache {
  public:
+  explicit SharedCache(bool slides) : slides(slides) {}
+
   // Whether the caller is the first.
-  bool declare(Pages& pages, size_t bytes) {
+  bool declare(Caches& caches, size_t bytes) {
     if (bytes_ && bytes != bytes_) throw std::invalid_argument("ops that share a cache disagree on its size");
     if (bytes_) return false;
-    offset_ = pages.declare(bytes_ = bytes);
+    offset_ = (slides ? caches.window_pages : caches.pages).declare(bytes_ = bytes);
     return true;
   }
 
   size_t offset() const { return offset_; }
+
+  const bool slides;  // it lies in the window pages
 
  private:
   size_t bytes_ = 0, offset_ = 0;

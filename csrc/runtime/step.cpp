@@ -22,11 +22,13 @@ bool partitions(std::span<const int32_t> offsets, size_t total) {
 
 }  // namespace
 
-void Step::validate(int page_tokens, int page_count, int state_count) const {
+void Step::validate(int page_tokens, int page_count, int window_page_count, int state_count) const {
   require(positions.size() == tokens.size(), "each token needs a position");
   require(partitions(offsets, tokens.size()), "offsets must cut the tokens into sequences");
   require(page_offsets.size() == offsets.size() && partitions(page_offsets, pages.size()), "each sequence needs pages");
   require(all_below(pages, page_count), "a page is out of range");
+  require(window_pages.size() == pages.size() && all_below(window_pages, window_page_count),
+          "a window page is out of range");
   require(states.size() + 1 == offsets.size() && all_below(states, state_count), "a state is out of range");
   require(adapters.size() == states.size(), "each sequence needs an adapter, or zero");
   require(all_below(output_rows, tokens.size()), "an output row is out of range");

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from kt_machine.collector import gc_disabled
 from ktransformers.checkpoint.config import Config
@@ -11,7 +11,7 @@ from ktransformers.checkpoint.files import read_json
 from ktransformers.checkpoint.gguf.config import config_from_gguf
 from ktransformers.checkpoint.gguf.model import read_gguf_model
 from ktransformers.checkpoint.gguf.side_files import check_config_is_model, check_gguf_is_model
-from ktransformers.checkpoint.names import with_gguf_names, without_unused
+from ktransformers.checkpoint.names import mtp_tensors, with_gguf_names, without_unused
 from ktransformers.checkpoint.safetensors.model import read_safetensors_model
 from ktransformers.checkpoint.safetensors.quantized import with_scales
 from ktransformers.checkpoint.tensor import FileTensor, Tensor
@@ -28,6 +28,7 @@ class Checkpoint:
     tensors: dict[str, Tensor]
     converted: bool  # by llama.cpp, which reorders and offsets some weights
     experts_source: str | None = None  # what came from --experts
+    stored: Mapping[str, Tensor] = field(default_factory=dict)  # under the files' own names, unused ones too
     _taken: set[str] = field(default_factory=set, init=False)
 
     @classmethod
@@ -39,10 +40,22 @@ class Checkpoint:
                 metadata, stored = read_gguf_model(path)
                 check_gguf_is_model(path, metadata, stored)
                 config = config_from_gguf(str(path), metadata, stored)
-                return cls(path, metadata, config, _by_name(without_unused(stored, config), config), converted=True)
+                return cls(
+                    path, metadata, config, _by_name(without_unused(stored, config), config), True, stored=stored
+                )
             config = config if config and not (path / "config.json").exists() else config_in(path)
-            tensors = with_scales(without_unused(read_safetensors_model(path, config), config), config)
-            return cls(path, None, config, _by_name(tensors, config), converted=False)
+            files = read_safetensors_model(path, config)
+            tensors = with_scales(without_unused(files, config), config)
+            return cls(path, None, config, _by_name(tensors, config), False, stored=files)
+
+    def with_mtp(self) -> "Checkpoint | None":
+        """With the tensors of its layer for multi-token prediction, if it has one."""
+        if not (stored := mtp_tensors(self.stored, self.config)):
+            return None
+        own = _by_name(
+            stored if self.converted else with_scales(cast(dict[str, FileTensor], stored), self.config), self.config
+        )
+        return replace(self, tensors=self.tensors | own)
 
     @property
     def _files(self) -> str:

@@ -52,9 +52,8 @@ def _combined(path: Path, other_path: Path, weights: bool, compare: bool) -> Che
     other = Checkpoint.open(other_path, base.config)
     _check_settings(base, other)
     if not weights:  # config.json has settings that many GGUF files lack
-        return replace(
-            base, tensors=other.tensors, converted=other.converted, experts_source=f"every weight from {other.path}"
-        )
+        weights_of_other = replace(base, tensors=other.tensors, converted=other.converted, stored=other.stored)
+        return replace(weights_of_other, experts_source=f"every weight from {other.path}")
     routed = {name: tensor for name, tensor in other.tensors.items() if ROUTED_EXPERTS.fullmatch(name)}
     if not routed:
         raise ModelError(f"{other.path} has no routed experts. Leave out --experts, or give a GGUF of the same model.")

@@ -30,6 +30,7 @@ _GLOBAL_TENSORS = {
 }
 # Modules of a layer, whose tensors end in .weight or .bias.
 _MODULES = {
+    **{part: f"nextn.{part.replace('.', '_')}" for part in ("eh_proj", "enorm", "hnorm", "shared_head.norm")},
     "input_layernorm": "attn_norm",
     "post_attention_layernorm": "ffn_norm",
     "post_attention_norm": "ffn_norm",  # in some GGUF architectures

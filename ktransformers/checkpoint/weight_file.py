@@ -63,6 +63,18 @@ class WeightFile:
     def size(self) -> int:
         return self._stamp.size
 
+    def identity(self) -> tuple[object, ...]:
+        """It differs for another file, and after any change: unlike mtime, ctime cannot be set back."""
+        file = self._open or self._reopened(watched=False)
+        found = (
+            str(self.path.resolve()),
+            *self._stamp[1:],
+            os.fstat(file.descriptor).st_ctime_ns,
+            file.checksum_of_samples(),
+        )
+        self._check(file)
+        return found
+
     def read(self, offset: int, size: int) -> NDArray[np.uint8]:
         if self._remote:
             return np.frombuffer(bytearray(self._remote.read(offset, size)), np.uint8)
@@ -128,7 +140,7 @@ class _OpenFile:
         self._sampled_at = (0, 0)
 
     def take_samples(self) -> None:
-        self._checksum = self._checksum_of_samples()
+        self._checksum = self.checksum_of_samples()
 
     def change(self) -> str | None:
         """What has happened to the contents. A write sets the time before any byte, so none can slip past this."""
@@ -147,11 +159,11 @@ class _OpenFile:
             return "overwritten"
         # A write through mmap or from another machine is no event, and `touch` may have covered its time.
         now = status.st_ctime_ns, watch.closes
-        if now != self._sampled_at and self._checksum is not None and self._checksum != self._checksum_of_samples():
+        if now != self._sampled_at and self._checksum is not None and self._checksum != self.checksum_of_samples():
             return "overwritten"
         self._stamp, self._attribute_changes, self._sampled_at = stamp, accounted_for, now
         return None
 
-    def _checksum_of_samples(self) -> int:
+    def checksum_of_samples(self) -> int:
         starts = (self._stamp.size * number // _SAMPLES for number in range(_SAMPLES))
         return zlib.crc32(b"".join(read_at(self.descriptor, start, _SAMPLE_BYTES) for start in starts))

@@ -19,6 +19,7 @@ from ktransformers.cli.options import (
     as_flags,
     config_from,
 )
+from ktransformers.config import DEFAULT_CACHE_GB
 
 _FOR_REQUESTS = "For requests that give none.  [default: the model's]"
 
@@ -49,6 +50,14 @@ def serve(
         list[str] | None,
         typer.Option(metavar="NAME=PATH", help="Serve this PEFT adapter too, to requests with NAME as their model."),
     ] = None,
+    cache_dir: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="Keep the prefix cache on disk too, so that it outlives a restart."),
+    ] = None,
+    cache_size: Annotated[
+        float | None,
+        typer.Option(metavar="GB", help=f"The most that --cache-dir holds.  [default: {DEFAULT_CACHE_GB:g}]"),
+    ] = None,
     threads: Threads = None,
     context: Context = None,
     device: Device = "auto",
@@ -78,7 +87,14 @@ def serve(
         raise typer.BadParameter(f"Give a name alone, such as llm.example.org, not {odd!r}.", param_hint="--allow-host")
     if name is not None and not (name.strip() and name.isprintable()):
         raise typer.BadParameter("Give some printable text.", param_hint="--name")
-    config = replace(config, adapters=_checked_adapters(lora or [], name or model))
+    if cache_size is not None and cache_dir is None:
+        raise typer.BadParameter("It limits the cache on disk, so give --cache-dir too.", param_hint="--cache-size")
+    with as_flags():
+        adapters, size = (
+            _checked_adapters(lora or [], name or model),
+            DEFAULT_CACHE_GB if cache_size is None else cache_size,
+        )
+        config = replace(config, adapters=adapters, cache_dir=cache_dir, cache_size=size)
     defaults = _checked_defaults(
         temperature=temperature, top_p=top_p, top_k=top_k, repetition_penalty=repetition_penalty, max_tokens=max_tokens
     )

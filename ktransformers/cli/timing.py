@@ -78,6 +78,7 @@ class Stopwatch:
             )
         self._pages = [range(seq * pages_per_seq, (seq + 1) * pages_per_seq) for seq in range(concurrency)]
         self._states = {pages: state for state, pages in enumerate(self._pages)}
+        self._rings = {pages: [page % self._runner.num_window_pages for page in pages] for pages in self._pages}
         self._prefill(0, depth)
 
     def prefill(self, tokens: int) -> Timing:
@@ -104,9 +105,8 @@ class Stopwatch:
 
     def _chunk(self, pages: range, position: int, count: int, last: bool) -> SequenceChunk:
         tokens = [self._random.randrange(self._vocabulary) for _ in range(count)]
-        return SequenceChunk(
-            tokens, position, pages, [Draw(Sampling(), 0, tokens, count)] if last else [], self._states[pages]
-        )
+        outputs = [Draw(Sampling(), 0, tokens, count)] if last else []
+        return SequenceChunk(tokens, position, pages, outputs, self._states[pages], window_pages=self._rings[pages])
 
     def _measure(self, tokens: int, run: Callable[[], None]) -> Timing:
         if not tokens:
@@ -120,7 +120,7 @@ class Stopwatch:
             durations.append(time.perf_counter() - start)
         total = tokens * len(self._pages)
         spent = {op: (s - before[op]) / (total * _REPETITIONS) for op, s in self._runner.seconds_by_op().items()}
-        graph, packings = self._placement.layout.graph, self._placement.packings
+        graph, packings = self._placement.layout.graph.main, self._placement.packings
         least = least_seconds(graph, packings, self._steps, self._rates) if self._rates else {}
         slowest_first = dict(sorted(spent.items(), key=lambda item: -item[1]))
         return Timing(total / statistics.mean(durations), slowest_first, {op: s / total for op, s in least.items()})

@@ -7,8 +7,11 @@ import time
 import weakref
 from typing import NamedTuple
 
+from ktransformers.engine.cache.disk import DiskCache
+from ktransformers.engine.cache.manager import CacheManager
 from ktransformers.engine.cache.pages import PagePool
 from ktransformers.engine.cache.states import StatePool
+from ktransformers.engine.cache.windows import WindowPages
 from ktransformers.engine.outputs import apply_result, chunk_of
 from ktransformers.engine.request import Event, Request
 from ktransformers.engine.scheduler import Scheduler
@@ -34,17 +37,19 @@ class EngineStats(NamedTuple):
 class Engine:
     """Any thread may call its methods."""
 
-    def __init__(self, runner: Runner, idle_tokens: int = 0, speculator: Speculator | None = None) -> None:
+    def __init__(
+        self, runner: Runner, idle_tokens: int = 0, speculator: Speculator | None = None, disk: DiskCache | None = None
+    ) -> None:
         """`idle_tokens` bounds the prefix cache: what is kept of requests that have ended."""
-        self._speculator = speculator
+        self._speculator, self._disk = speculator, disk
         self._capacity = runner.num_pages * runner.page_size
         self._runner: Runner = weakref.proxy(runner)
         self._pages = PagePool(runner.num_pages, runner.page_size, -(-idle_tokens // runner.page_size))
         proxy = self._runner
         copy = (lambda source, target: proxy.copy_state(source, target)) if runner.recurrent else None
-        self._scheduler = Scheduler(
-            self._pages, StatePool(min(runner.num_state_slots, MAX_NUM_SEQS), copy), runner.long_steps
-        )
+        states, size = StatePool(min(runner.num_state_slots, MAX_NUM_SEQS), copy), runner.page_size
+        windows = WindowPages(runner.window, runner.num_window_pages, size, idle_tokens) if runner.window else None
+        self._scheduler = Scheduler(CacheManager(self._pages, states, windows, disk), runner.long_steps)
         self._step_began: float | None = None
         self._changed = threading.Condition()
         self._arrived: list[Request] = []
@@ -127,6 +132,8 @@ class Engine:
             self._take_requests()
             for request in self._scheduler.requests:
                 self._emit(request, Event(error=GenerationError(self._closed)))
+            if self._disk:
+                self._disk.close()
 
     def _take_requests(self) -> bool:
         """Waits until there is work. False once the engine is closed."""
@@ -139,7 +146,7 @@ class Engine:
 
     def _next_batch(self) -> dict[Request, SequenceChunk]:
         batch = {}
-        for request, count in self._scheduler.next_batch(self._speculator and self._speculator.drafts):
+        for request, count in self._scheduler.next_batch(self._speculator.drafts if self._speculator else None):
             try:
                 batch[request] = chunk_of(request, count)
             except GenerationError as error:
@@ -150,7 +157,10 @@ class Engine:
         prefills = [len(chunk.tokens) for request, chunk in batch.items() if not request.is_decoding]
         try:
             step = Step.of(batch.values())
-            outcomes = apply_result(runner, batch, runner.run(step))
+            outcomes = apply_result(runner, batch, result := runner.run(step))
+            seconds = time.monotonic() - began
+            if self._speculator:
+                self._speculator.follow(runner, step, result, outcomes, None if prefills else seconds)
         except (ModelError, MachineError):
             raise
         except Exception as error:
@@ -159,19 +169,19 @@ class Engine:
             for request in batch:
                 self._emit(request, Event(error=GenerationError(f"The model failed to run: {error!r}. {cure}")))
             return
-        seconds = time.monotonic() - began
         if 0 < len(prefills) < len(batch):
             self._scheduler.prefill_budget.record(sum(prefills), seconds)
-        if self._speculator and not prefills:
-            self._speculator.cost.record(len(batch), len(step.tokens), seconds)
         for request, outcome in outcomes.items():
             self._scheduler.commit(request, outcome.kept, outcome.rejected)
             for event in outcome.events:
                 self._emit(request, event)
 
     def _emit(self, request: Request, event: Event) -> None:
-        if event.finish or event.error:
-            self._scheduler.remove(request)
+        try:
+            if event.finish or event.error:
+                self._scheduler.remove(request)
+        except MachineError as error:  # a GPU that has failed cannot give its pages to the disk
+            self.stop(str(error))
         try:
             request.emit(event)
         except Exception:  # such as an event loop that has closed; the other requests go on

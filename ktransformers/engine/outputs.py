@@ -31,7 +31,9 @@ def chunk_of(request: Request, count: int) -> SequenceChunk:
     elif count == request.num_uncomputed:
         outputs = [_next_draw(request), *[None] * len(request.draft)]
     tokens = request.tokens[start:end] + request.draft
-    return SequenceChunk(tokens, start, request.pages, outputs, request.state_slot, request.adapter)
+    return SequenceChunk(
+        tokens, start, request.pages, outputs, request.state_slot, request.adapter, request.window_pages
+    )
 
 
 def apply_result(runner: Runner, batch: Mapping[Request, SequenceChunk], result: StepResult) -> dict[Request, Outcome]:

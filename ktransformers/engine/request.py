@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ktransformers.engine.cache.disk import Entry
 from ktransformers.engine.cache.prefix import PrefixHashes
 from ktransformers.errors import GenerationError
 from ktransformers.runner.sampling import Sampling
@@ -69,14 +70,18 @@ class Request:
         self.num_scored = 0  # rows of logits emitted, which a recomputation must not repeat
         self.num_cached_tokens: int | None = None  # found in the prefix cache, once it has started
         self.pages: list[int] = []
+        self.window_pages: list[int] = []  # by place, as `pages`. It holds only those from `window_start`
+        self.window_start = 0
+        self.to_restore: list[Entry] = []  # from disk, after which `resumes_at` tokens are computed
+        self.resumes_at = 0
         self.state_slot = 0  # of its recurrent state, while it runs
         self.draft: list[int] = []  # guesses at its next tokens, which the running step verifies
         self.backup_slot: int | None = None  # has its recurrent state from before that draft
         self.is_replaying = False  # its state has gone back to that backup, so its last few tokens are uncomputed
         self.may_draft = True
         self.num_drafted = self.num_accepted = 0
-        # Lengths at which a step must end, for a snapshot of its recurrent state, and whether others branch off there.
-        self.snapshot_points: dict[int, bool] = {}
+        # In pages, where its state and its window are kept for later requests, and whether several branch off there.
+        self.resume_points: dict[int, bool] = {}
         self.latest_snapshot: int | None = None  # a page
         self.cancelled = False
 
@@ -87,11 +92,6 @@ class Request:
     @property
     def is_decoding(self) -> bool:
         return self.num_uncomputed == 1 or self.is_replaying
-
-    @property
-    def until_snapshot(self) -> int:
-        ahead = (point - self.num_computed for point in self.snapshot_points if point > self.num_computed)
-        return min([self.num_uncomputed, *ahead])
 
     @property
     def num_reusable(self) -> int:

@@ -3,14 +3,10 @@
 from collections.abc import Callable, Collection, Mapping
 from itertools import takewhile
 
-from ktransformers.engine.cache.pages import PagePool
-from ktransformers.engine.cache.states import StatePool
-from ktransformers.engine.prefill_budget import PrefillBudget
+from ktransformers.engine.cache.manager import CacheManager, Prefix
+from ktransformers.engine.prefill_budget import MAX_TOKENS, PrefillBudget
 from ktransformers.engine.request import Request
 from ktransformers.runner.step import MAX_BATCHED_TOKENS
-
-# A template may open the answer with tokens, such as <think>, that the next turn's history leaves out.
-_OPENING_TOKENS = 8
 
 # Takes each decoding request with the most tokens that it may draft, and returns the drafts.
 Drafter = Callable[[Mapping[Request, int]], Mapping[Request, list[int]]]
@@ -22,9 +18,8 @@ def step_size(waiting: int, long_steps: range) -> int:
 
 
 class Scheduler:
-    def __init__(self, pages: PagePool, states: StatePool, long_steps: range = range(0)) -> None:
-        self._pages, self._states, self._long_steps = pages, states, long_steps
-        pages.on_eviction = states.forget
+    def __init__(self, cache: CacheManager, long_steps: range = range(0)) -> None:
+        self._cache, self._states, self._long_steps = cache, cache.states, long_steps
         self.prefill_budget = PrefillBudget()
         self.waiting: list[Request] = []
         self.running: list[Request] = []  # oldest first
@@ -44,18 +39,22 @@ class Scheduler:
             return
         self.running.remove(request)
         self._end_draft(request)
-        self._states.release(request.state_slot)
-        self._pages.trim(request.pages, 0)
+        self._cache.release(request)
 
     def next_batch(self, drafter: Drafter | None = None) -> list[tuple[Request, int]]:
         """Requests, each with the number of its own tokens to compute. Its draft comes on top of those."""
         self._grow_or_preempt()
         self._admit()
-        decodes = [(request, request.num_uncomputed) for request in self.running if request.is_decoding]
+        restoring = next((request for request in self.running if request.to_restore), None)
+        if restoring and not self._cache.restore(restoring):
+            self._preempt(restoring)
+        decodes = [request for request in self.running if request.is_decoding]
+        batch = [(request, request.num_uncomputed) for request in decodes] + self._prefill_chunks(bool(decodes))
+        batch = [(request, count) for request, count in batch if self._cache.reserve(request, count)]
         if drafter and decodes:
-            for request, draft in drafter({request: self._draft_limit(request) for request, _ in decodes}).items():
+            for request, draft in drafter({request: self._draft_limit(request) for request in decodes}).items():
                 self._begin_draft(request, draft)
-        return decodes + self._prefill_chunks(beside_decodes=bool(decodes))
+        return batch
 
     def commit(self, request: Request, count: int, rejected: int = 0) -> None:
         """After a step that ran `count` tokens which the request keeps, and then `rejected` tokens of its draft."""
@@ -65,26 +64,23 @@ class Scheduler:
             request.state_slot, request.backup_slot, count = request.backup_slot, request.state_slot, 0
             request.is_replaying = True
         self._end_draft(request)
-        size, before = self._pages.page_size, request.num_computed
-        request.num_computed += count
-        if request.num_computed // size > before // size:
-            self._pages.publish(request.pages, request.hashes.up_to(request.num_computed, size), before // size)
-            if request.num_computed % size == 0:
-                self._snapshot(request)
+        self._cache.commit(request, count)
 
     def _prefill_chunks(self, beside_decodes: bool) -> list[tuple[Request, int]]:
-        wanted = {request: request.until_snapshot for request in self.running if not request.is_decoding}
+        prompts = (request for request in self.running if not (request.is_decoding or request.to_restore))
+        wanted = {request: self._cache.until_snapshot(request) for request in prompts}
         if beside_decodes:
             budget = self.prefill_budget.tokens
         else:  # a request for logits has an output for each token, which is too many for a long step
             all_sample = all(request.max_tokens for request in wanted)
             budget = step_size(sum(wanted.values()), self._long_steps if all_sample else range(0))
+        budget = int(min(budget, self._cache.spare_tokens(self.running) + self._cache.page_size))
         counts, left = dict.fromkeys(wanted, 0), {request: request.num_uncomputed for request in wanted}
         for other, end in self._awaited.values():  # a prefix that others wait for counts as a prompt of its own
             left[other] = min(left.get(other, 0), end - other.num_computed)
         # Half of the budget is reserved for the oldest prompt, so that it cannot starve. The shortest get the rest.
-        for share, prompts in ((budget // 2, list(wanted)[:1]), (budget, sorted(wanted, key=left.__getitem__))):
-            for request in prompts:
+        for share, order in ((budget // 2, list(wanted)[:1]), (budget, sorted(wanted, key=left.__getitem__))):
+            for request in order:
                 count = min(wanted[request] - counts[request], share, budget)
                 counts[request] += count
                 budget -= count
@@ -93,43 +89,38 @@ class Scheduler:
     def _draft_limit(self, request: Request) -> int:
         limit = request.max_tokens - request.num_generated - 1 if request.may_draft else 0
         if self._states.recurrent:  # a snapshot needs a step that ends with its page
-            return min(limit, -len(request.tokens) % self._pages.page_size)
+            return min(limit, -len(request.tokens) % self._cache.page_size)
         return limit
 
     def _begin_draft(self, request: Request, draft: list[int]) -> None:
         """Reserves what the draft needs. Where that is lacking, the request decodes without one."""
         can_go_back = self._states.can_fork(snapshots_to_keep=2 * len(self.running))  # for their next turns
-        if draft and can_go_back and self._pages.grow(request.pages, len(request.tokens) + len(draft)):
+        if draft and can_go_back and self._cache.reserve(request, request.num_uncomputed + len(draft)):
             request.draft, request.backup_slot = draft, self._states.fork(request.state_slot)
 
     def _end_draft(self, request: Request) -> None:
-        """Rejected tokens need no erasing from the KV cache, since the next step overwrites them."""
         if request.draft:
-            self._pages.trim(request.pages, len(request.tokens))
+            self._cache.give_back(request)
         if request.backup_slot is not None:
             self._states.release(request.backup_slot)
         request.draft, request.backup_slot = [], None
 
-    def _snapshot(self, request: Request) -> None:
-        """Beside the snapshots at its snapshot points, a request keeps one of the latest page that it has ended on."""
-        if request.latest_snapshot is not None:
-            self._states.forget(request.latest_snapshot)
-        page = request.pages[request.num_computed // self._pages.page_size - 1]
-        if is_planned := request.num_computed in request.snapshot_points:
-            self._states.supersede(request.pages)
-        is_new = self._states.save(request.state_slot, page, request.snapshot_points.get(request.num_computed, False))
-        request.latest_snapshot = page if is_new and not is_planned else None
-
     def _grow_or_preempt(self) -> None:
-        """When the pages run out, the newest request is preempted. It later finds its pages cached, or recomputes."""
+        """When the pages run out, the newest request is preempted."""
         index = 0
         while index < len(self.running):
             request = self.running[index]
-            if self._pages.grow(request.pages, len(request.tokens)):
+            if self._cache.pages.grow(request.pages, len(request.tokens)):
                 index += 1
             else:
-                self.remove(newest := self.running[-1])
-                self.waiting.insert(0, newest)
+                self._preempt(self.running[-1])
+        while self._cache.spare_tokens(self.running) < 0:
+            self._preempt(self.running[-1])
+
+    def _preempt(self, request: Request) -> None:
+        """It later finds its pages cached, or recomputes them."""
+        self.remove(request)
+        self.waiting.insert(0, request)
 
     def _admit(self) -> None:
         """In order, so that a long prompt is not starved by short ones. Only one that waits for a prefix is passed."""
@@ -144,47 +135,26 @@ class Scheduler:
                 return
             if request in self._awaited:
                 continue
-            hashes = request.hashes.up_to(request.num_reusable, self._pages.page_size)
-            num_cached_pages = len(found := self._pages.find(hashes))
-            while found and not self._states.resumes_after(found[-1]):
-                found.pop()
-            if self._waits_for_prefix(request, hashes, len(found), prompts):
+            if self.running and self._cache.spare_tokens([*self.running, request]) < MAX_TOKENS:
+                return
+            if self._waits_for_prefix(request, prefix := self._cache.find(request), prompts):
                 continue
             # It would take the slot of the very snapshot that those behind it are likely to need.
-            if found and self._states.is_last_room(found[-1]) and self.running and len(self.waiting) > 1:
+            if prefix.found and self._states.is_last_room(prefix.found[-1]) and self.running and len(self.waiting) > 1:
                 return
-            if not self._start(request, found, num_cached_pages):
+            if not self._cache.start(request, prefix):
                 return
+            self.waiting.remove(request)
+            self.running.append(request)
             prompts.append(request)
 
-    def _waits_for_prefix(self, request: Request, hashes: list[bytes], found: int, others: Collection[Request]) -> bool:
+    def _waits_for_prefix(self, request: Request, prefix: Prefix, others: Collection[Request]) -> bool:
         """Whether another request is about to compute its next page."""
-        size = self._pages.page_size
+        size = self._cache.page_size
         for other in others:
-            pairs = zip(hashes, other.hashes.up_to(len(other.tokens), size), strict=False)
-            end = size * sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
-            if end > max(found * size, other.num_computed):
-                self._awaited[request] = other, end
-                if self._states.recurrent:
-                    other.snapshot_points[end] = True
+            pairs = zip(prefix.hashes, other.hashes.up_to(len(other.tokens), size), strict=False)
+            shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
+            if shared * size > max(len(prefix.found) * size, other.num_computed):
+                self._awaited[request], other.resume_points[shared] = (other, shared * size), True
                 return True
         return False
-
-    def _start(self, request: Request, found: list[int], num_cached_pages: int) -> bool:
-        """It resumes after `found`. The cache has more of its pages than that if the last ones have no snapshot."""
-        size = self._pages.page_size
-        last, num_cached = found[-1] if found else None, len(found) * size
-        self._pages.retain(found)
-        if not self._pages.grow(found, len(request.tokens)):
-            self._pages.trim(found, 0)
-            return False
-        request.pages, request.num_computed, request.state_slot = found, num_cached, self._states.take(last)
-        request.latest_snapshot, request.is_replaying = None, False
-        if request.num_cached_tokens is None:
-            request.num_cached_tokens = num_cached
-        if self._states.recurrent:  # where the next turn may branch off, and where this one left a cached prefix
-            next_turn = (request.prompt_length - _OPENING_TOKENS) // size * size
-            request.snapshot_points = {next_turn: False, num_cached_pages * size: True}
-        self.waiting.remove(request)
-        self.running.append(request)
-        return True

@@ -14,6 +14,9 @@ class Builder:
         self.inputs: dict[str, Value] = {}
         self.layer: int | None = None  # of the ops that are added next
 
+    def input(self, dim: int) -> Value:
+        return self._add(ops.Input("input", (Value(dim),)))
+
     def embed(self, table: Weight, scale: float = 1.0) -> Value:
         return self._add(ops.Embed("embed", (Value(table.shape[1]),), table, scale))
 

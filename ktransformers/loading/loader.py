@@ -1,6 +1,8 @@
 """The steps from a model's name to its runner, which serving, inspecting and training all go through."""
 
+import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,16 +18,20 @@ from ktransformers.backends.placement.place import Hardware, Placement, place
 from ktransformers.backends.placement.vram import Card
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.combine import open_model
-from ktransformers.checkpoint.lora.adapter import read_adapter
+from ktransformers.checkpoint.lora.adapter import Adapter, read_adapter
 from ktransformers.checkpoint.source.locate import name_of
 from ktransformers.config import EngineConfig
+from ktransformers.errors import MachineError, ModelError
 from ktransformers.graph.ops import Graph
-from ktransformers.models import build_graph, family_of
+from ktransformers.models import build_graph, build_graph_with_mtp, family_of
 from ktransformers.models.adapters import with_adapters
 
 if TYPE_CHECKING:
     from ktransformers.backends.cuda.device import Device
     from ktransformers.backends.cuda.runner import HybridRunner
+
+_log = logging.getLogger(__name__)
+_AMPLE_CONTEXT = 32768
 
 HeaderCheck = Callable[[Checkpoint, Graph], object]
 
@@ -69,24 +75,45 @@ class ModelLoader:
         return build_graph(self.checkpoint)
 
     @cached_property
+    def adapters(self) -> list[Adapter]:
+        return [read_adapter(name, Path(folder).expanduser()) for name, folder in self.config.adapters]
+
+    @cached_property
     def graph(self) -> Graph:
         """The base graph with the config's LoRA adapters and KV cache type."""
-        # First, so that a bad adapter costs no download.
-        adapters = [read_adapter(name, Path(folder).expanduser()) for name, folder in self.config.adapters]
-        graph = with_adapters(self.base_graph, self.checkpoint, self.name, adapters)
-        return graph.with_kv_dtype(self.config.kv_cache)
+        _ = self.adapters  # first, so that a bad adapter costs no download
+        return self._configured(self.base_graph)
+
+    @cached_property
+    def graph_with_mtp(self) -> Graph | None:
+        """The same with the model's layer for multi-token prediction. A fault in that layer does not stop the model."""
+        try:
+            graph = None if self.config.speculate == "off" else build_graph_with_mtp(self.checkpoint)
+            return self._configured(graph) if graph and plan_packing(graph) else None
+        except ModelError as error:
+            _log.warning("The model's MTP layer is left out, so only n-grams give drafts. %s", error)
+            return None
+
+    def _configured(self, graph: Graph) -> Graph:
+        return with_adapters(graph, self.checkpoint, self.name, self.adapters).with_kv_dtype(self.config.kv_cache)
 
     @property
     def formats(self) -> set[str]:
         """Of the weights, once they are in memory."""
-        return {
-            packing.format
-            for packing in plan_packing(self.graph, self.config.quantize and self.config.quantize.upper())
-        }
+        quantize = self.config.quantize and self.config.quantize.upper()
+        return {packing.format for packing in plan_packing(self.graph_with_mtp or self.graph, quantize)}
 
     def place(self, graph: Graph, memory: Memory, cards: Sequence[Card]) -> Placement:
         hardware = Hardware(memory, tuple(cards))
         return place(graph, self.checkpoint.config.context, self.config, hardware)
+
+    def place_for_serving(self, memory: Memory, cards: Sequence[Card]) -> Placement:
+        """With the MTP layer, unless that would push weights to a slower place or take much of the context."""
+        plain = self.place(self.graph, memory, cards)
+        with suppress(MachineError):
+            if self.graph_with_mtp and _is_no_worse(other := self.place(self.graph_with_mtp, memory, cards), plain):
+                return other
+        return plain
 
     @cached_property
     def kernels(self) -> KernelChoice:
@@ -101,12 +128,22 @@ class ModelLoader:
         """`devices` are those of the placement's shares."""
         layout, host, caches = placement.layout, self.start_threads(), (placement.pages, placement.capacity.sequences)
         if not devices:
-            return CpuRunner(layout.graph, Weights(placement.packings, host, advance), *caches)
+            return CpuRunner(layout.graph, Weights(placement.packings, host, advance), *caches, placement.window_pages)
 
         from ktransformers.backends.cuda.runner import HybridRunner
         from ktransformers.backends.cuda.stage import Sizes
 
-        sizes = Sizes(*caches, placement.step_tokens, placement.ring_bytes)
+        sizes = Sizes(*caches, placement.step_tokens, placement.ring_bytes, placement.window_pages)
         runner = HybridRunner(layout, devices, placement.on_gpus, placement.packings, host, sizes, advance)
         runner.choose_streaming()
         return runner
+
+
+def _is_no_worse(placement: Placement, than: Placement) -> bool:
+    def on_gpus(own: Placement) -> tuple[int, bool]:
+        layout = own.layout
+        has_all_experts = all(layout.resident_of(op) == op.count for op in layout.routed_on_gpus)
+        return sum(len(share.layers) for share in own.shares), has_all_experts
+
+    keeps_context = placement.capacity.context >= min(than.capacity.context, _AMPLE_CONTEXT)
+    return keeps_context and not placement.mapped_bytes and on_gpus(placement) >= on_gpus(than)

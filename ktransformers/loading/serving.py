@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kt_machine.formatting import format_bytes
@@ -19,12 +20,15 @@ from ktransformers.backends.placement.vram import Card
 from ktransformers.chat.prompt.template import ChatTemplate
 from ktransformers.checkpoint.weight_file import holding_files
 from ktransformers.config import EngineConfig
+from ktransformers.engine.cache.disk import DiskCache
+from ktransformers.engine.cache.store import DiskStore
 from ktransformers.engine.loop import Engine
 from ktransformers.engine.speculation.speculator import Speculator
 from ktransformers.errors import MachineError
 from ktransformers.frontend.service import Service
 from ktransformers.frontend.summary import Summary
 from ktransformers.loading.defaults import defaults_of, suppressed_tokens
+from ktransformers.loading.identity import cache_identity
 from ktransformers.loading.loader import ModelLoader
 from ktransformers.tokenizer.tokenizer import Tokenizer
 
@@ -66,9 +70,11 @@ def load(
         _log.warning("The tokenizer has more tokens than the weights know. Check that it is this model's own.")
     trained_context, memory = checkpoint.config.context, collect_memory(machine.root)
     devices = open_gpus(gpus, loader.formats, machine.driver, config) if gpus else {}
-    placement = loader.place(graph, memory, list(devices))
+    placement = loader.place_for_serving(memory, list(devices))
     _check_placement(placement, model, config, memory, list(devices))
 
+    store = DiskStore(Path(config.cache_dir).expanduser(), int(config.cache_size * 1e9)) if config.cache_dir else None
+    identity = cache_identity(loader, placement) if store else b""
     used = [devices[share.card] for share in placement.shares]
     with progress(sum(packing.stored_bytes for packing in placement.all_packings if not packing.mapped)) as advance:
         runner = loader.load_runner(placement, used, advance)
@@ -101,12 +107,15 @@ def load(
         bound=runner.weights.arena.is_bound,
         context=context,
         context_reason=_context_reason(placement, config, trained_context),
-        kv_bytes_per_token=graph.kv_bytes_per_token,
+        kv_bytes_per_token=placement.layout.graph.kv_bytes_per_token,
+        drafts=None if config.speculate == "off" else "the MTP layer and n-grams" if runner.mtp else "n-grams",
+        cache=f"up to {format_bytes(store.limit)} of prefixes in {store.folder}" if store else None,
         template_fault=ChatTemplate.of(tokenizer).fault,
         adapters=tuple(adapter for adapter, _ in config.adapters),
     )
     speculator = None if config.speculate == "off" else Speculator(runner.recurrent)
-    engine = Engine(runner, max(context, _PREFIX_CACHE_TOKENS), speculator)
+    disk = DiskCache(store, identity, runner.cache_parts) if store else None
+    engine = Engine(runner, max(context, _PREFIX_CACHE_TOKENS), speculator, disk)
     return Loaded(
         Service(
             name,

@@ -61,6 +61,16 @@ FAMILIES = {
     "qwen3_next": qwen3_next.build,
     "qwen4_exp": qwen4_exp.build,
 }
+_WITH_MTP = (
+    "deepseek_v3",
+    "deepseek_v32",
+    "glm4_moe",
+    "glm4_moe_lite",
+    "glm_moe_dsa",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "qwen3_next",
+)
 
 
 def family_of(config: Config) -> str:
@@ -78,3 +88,9 @@ def build_graph(checkpoint: Checkpoint) -> Graph:
     graph = FAMILIES[family_of(checkpoint.config)](checkpoint)
     checkpoint.check_all_taken()
     return graph
+
+
+def build_graph_with_mtp(checkpoint: Checkpoint) -> Graph | None:
+    """None if the checkpoint has no layer for multi-token prediction, or its family does not run one."""
+    whole = checkpoint.with_mtp() if family_of(checkpoint.config) in _WITH_MTP else None
+    return build_graph(whole) if whole else None

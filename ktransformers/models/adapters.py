@@ -22,7 +22,8 @@ from ktransformers.models.adapter_checks import check_identity, for_another
 
 def with_adapters(graph: ops.Graph, checkpoint: Checkpoint, model: str, adapters: Sequence[Adapter]) -> ops.Graph:
     """They get the numbers from 1, in this order. `model` is the checkpoint's name."""
-    shapes = {name: shape for op in graph.ops for name, shape in _adaptable(op).items()}
+    main = graph.main.ops  # an MTP layer only guesses, so it stays as it is
+    shapes = {name: shape for op in main for name, shape in _adaptable(op).items()}
     by_weight: dict[str, list[tuple[int, Factors]]] = defaultdict(list)
     for number, adapter in enumerate(adapters, 1):
         for module, whole in adapter.modules.items():
@@ -46,7 +47,7 @@ def with_adapters(graph: ops.Graph, checkpoint: Checkpoint, model: str, adapters
             return replace(op, adapted=tuple(_merged(op, *own) for name in _adaptable(op) for own in by_weight[name]))
         return op
 
-    return graph.with_ops(map(adapted, graph.ops)) if adapters else graph
+    return graph.with_ops((*map(adapted, main), *graph.ops[len(main) :])) if adapters else graph
 
 
 def _adaptable(op: ops.Op) -> dict[str, tuple[int, ...]]:

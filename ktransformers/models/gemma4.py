@@ -32,7 +32,7 @@ def build(checkpoint: Checkpoint) -> Graph:
         x = _add(layer, "post_ffw_norm", y, x, ends_layer=not inputs)
         if inputs:
             own = layer.for_output(model.graph.sum_streams(inputs, inputs.dim // model.num_layers, only=layer.number))
-            gated = model.graph.glu(*layer.project("per_layer_input", x, inp_gate=own.dim), own, GEGLU)
+            gated = model.graph.glu(layer.project("per_layer_input", x, inp_gate=own.dim)[0], own, GEGLU)
             x = _add(layer, "post_norm", layer.add("per_layer_input", "proj", gated, None), x, ends_layer=True)
     return model.head(x)
 

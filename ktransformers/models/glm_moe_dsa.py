@@ -16,4 +16,4 @@ def build(checkpoint: Checkpoint) -> Graph:
     for layer in model.layers():
         x = attention(layer, x)
         x = mlp(layer, x) if is_dense(layer) else experts(layer, x)
-    return model.head(x)
+    return model.head(x, mtp=lambda layer, x: experts(layer, attention(layer, x)))

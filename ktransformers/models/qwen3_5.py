@@ -15,4 +15,4 @@ def build(checkpoint: Checkpoint) -> Graph:
     x = model.embed()
     for layer in model.layers():
         x = mlp(layer, delta(layer, x) if is_linear(layer) else attention(layer, x))
-    return model.head(x)
+    return model.head(x, mtp=lambda layer, x: mlp(layer, attention(layer, x)))

@@ -16,4 +16,4 @@ def build(checkpoint: Checkpoint) -> Graph:
     x = model.embed()
     for layer in model.layers():
         x = experts(layer, delta(layer, x) if is_linear(layer) else attention(layer, x))
-    return model.head(x)
+    return model.head(x, mtp=lambda layer, x: experts(layer, attention(layer, x)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
@@ -13,6 +14,7 @@ from ktransformers.runner.sampling import Draw
 NOT_FINITE = -1
 MAX_NUM_SEQS = 64
 MAX_BATCHED_TOKENS = 512
+WINDOW_SHARE = 16  # beside one whole window, the window pages hold one token for so many in the other pages
 Indices = NDArray[np.int32]
 
 
@@ -25,6 +27,8 @@ class SequenceChunk(NamedTuple):
     outputs: Sequence[Draw | None]  # for its last tokens: a draw, or None for the logits themselves
     state: int = 0  # where its recurrent state is kept. Position 0 starts that afresh
     adapter: int = 0  # the number of its own, if it has one
+    # As `pages`, for the layers with a sliding window. Those that it has passed are never read. By default, `pages`.
+    window_pages: Sequence[int] = ()
 
 
 @dataclass(slots=True)
@@ -35,6 +39,7 @@ class Step:
     positions: Indices
     offsets: Indices
     pages: Indices
+    window_pages: Indices
     page_offsets: Indices
     states: Indices  # one for each sequence
     adapters: Indices  # likewise
@@ -43,7 +48,7 @@ class Step:
 
     @property
     def arrays(self) -> tuple[Indices, ...]:
-        by_sequence = self.offsets, self.pages, self.page_offsets, self.states, self.adapters
+        by_sequence = self.offsets, self.pages, self.window_pages, self.page_offsets, self.states, self.adapters
         return self.tokens, self.positions, *by_sequence, self.output_rows
 
     @property
@@ -54,11 +59,12 @@ class Step:
     def chunks(self) -> list[SequenceChunk]:
         chunks = []
         for sequence, (begin, end) in enumerate(pairwise(self.offsets.tolist())):
-            pages = self.pages[self.page_offsets[sequence] : self.page_offsets[sequence + 1]].tolist()
+            own = slice(*self.page_offsets[sequence : sequence + 2])
+            pages, window_pages = self.pages[own].tolist(), self.window_pages[own].tolist()
             first, last = np.searchsorted(self.output_rows, (begin, end))
             tokens, draws = self.tokens[begin:end].tolist(), self.draws[first:last]
             state, adapter = int(self.states[sequence]), int(self.adapters[sequence])
-            chunks.append(SequenceChunk(tokens, int(self.positions[begin]), pages, draws, state, adapter))
+            chunks.append(SequenceChunk(tokens, int(self.positions[begin]), pages, draws, state, adapter, window_pages))
         return chunks
 
     @classmethod
@@ -66,6 +72,7 @@ class Step:
         tokens: list[int] = []
         positions: list[int] = []
         pages: list[int] = []
+        window_pages: list[int] = []
         states: list[int] = []
         adapters: list[int] = []
         output_rows: list[int] = []
@@ -74,6 +81,9 @@ class Step:
         for chunk in chunks:
             tokens += chunk.tokens
             positions += range(chunk.first_position, chunk.first_position + len(chunk.tokens))
+            if chunk.window_pages:  # which end with the chunk
+                window_pages += [*pages[len(window_pages) :], *chunk.window_pages]
+                window_pages += [0] * (len(chunk.pages) - len(chunk.window_pages))
             pages += chunk.pages
             states.append(chunk.state)
             adapters.append(chunk.adapter)
@@ -81,11 +91,13 @@ class Step:
             draws += chunk.outputs
             offsets.append(len(tokens))
             page_offsets.append(len(pages))
+        table = np.array(pages, np.int32)
         return cls(
             np.array(tokens, np.int32),
             np.array(positions, np.int32),
             np.array(offsets, np.int32),
-            np.array(pages, np.int32),
+            table,
+            np.array(window_pages + pages[len(window_pages) :], np.int32) if window_pages else table,
             np.array(page_offsets, np.int32),
             np.array(states, np.int32),
             np.array(adapters, np.int32),
@@ -98,6 +110,33 @@ class StepResult(NamedTuple):
     tokens: list[int]  # one for each draw: NOT_FINITE where the logits held a NaN or an infinity
     logits: NDArray[np.float32]  # a row for each output that keeps them
     faults: Mapping[int, str]  # by sequence: where it first had a NaN or an infinity
+    token_states: NDArray[np.float32] | None = None  # for each token, if the runner has an MTP layer
+
+
+class CacheKind(IntEnum):
+    PAGE = 0
+    WINDOW_PAGE = 1
+    STATE = 2
+
+
+class CachePart(Protocol):
+    """One device's share of each page and state, as bytes that only the same placement and kernels can read."""
+
+    def cache_bytes(self, kind: CacheKind, /) -> int: ...
+
+    def read_cache(self, kind: CacheKind, index: int, to: NDArray[np.uint8], /) -> None: ...
+
+    def write_cache(self, kind: CacheKind, index: int, data: NDArray[np.uint8], /) -> None: ...
+
+
+class Predictor(Protocol):
+    """A model's layer for multi-token prediction (MTP). It has its own part of every page."""
+
+    def predict(self, step: Step, states: NDArray[np.float32]) -> tuple[StepResult, NDArray[np.float32]]:
+        """Each row has a position's state and the token after it, and guesses the token after that.
+
+        Also returns each output's state, from which a further guess can go on. At most MAX_BATCHED_TOKENS rows.
+        """
 
 
 class Runner(Protocol):
@@ -110,6 +149,13 @@ class Runner(Protocol):
     def num_pages(self) -> int: ...
 
     @property
+    def window(self) -> int:
+        """How many tokens the layers with a sliding window see, or 0. Those layers have pages of their own."""
+
+    @property
+    def num_window_pages(self) -> int: ...
+
+    @property
     def num_state_slots(self) -> int:
         """How many sequences can run at once."""
 
@@ -120,6 +166,12 @@ class Runner(Protocol):
     @property
     def recurrent(self) -> bool:
         """Whether a sequence has state beside its pages."""
+
+    @property
+    def mtp(self) -> Predictor | None: ...
+
+    @property
+    def cache_parts(self) -> Sequence[CachePart]: ...
 
     def copy_state(self, source: int, target: int) -> None: ...
 

@@ -8,11 +8,11 @@ from support.hashing import ClientsDrafts, HashingRunner
 def start():
     started = []
 
-    def start(pages=1000, held=False, states=1000, recurrent=False, idle_tokens=0):
-        runner = HashingRunner(pages, states, recurrent)
+    def start(pages=1000, held=False, states=1000, recurrent=False, idle_tokens=0, window=0, window_pages=0, disk=None):
+        runner = HashingRunner(pages, states, recurrent, window, window_pages)
         if not held:
             runner.released.set()
-        started.append((Engine(runner, idle_tokens, ClientsDrafts(recurrent)), runner))
+        started.append((Engine(runner, idle_tokens, ClientsDrafts(recurrent), disk and disk(runner)), runner))
         return started[-1]
 
     yield start

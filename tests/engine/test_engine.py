@@ -2,6 +2,7 @@
 
 import pytest
 
+from ktransformers.engine.cache.manager import CacheManager
 from ktransformers.engine.cache.pages import PagePool
 from ktransformers.engine.cache.states import StatePool
 from ktransformers.engine.prefill_budget import PrefillBudget
@@ -19,7 +20,7 @@ def test_a_long_prompt_is_chunked(start):
 
 
 def test_a_short_prompt_passes_a_long_one_and_cannot_starve_it():
-    scheduler = Scheduler(PagePool(10_000, 4), StatePool(64))
+    scheduler = Scheduler(CacheManager(PagePool(10_000, 4), StatePool(64)))
     long, middle, short = (Request([length] * length, 1, print) for length in (5000, 1000, 10))
     for request in (long, middle, short):
         scheduler.add(request)
@@ -37,7 +38,7 @@ def test_a_prompt_that_is_long_enough_takes_long_steps(waiting, size):
 
 def test_no_long_step_holds_up_a_stream_or_computes_every_logit():
     def first_step(*requests):
-        scheduler = Scheduler(PagePool(10_000, 4), StatePool(64), long_steps=range(2000, 3001))
+        scheduler = Scheduler(CacheManager(PagePool(10_000, 4), StatePool(64)), long_steps=range(2000, 3001))
         for request in requests:
             scheduler.add(request)
         return sum(count for _, count in scheduler.next_batch())

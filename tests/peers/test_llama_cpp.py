@@ -19,6 +19,7 @@ from ktransformers.checkpoint.combine import open_model
 from support.convert import ARCHITECTURES, Type, write_gguf
 from support.families import EVERY_FAMILY, ROUTED, yarn
 from support.graphs import prefill_then_decode
+from support.mtp import MTP_FAMILIES, draft_logits, save_with_mtp
 from support.published_layout import save_as_published
 from support.tiny import VOCABULARY, errors_by_token, reference_logits, save_tiny
 
@@ -48,6 +49,8 @@ CONVERTED = {
         {"enable_moe_block": False, "num_kv_shared_layers": 0, "hidden_size_per_layer_input": 0},
     ),
 }
+WITH_MTP = {f"{family}_mtp": family for family in MTP_FAMILIES}
+DENSE = {family: {"index_topk": 512} for family in ("deepseek_v32", "glm_moe_dsa")}  # its MTP layer has no indexer
 
 
 def in_llama_cpp(path, keys=None, flash_attn=False):
@@ -90,7 +93,12 @@ def assert_close(name, logits, expected):
 def converted(tmp_path_factory, request):
     root = tmp_path_factory.mktemp("converted")
     names = {item.callspec.params["name"] for item in request.session.items if "converted" in item.fixturenames}
-    folders = [save_as_published(root / name, CONVERTED[name][0], fp4=True, **CONVERTED[name][1]) for name in names]
+    folders = [
+        save_with_mtp(root / name, WITH_MTP[name], **OPTIONS.get(WITH_MTP[name], {}), **DENSE.get(WITH_MTP[name], {}))
+        if name in WITH_MTP
+        else save_as_published(root / name, CONVERTED[name][0], fp4=True, **CONVERTED[name][1])
+        for name in names
+    ]
     script = Path(__file__).with_name("convert_tiny.py")
     subprocess.run(
         [sys.executable, script, os.environ["KT_TEST_LLAMA_CPP"], *folders], check=True, stderr=subprocess.DEVNULL
@@ -109,6 +117,41 @@ def test_what_the_converter_writes(name, converted, tmp_path):
     theirs = in_llama_cpp(file, TOLD.get(family), flash_attn=family == "minimax_m3_vl")  # or it attends to all
     assert_close(f"{name} against its safetensors", ours, prefill_then_decode(folder, TOKENS, 20))
     assert_close(f"{name} against llama.cpp", ours[: LENGTHS.get(name)], theirs[: LENGTHS.get(name)])
+
+
+def drafts_in_llama_cpp(path):
+    """Its model gives each token's state, and its MTP layer takes that with the next token."""
+    settings, count = llama_cpp.llama_model_default_params(), len(TOKENS) - 1
+    settings.load_mtp = True
+    model = llama_cpp.llama_model_load_from_file(bytes(path), settings)
+    dim = llama_cpp.llama_model_n_embd(model)
+
+    def run(kind, tokens, states=None):
+        options = llama_cpp.llama_context_default_params()
+        options.n_ctx, options.n_threads, options.n_threads_batch, options.ctx_type = 512, 2, 2, kind
+        options.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
+        batch = llama_cpp.llama_batch_ext_init(context := llama_cpp.llama_init_from_model(model, options))
+        llama_cpp.llama_set_embeddings_nextn(context, True, False)
+        for index, token in enumerate(tokens):
+            assert llama_cpp.llama_batch_ext_add_token(batch, 0, token) == index
+            assert llama_cpp.llama_batch_ext_set_pos(batch, index, (llama_cpp.llama_pos * 1)(index))
+            assert llama_cpp.llama_batch_ext_set_output_logits(batch, index, True)
+            if states is not None:
+                state = llama_cpp.llama_embd(states[index].ctypes.data_as(ctypes.POINTER(ctypes.c_float)), 1, dim)
+                assert llama_cpp.llama_batch_ext_set_embd_state(batch, index, state)
+        assert llama_cpp.llama_process(context, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, batch) == 0
+        return context
+
+    states = llama_cpp.llama_get_embeddings_nextn(run(llama_cpp.LLAMA_CONTEXT_TYPE_DEFAULT, TOKENS[:-1]))
+    context = run(llama_cpp.LLAMA_CONTEXT_TYPE_MTP, TOKENS[1:], np.ctypeslib.as_array(states, (count, dim)))
+    return np.ctypeslib.as_array(llama_cpp.llama_get_logits(context), (count, VOCABULARY)).copy()
+
+
+@pytest.mark.parametrize("name", WITH_MTP)
+def test_the_mtp_layer_that_the_converter_writes(name, converted):
+    ours = draft_logits(converted / f"{name}.gguf", TOKENS)
+    assert_close(f"{name} against its safetensors", ours, draft_logits(converted / name, TOKENS))
+    assert_close(f"{name} against llama.cpp", ours, drafts_in_llama_cpp(converted / f"{name}.gguf"))
 
 
 @pytest.mark.parametrize("name", ["mistral4"])

@@ -24,21 +24,37 @@ def expected(prompt, count):
 
 
 class HashingRunner:
-    """Its next token is a hash of what it finds in the sequence's pages, so any mix-up of pages or states shows."""
+    """Its next token is a hash of what it finds in the sequence's pages, so any mix-up of pages or states shows.
+
+    A window page and a state hold hashes of all the tokens before, which must agree with those pages.
+    """
 
     page_size = 4
-    long_steps = range(0)
+    long_steps, mtp = range(0), None
 
-    def __init__(self, num_pages, num_state_slots, recurrent=True):
+    def __init__(self, num_pages, num_state_slots, recurrent=True, window=0, num_window_pages=0):
         self.num_pages, self.num_state_slots, self.recurrent = num_pages, num_state_slots, recurrent
-        self.quiet = 0
-        self.states = [[] for _ in range(num_state_slots)]  # the tokens that each has seen
-        self.cache = np.full((num_pages, self.page_size), -1)
+        self.window, self.num_window_pages = window, num_window_pages or num_pages
+        self.quiet, self.cache_parts = 0, [self]
+        self.cache, self.windows = (np.full((count, 4), -1) for count in (num_pages, self.num_window_pages))
+        self.states = np.full((num_state_slots, 1), -1)
         self.steps = []  # for each step, the tokens of each of its sequences
         self.entered, self.released = threading.Event(), threading.Event()
 
     def copy_state(self, source, target):
-        self.states[target] = list(self.states[source])
+        self.states[target] = self.states[source]
+
+    def cache_bytes(self, kind):
+        return self._array(kind)[0].nbytes
+
+    def read_cache(self, kind, index, to):
+        to[:] = self._array(kind)[index]
+
+    def write_cache(self, kind, index, data):
+        self._array(kind)[index] = data
+
+    def _array(self, kind):
+        return (self.cache, self.windows, self.states)[kind].view(np.uint8)
 
     def sample(self, draw, logits):
         return int(logits[0])
@@ -52,19 +68,23 @@ class HashingRunner:
         if CRASH in step.tokens:
             raise RuntimeError("no luck")
         self.steps.append(np.diff(step.offsets).tolist())
-        results = []
-        for s in range(len(step.offsets) - 1):
-            pages = step.pages[step.page_offsets[s] : step.page_offsets[s + 1]]
-            for row in range(step.offsets[s], step.offsets[s + 1]):
-                position = step.positions[row]
-                self.cache[pages[position // 4], position % 4] = step.tokens[row]
-                seen = self.states[step.states[s]]
-                seen[:] = [*(seen if position else []), step.tokens[row]]
-                assert not self.recurrent or seen == self.cache[pages].ravel()[: position + 1].tolist()
-                if row in step.output_rows:
-                    results.append(following(self.cache[pages].ravel()[: position + 1].tolist()))
+        results = [result for chunk in step.chunks() for result in self._run(chunk)]
         paired = list(zip(results, step.draws, strict=True))
         return StepResult([r for r, draw in paired if draw], np.array([[r] for r, draw in paired if not draw]), {})
+
+    def _run(self, chunk):
+        first, end = chunk.first_position, chunk.first_position + len(chunk.tokens)
+        for position, token in enumerate(chunk.tokens, first):
+            self.cache[chunk.pages[position // 4], position % 4] = token
+        seen = tuple(self.cache[chunk.pages].ravel()[:end].tolist())
+        assert not (self.recurrent and first) or self.states[chunk.state] == hash(seen[:first])
+        self.states[chunk.state] = hash(seen)
+        if self.window:
+            for position in range(first, end):
+                self.windows[chunk.window_pages[position // 4], position % 4] = hash(seen[: position + 1])
+            for position in range(max(0, first + 1 - self.window), end):
+                assert self.windows[chunk.window_pages[position // 4], position % 4] == hash(seen[: position + 1])
+        return [following(seen[: position + 1]) for position in range(end - len(chunk.outputs), end)]
 
 
 class ClientsDrafts(Speculator):

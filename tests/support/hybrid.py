@@ -32,18 +32,20 @@ def layout_of(graph, first_layers, experts):
     return Layout(graph, tuple(starts), {op.layer: min(experts, op.count) for op in routed})
 
 
-def hybrid(graph, devices, first_layers=(0,), experts=0, mapped=0, ring_bytes=0, step_tokens=2048, on=None):
+def hybrid(
+    graph, devices, first_layers=(0,), experts=0, mapped=0, ring_bytes=0, step_tokens=2048, on=None, window_pages=0
+):
     """A step of over 512 tokens streams its experts."""
     from ktransformers.backends.cuda.runner import HybridRunner
     from ktransformers.backends.cuda.stage import Sizes
 
-    layout, sizes = layout_of(graph, first_layers, experts), Sizes(PAGES, STATES, step_tokens, ring_bytes)
+    layout, sizes = layout_of(graph, first_layers, experts), Sizes(PAGES, STATES, step_tokens, ring_bytes, window_pages)
     on_devices = [plan_packing(own) for own in layout.on_gpus]
     return HybridRunner(layout, devices, on_devices, plan_packing(layout.in_ram, None, mapped), on or host(), sizes)
 
 
-def cpu_runner(graph):
-    return CpuRunner(graph, Weights(plan_packing(graph), host()), PAGES, STATES)
+def cpu_runner(graph, window_pages=0):
+    return CpuRunner(graph, Weights(plan_packing(graph), host()), PAGES, STATES, window_pages)
 
 
 def steps_of(*rounds, vocabulary=275):

@@ -55,7 +55,7 @@ class ScriptedRunner:
     """Follows its script while the mask allows that, and otherwise ends the answer as soon as it can."""
 
     page_size, num_pages, num_state_slots = 4, 50_000, 64
-    long_steps, recurrent = range(0), False
+    long_steps, recurrent, window = range(0), False, 0
 
     def __init__(self, tokenizer):
         self.tokenizer, self.script, self.draws = tokenizer, [], []

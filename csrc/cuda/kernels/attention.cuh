@@ -34,6 +34,7 @@ struct Attention {
   int window;              // zero for none
   int first_key, end_key;  // with a first key beyond zero, y and log_sums hold the result for the earlier keys
   int is_sparse;           // then `tokens` is 1, and the keys are those of a KeyList
+  int compressed_pages;    // how far their page table lies from `pages`
   float scale;
 };
 
@@ -81,7 +82,9 @@ struct KeyList {
     const int entry = !is_far    ? position + 1 - recent + key
                       : selected ? static_cast<int>(selected[key - recent])
                                  : key - recent;
-    const Cache& cache = is_far && a.compressed.data ? a.compressed : tokens;
+    const bool is_compressed = is_far && a.compressed.data;
+    const Cache& cache = is_compressed ? a.compressed : tokens;
+    if (is_compressed) pages += a.compressed_pages;
     return column < cache.dim ? cache.load(cache.slot_of_entry(pages, entry), blockIdx.y, column) : uint4{};
   }
 };

@@ -15,7 +15,7 @@ class Mla : public Op {
         rope_keys_(rope_keys),
         selection_(selection) {
     expect((rope_queries && rope_keys) || rope->dim() == 0, "RoPE needs queries and keys");
-    const auto cache = std::make_shared<SharedCache>();
+    const auto cache = std::make_shared<SharedCache>(false);
     for (const MlaMatrices& matrices : options.matrices) {
       const MlaLayer &own = layers_.emplace_back(matrices, options, rope, cache), &base = layers_[0];
       expect(own.heads == base.heads && own.rank == base.rank && own.nope_dim == base.nope_dim &&
@@ -25,7 +25,7 @@ class Mla : public Op {
     expect(!layers_.empty(), "MLA needs matrices");
   }
 
-  void declare_cache(Pages& pages) override { layers_[0].cache.declare(pages); }
+  void declare_cache(Caches& caches) override { layers_[0].cache.declare(caches); }
 
   void run(const Context& context) override {
     const Step& step = context.step;

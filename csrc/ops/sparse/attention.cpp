@@ -27,9 +27,9 @@ class SparseAttention : public Op {
     compressed_.emplace(compressed->cache, options_.kv_heads, key_dim_, compressed->ratio, KvDtype::kF16);
   }
 
-  void declare_cache(Pages& pages) override {
-    cache_.declare(pages);
-    if (compressed_) compressed_->declare(pages);
+  void declare_cache(Caches& caches) override {
+    cache_.declare(caches);
+    if (compressed_) compressed_->declare(caches);
   }
 
   void run(const Context& context) override {

@@ -34,8 +34,8 @@ class Indexer : public Op {
     lanes_ = kPageTokens / keys_.ratio;
   }
 
-  void declare_cache(Pages& pages) override {
-    writes_ = keys_.cache->declare(pages, options_.head_dim * lanes_ * sizeof(Half));
+  void declare_cache(Caches& caches) override {
+    writes_ = keys_.cache->declare(caches, options_.head_dim * lanes_ * sizeof(Half));
   }
 
   void run(const Context& context) override {
@@ -104,8 +104,7 @@ class Indexer : public Op {
 
   // An entry's place in its page's [head_dim][lanes].
   Half* key_at(const Context& context, int sequence, int entry) const {
-    return reinterpret_cast<Half*>(context.page_of(sequence, entry * keys_.ratio, keys_.cache->offset())) +
-           entry % lanes_;
+    return reinterpret_cast<Half*>(context.page_of(sequence, entry * keys_.ratio, *keys_.cache)) + entry % lanes_;
   }
 
   void write_key(const Context& context, int token, const float* key) const {

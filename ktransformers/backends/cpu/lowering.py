@@ -1,7 +1,6 @@
 """Turns a graph into the extension's plan."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import astuple
 
@@ -21,6 +20,7 @@ def lower(
     pool: core.Pool,
     kernels: str,
     pages: int,
+    window_pages: int,
     states: int,
 ) -> core.Plan:
     plan = core.Plan(pool, kernels, len(slots.dims))
@@ -32,7 +32,7 @@ def lower(
         if op in slots.block_ends:
             plan.nan_check(block)
             block = []
-    plan.finish(slots.of[graph.logits], pages, states)
+    plan.finish(slots.of[graph.logits], pages, window_pages, states)
     return plan
 
 
@@ -40,14 +40,17 @@ class _Lowering:
     def __init__(self, plan: core.Plan, slots: Mapping[Value, int], matrices: Mapping[str, core.Matrix]) -> None:
         self._plan, self._slots, self._matrices = plan, slots, matrices
         self._rope = functools.cache(lambda rope: core.Rope(*astuple(rope)))
-        self._caches: dict[object, core.SharedCache] = defaultdict(core.SharedCache)
+        self._caches: dict[object, core.SharedCache] = {}
 
     def add(self, op: ops.Op) -> None:
         plan, at, given = self._plan, self._slots, self._slot_if_any
         matrices = [self._matrices[weight.name] for weight in op.matrices]
-        outs, caches = [at[value] for value in op.outputs], [self._caches[key] for key in op.caches]
+        outs = [at[value] for value in op.outputs]
+        caches = [self._caches.setdefault(key, core.SharedCache(key == op.window_cache)) for key in op.caches]
         out, residual = outs[0], given(getattr(op, "residual", None))
         match op:
+            case ops.Input():
+                plan.input(op.outputs[0].dim, out)
             case ops.Embed():
                 plan.embed(matrices[0], op.scale, out)
             case ops.NgramEmbed():
@@ -90,7 +93,7 @@ class _Lowering:
                 rule = core.IndexerOptions(op.heads, op.keys.dim, op.top_k, core.Selects[op.selects], op.block_size)
                 plan.indexer(at[op.queries], keys, given(op.weights), given(op.candidates), rule, out)
             case ops.SparseAttention():
-                entries = op.compressed and core.CompressedRows(at[op.compressed], op.ratio, caches[1])
+                entries = core.CompressedRows(at[op.compressed], op.ratio, caches[1]) if op.compressed else None
                 tokens, options = (at[op.queries], at[op.keys], given(op.values)), _attention_options(op, caches[0])
                 plan.sparse_attention(*tokens, entries, given(op.selection), options, out)
             case ops.GatedDelta():

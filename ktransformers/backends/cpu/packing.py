@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ktransformers.backends.cpu.extension import core
 from ktransformers.backends.cpu.slots import assign_slots
 from ktransformers.backends.placement.ram import Footprint
+from ktransformers.backends.placement.windows import least_window_bytes, planned_bytes_per_token
 from ktransformers.errors import ModelError
 from ktransformers.graph import ops
 from ktransformers.graph.weight import Weight
@@ -69,7 +70,8 @@ def footprint_of(graph: ops.Graph, packings: list[Packing], step_tokens: int) ->
     biases = (projection.bias for op in routed for projection in (op.gate, op.up, op.down))
     # Only the rows that are sampled reach the LM head, so the logits do not count.
     slots = assign_slots(graph)
-    dims = sum(slots.dims) - (graph.logits.dim if graph.logits in slots.of else 0)
+    heads = {graph.logits, graph.outputs.get("mtp_logits")}
+    dims = sum(slots.dims) - sum(value.dim for value in slots.of if value in heads)
     dims -= sum(op.x.dim for op in graph.ops if isinstance(op, ops.Sigmoid) and graph.logits in op.outputs)
     # A matmul copies its input, and the experts' hidden rows are in no slot.
     dims += max((value.dim for op in graph.ops if op.matrices for value in op.inputs), default=0)
@@ -80,8 +82,8 @@ def footprint_of(graph: ops.Graph, packings: list[Packing], step_tokens: int) ->
         weights=sum(packing.packed_bytes for packing in packings if packing.weight.name not in on_disk)
         + sum(4 * math.prod(bias.shape) for bias in biases if bias),
         mappable=sum(packing.packed_bytes for packing in packings if packing.weight.name in mappable),
-        activations=4 * step_tokens * dims,
-        per_token=graph.kv_bytes_per_token,
+        activations=4 * step_tokens * dims + least_window_bytes(graph, step_tokens),
+        per_token=planned_bytes_per_token(graph),
         per_sequence=graph.state_bytes_per_sequence,
     )
 

@@ -12,9 +12,9 @@ from ktransformers.backends.cpu.host import reserving_memory
 from ktransformers.backends.cpu.lowering import lower
 from ktransformers.backends.cpu.slots import assign_slots
 from ktransformers.backends.cpu.weights import Weights
-from ktransformers.graph.ops import Graph
+from ktransformers.graph.ops import TOKEN_STATES, Graph
 from ktransformers.runner.sampling import Draw
-from ktransformers.runner.step import Indices, Step, StepResult
+from ktransformers.runner.step import CachePart, Indices, SequenceChunk, Step, StepResult
 
 
 class InputRows(NamedTuple):
@@ -29,18 +29,26 @@ class CpuRunner:
     long_steps = range(0)
 
     @reserving_memory()
-    def __init__(self, graph: Graph, weights: Weights, num_pages: int, num_state_slots: int = 1) -> None:
+    def __init__(
+        self, graph: Graph, weights: Weights, num_pages: int, num_state_slots: int = 1, num_window_pages: int = 0
+    ) -> None:
+        """By default there are as many window pages as pages."""
         self.num_pages, self.num_state_slots, self.weights = num_pages, num_state_slots, weights
-        self.recurrent = graph.state_bytes_per_sequence > 0
+        self.window, self.num_window_pages = graph.window, num_window_pages or num_pages
+        self.recurrent, sizes = graph.state_bytes_per_sequence > 0, (num_pages, self.num_window_pages, num_state_slots)
+        self.mtp = CpuPredictor(graph, weights, num_pages) if graph.has_mtp else None
+        self.graph = graph = graph.main
         self._op_labels = [op.label for op in graph.ops]
         self._op_names = [*(op.name for op in graph.ops), "sample"]
-        self.graph, slots, host = graph, assign_slots(graph), weights.host
+        slots, host = assign_slots(graph), weights.host
         self._written = {value: (index, slots.of[value]) for index, op in enumerate(graph.ops) for value in op.outputs}
-        self._plan = lower(graph, slots, weights.matrices, host.pool, host.kernels, num_pages, num_state_slots)
+        self._plan = lower(graph, slots, weights.matrices, host.pool, host.kernels, *sizes)
         self._sampler = core.Handoff(host.pool, host.kernels)
+        self.cache_parts: list[CachePart] = [self._plan, *(self.mtp.layer.cache_parts if self.mtp else ())]
 
     def run(self, step: Step) -> StepResult:
-        return self.forward(step, {}, ())[0]
+        result, found = self.forward(step, {}, [TOKEN_STATES] if self.mtp else [])
+        return result._replace(token_states=found[TOKEN_STATES]) if found else result
 
     def forward(
         self, step: Step, inputs: Mapping[str, InputRows], outputs: Sequence[str]
@@ -48,7 +56,8 @@ class CpuRunner:
         """`run`, with rows for some of the graph's named inputs. Also returns the named outputs that are asked for."""
         graph, draws = self.graph, [core_draw(draw) if draw else None for draw in step.draws]
         logits = np.empty((sum(step.keeps_logits), graph.logits.dim), np.float32)
-        found = {name: np.empty((len(draws), graph.outputs[name].dim), np.float32) for name in outputs}
+        counts = {name: len(step.tokens if name == TOKEN_STATES else draws) for name in outputs}
+        found = {name: np.empty((count, graph.outputs[name].dim), np.float32) for name, count in counts.items()}
         given = [(*self._written[graph.inputs[name]], *rows) for name, rows in inputs.items()]
         wanted = [(*self._written[graph.outputs[name]], rows) for name, rows in found.items()]
         tokens, nan_origins = self._plan.run(step.arrays, draws, logits, given, wanted)
@@ -71,6 +80,28 @@ class CpuRunner:
         for name, seconds in zip(self._op_names, self._plan.seconds(), strict=True):
             totals[name] += seconds
         return dict(totals)
+
+
+class MtpInput:
+    """Looks up the tokens' embeddings, in RAM, and puts them before the states."""
+
+    def __init__(self, graph: Graph, weights: Weights) -> None:
+        self._lookup = CpuRunner(Graph(graph.ops[:1], {"logits": graph.inputs["embeddings"]}), weights, 1)
+
+    def __call__(self, tokens: Indices, states: NDArray[np.float32]) -> NDArray[np.float32]:
+        pages = [0] * -(-len(tokens) // core.PAGE_TOKENS)
+        step = Step.of([SequenceChunk(tokens.tolist(), 0, pages, [None] * len(tokens))])
+        return np.hstack([self._lookup.run(step).logits, states])
+
+
+class CpuPredictor:
+    def __init__(self, graph: Graph, weights: Weights, num_pages: int) -> None:
+        self._input, self.layer = MtpInput(graph, weights), CpuRunner(graph.mtp, weights, num_pages)
+
+    def predict(self, step: Step, states: NDArray[np.float32]) -> tuple[StepResult, NDArray[np.float32]]:
+        joined = InputRows(np.arange(len(states), dtype=np.int32), self._input(step.tokens, states))
+        result, found = self.layer.forward(step, {"joined": joined}, ["hidden_states"])
+        return result, found["hidden_states"]
 
 
 def core_draw(draw: Draw) -> core.Draw:

@@ -54,7 +54,7 @@ def queries_of(x: View, dim: int) -> Any:
     return kernels.Queries(x.data, x.stride, x.head_stride(dim), dim)
 
 
-def attend(batch: Batch, a: Any, span: Span) -> None:
+def attend(batch: Batch, a: Any, span: Span, slides: bool = False) -> None:
     """`a` has the queries, caches and y of the span. If it has log_sums too, it is one of several runs of keys."""
     device, first = batch.device, 4 * span.first_token
     if a.is_sparse:  # each token has keys of its own
@@ -62,8 +62,9 @@ def attend(batch: Batch, a: Any, span: Span) -> None:
     a.positions, a.page_offsets, a.pages = (
         batch.at["positions"] + first,
         batch.at["page_offsets"] + first,
-        batch.at["pages"],
+        batch.at["window_pages" if slides else "pages"],
     )
+    a.compressed_pages = (batch.at["pages"] - a.pages) // 4
     a.tokens, a.end_key, a.splits = span.tokens, a.end_key or 2**31 - 1, 1
     tensor = next((own for own in TENSOR_KERNELS if own.takes(a) and device.is_enabled(TENSOR_ATTENTION)), None)
     if tensor:
@@ -92,9 +93,10 @@ def attend(batch: Batch, a: Any, span: Span) -> None:
             )
 
 
-def write_heads(batch: Batch, *parts: Any, rope: ops.Rope | None = None) -> None:
+def write_heads(batch: Batch, *parts: Any, rope: ops.Rope | None = None, slides: bool = False) -> None:
     """One launch that normalises, rotates and stores up to three kinds of heads."""
-    arguments = kernels.RopeAndCache(parts, pages=batch.at["own_pages"], positions=batch.at["positions"])
+    pages = batch.at["own_window_pages" if slides else "own_pages"]
+    arguments = kernels.RopeAndCache(parts, pages=pages, positions=batch.at["positions"])
     if rope:
         arguments.cos_sin, arguments.pairs, arguments.interleaved = (
             batch.at[rope],
@@ -130,8 +132,8 @@ class Gqa:
     def __init__(self, op: ops.Attention, schedule: Schedule, store: WeightStore, caches: Caches) -> None:
         self._op, self._sinks, self._heads = op, store.floats(op.sinks), NormedHeads(op, schedule, store)
         (key,), dim = op.caches, op.head_dim
-        self._writes = key not in caches
-        self._keys, self._values = caches.paged(key, op.kv_dtype, op.keys.dim // dim, dim, dim)
+        self._writes, self._slides = key not in caches, key == op.window_cache
+        self._keys, self._values = caches.paged(key, op.kv_dtype, op.keys.dim // dim, dim, dim, slides=self._slides)
 
     def __call__(self, batch: Batch, views: Views) -> None:
         op, dim, heads = self._op, self._op.head_dim, self._heads
@@ -142,7 +144,7 @@ class Gqa:
                 heads(views, op.keys, dim, rotates=True, cache=self._keys),
                 heads(views, op.values, dim, cache=self._values),
             )
-        write_heads(batch, *parts, rope=op.rope)
+        write_heads(batch, *parts, rope=op.rope, slides=self._slides)
         for span in batch.spans:
             arguments = kernels.Attention(
                 queries_of(queries.from_row(span.first_token), dim),
@@ -156,4 +158,4 @@ class Gqa:
                 window=min(op.window or 0, 2**31 - 1),
                 scale=op.scale,
             )
-            attend(batch, arguments, span)
+            attend(batch, arguments, span, self._slides)

@@ -17,7 +17,7 @@ from ktransformers.graph.ops import Rope, Value
 from ktransformers.runner.step import Indices, Step
 
 PAGE_TOKENS = core.PAGE_TOKENS
-WORDS_PER_TOKEN = 10  # at most, beside RoPE's tables and the pages
+WORDS_PER_TOKEN = 11  # at most, beside RoPE's tables and the pages
 
 Views = Mapping[Value, View]
 Frequencies = Mapping[Rope, NDArray[np.float32]]
@@ -44,11 +44,12 @@ def index_arrays(step: Step, ropes: Frequencies, size: int | None = None) -> dic
         missing = 0 if size is None else size + extra - len(values)
         return np.append(values, [filler] * missing).astype(np.int32) if missing else values
 
-    positions = rows(step.positions, -1)
+    positions, own = rows(step.positions, -1), page_offsets + step.positions // PAGE_TOKENS
     return {
         "tokens": rows(step.tokens),
         "positions": positions,
-        "own_pages": rows(step.pages[page_offsets + step.positions // PAGE_TOKENS]),
+        "own_pages": rows(step.pages[own]),
+        "own_window_pages": rows(step.window_pages[own]),
         "page_offsets": rows(page_offsets),
         "adapters": rows(adapters),
         "output_rows": rows(step.output_rows),
@@ -69,11 +70,18 @@ class Batch:
     """While a CUDA graph is captured there is no step, and each row counts as a sequence."""
 
     def __init__(
-        self, device: Device, arrays: Mapping[object, Indices], address: int, step: Step | None, num_pages: int
+        self,
+        device: Device,
+        arrays: Mapping[object, Indices],
+        address: int,
+        window_pages: int,
+        step: Step | None,
+        num_pages: int,
     ) -> None:
         self.device, self.step = device, step
         # The address of each of the arrays, which were uploaded as one.
         self.at = dict(zip(arrays, accumulate((own.nbytes for own in arrays.values()), initial=address), strict=False))
+        self.at["window_pages"] = window_pages  # apart, since a CUDA graph needs each array at a fixed place
         self.tokens, self.outputs, self.sequences = (len(arrays[name]) for name in ("tokens", "output_rows", "states"))
         self.max_pages = int(step.positions.max()) // PAGE_TOKENS + 1 if step else num_pages
         self.spans: list[Span] = []

@@ -1,6 +1,7 @@
 """One GPU: its streams, its memory, and which of its fast paths the self-test has left enabled."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 from kt_machine.selftest import EVERY_FAST_PART
 from ktransformers import _cuda as cuda
 from ktransformers.backends.placement.vram import Card
+from ktransformers.errors import MachineError
 
 __all__ = ["Device", "cuda"]
 
@@ -76,3 +78,14 @@ class Device:
 
 def divide_up(count: int, size: int) -> int:
     return -(-count // size)
+
+
+@contextmanager
+def gpu_failures() -> Iterator[None]:
+    """A kernel's fault ends its whole context, so the engine must stop."""
+    try:
+        yield
+    except cuda.CudaError as error:
+        raise MachineError(
+            f"The GPU failed ({error}), and only a new process can use it again. Run `kt doctor --deep`, and restart."
+        ) from None

@@ -25,7 +25,8 @@ def gpu_figures(runner: HybridRunner, context: int) -> dict[str, Any]:
 
     def step(tokens: int, end: int) -> Step:
         ids, pages = random.integers(vocabulary, size=tokens).tolist(), range(-(-end // runner.page_size))
-        return Step.of([SequenceChunk(ids, end - tokens, pages, [Draw(Sampling(), 0, [], 0)])])
+        ring = [page % runner.num_window_pages for page in pages]
+        return Step.of([SequenceChunk(ids, end - tokens, pages, [Draw(Sampling(), 0, [], 0)], window_pages=ring)])
 
     def rates(tokens: int, *ends: int) -> list[dict[str, float]]:
         seconds = {end: _seconds(lambda end=end: runner.run(step(tokens, end))) for end in ends}  # type: ignore[misc]

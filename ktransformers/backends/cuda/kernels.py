@@ -82,7 +82,7 @@ Attention = _struct(
     (Cache, "keys rope_keys values compressed"),
     (View, "selection"),
     (address, "positions page_offsets pages sinks y log_sums"),
-    (integer, "tokens heads group value_dim splits window first_key end_key is_sparse"),
+    (integer, "tokens heads group value_dim splits window first_key end_key is_sparse compressed_pages"),
     (real, "scale"),
 )
 MergeAttention = _struct((address, "partials log_sums y"), (integer, "splits value_dim"))

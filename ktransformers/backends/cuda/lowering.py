@@ -35,8 +35,8 @@ def lower(
             return lambda batch, at: matmuls.unpack_rows(
                 table, at[y].address, (batch.rows, 1), batch.at["tokens"], op.scale
             )
-        case ops.NgramEmbed():
-            raise AssertionError("its tables stay on disk, so the placement gives it to the CPU")
+        case ops.NgramEmbed() | ops.Input():
+            raise AssertionError("its rows come from the CPU")
         case ops.Norm():
             return rowwise.Norm(op, store)
         case ops.Linear():

@@ -13,7 +13,8 @@ from ktransformers.backends.cpu.host import Host
 from ktransformers.backends.cpu.packing import Packing
 from ktransformers.backends.cpu.runner import CpuRunner, core_draw
 from ktransformers.backends.cpu.weights import Weights
-from ktransformers.backends.cuda.device import TENSOR_ATTENTION, Device, cuda
+from ktransformers.backends.cuda.device import TENSOR_ATTENTION, Device, gpu_failures
+from ktransformers.backends.cuda.mtp import GpuPredictor
 from ktransformers.backends.cuda.offload import CpuSide
 from ktransformers.backends.cuda.rates import ExpertRates, measure_expert_rates
 from ktransformers.backends.cuda.schedule import read_later
@@ -21,10 +22,10 @@ from ktransformers.backends.cuda.stage import Passed, Rows, Sizes, Stage
 from ktransformers.backends.cuda.weights import WeightStore
 from ktransformers.backends.placement.layout import Layout
 from ktransformers.errors import MachineError
-from ktransformers.graph.ops import Graph
+from ktransformers.graph.ops import TOKEN_STATES, Graph
 from ktransformers.graph.weight import ExpertRange
 from ktransformers.runner.sampling import Draw
-from ktransformers.runner.step import MAX_BATCHED_TOKENS, NOT_FINITE, Step, StepResult
+from ktransformers.runner.step import MAX_BATCHED_TOKENS, NOT_FINITE, CachePart, Step, StepResult
 
 
 class HybridRunner:
@@ -41,7 +42,10 @@ class HybridRunner:
         advance: Callable[[int], None] = lambda _: None,
     ) -> None:
         self.num_pages, self.num_state_slots = sizes[:2]
+        self.window, self.num_window_pages, whole = layout.graph.window, sizes.num_window_pages, layout
+        layout = replace(layout, graph=layout.graph.main)
         self.graph, self.recurrent = layout.graph, layout.graph.state_bytes_per_sequence > 0
+        self._token_states = [self.graph.outputs[TOKEN_STATES]] if whole.graph.has_mtp else []
         self.handoff = core.Handoff(host.pool, host.kernels)
         self._seconds: dict[str, float] = defaultdict(float)
         # The GPUs load first, so that running out of VRAM shows before the long load of the experts.
@@ -56,12 +60,19 @@ class HybridRunner:
             others = [value for value in read_later(own, layout.graph.ops[len(own) :]) if value is not last]
             self._passed = {str(number): value for number, value in enumerate(others)}
             prefix = Graph(own, {"logits": last, **self._passed})
-            self._first_layers = CpuRunner(prefix, self.weights, *sizes[:2])
+            self._first_layers = CpuRunner(prefix, self.weights, *sizes[:2], sizes.num_window_pages)
         cpu = CpuSide(self.weights, {packing.weight.name: packing for packing in in_ram}, self.handoff)
         self.stages: list[Stage] = []
         for store, own in zip(stores, layout.gpu_ops, strict=True):
             with _loading(store.device):
-                self.stages.append(Stage(own, layout, store, cpu, sizes))
+                self.stages.append(Stage(own, layout, store, cpu, sizes, self._token_states))
+        self.cache_parts: list[CachePart] = [stage.caches for stage in self.stages]
+        self.cache_parts += self._first_layers.cache_parts if self._first_layers else []
+        self.mtp = None
+        if whole.graph.has_mtp:
+            with _loading(stores[-1].device):
+                self.mtp = GpuPredictor(whole, stores[-1], cpu, sizes)
+            self.cache_parts.append(self.mtp.stage.caches)
         self.expert_rates: list[ExpertRates] = []
         self.streams_from: int | None = None
         self.long_steps = range(0)
@@ -74,7 +85,7 @@ class HybridRunner:
         split = [stage for stage in self.stages if stage.offload.split_layers]
         if not split or not all(stage.streamer for stage in split):
             return
-        with _gpu_failures():
+        with gpu_failures():
             self.expert_rates = list(map(measure_expert_rates, split))
         longest = split[0].sizes.step_tokens
         if (shortest := max(rates.streams_from or longest + 1 for rates in self.expert_rates)) <= longest:
@@ -83,9 +94,10 @@ class HybridRunner:
                 stage.streams_from = min(shortest, stage.streams_from)
 
     def run(self, step: Step, replay: bool = True) -> StepResult:
-        core.check_step(step.arrays, self.num_pages, self.num_state_slots)
+        core.check_step(step.arrays, self.num_pages, self.num_window_pages, self.num_state_slots)
         replay = replay and all(stage.can_replay(step) for stage in self.stages)
-        logits, faults, suspects = self._forward(step, replay)
+        values, faults, suspects = self._forward(step, replay)
+        logits = values[self.graph.logits]
         with self._timed("sample"):
             kept = logits[is_kept := np.array(step.keeps_logits, bool)]
             tokens = self.handoff.sample([core_draw(draw) if draw else None for draw in step.draws], logits)
@@ -97,12 +109,12 @@ class HybridRunner:
         if sequences := sorted(_first_by_sequence(step, suspects).keys() - faults.keys()):
             faults |= self._trace(step, sequences)
         self.weights.check_files()
-        return StepResult(tokens, kept, faults)
+        return StepResult(tokens, kept, faults, *(values[value] for value in self._token_states))
 
     def copy_state(self, source: int, target: int) -> None:
         if self._first_layers:
             self._first_layers.copy_state(source, target)
-        with _gpu_failures():
+        with gpu_failures():
             for stage in self.stages:
                 stage.caches.copy_state(source, target)
 
@@ -119,16 +131,16 @@ class HybridRunner:
         spent = {"cpu_experts": on_cpu, "gpu": self._seconds["devices"] - on_cpu, "sample": self._seconds["sample"]}
         return seconds | spent
 
-    def _forward(self, step: Step, replay: bool, traces: bool = False) -> tuple[Rows, dict[int, str], dict[int, int]]:
-        """The logits, the faults of the CPU's layers, and what Stage.run says of NaNs."""
+    def _forward(self, step: Step, replay: bool, traces: bool = False) -> tuple[Passed, dict[int, str], dict[int, int]]:
+        """The values that left a device, the faults of the CPU's layers, and what Stage.run says of NaNs."""
         x, faults = self._begin(step)
         nan_origins: dict[int, int] = {}
-        with self._timed("devices"), _gpu_failures():
+        with self._timed("devices"), gpu_failures():
             # From one GPU to the next through RAM, since on some boards a direct copy silently gives zeros.
             for stage in self.stages:
                 results, found = (stage.replay(step, x), {}) if replay else stage.run(step, x, traces)
                 x, nan_origins = {**x, **results}, found | nan_origins
-        return x[self.graph.logits], faults, nan_origins
+        return x, faults, nan_origins
 
     def _begin(self, step: Step) -> tuple[Passed, dict[int, str]]:
         """What the GPUs need of every token, after the CPU's layers."""
@@ -169,20 +181,9 @@ def _with_every_mapped_expert(packing: Packing) -> Packing:
 
 
 @contextmanager
-def _gpu_failures() -> Iterator[None]:
-    """A kernel's fault ends its whole context, so the engine must stop."""
-    try:
-        yield
-    except cuda.CudaError as error:
-        raise MachineError(
-            f"The GPU failed ({error}), and only a new process can use it again. Run `kt doctor --deep`, and restart."
-        ) from None
-
-
-@contextmanager
 def _loading(device: Device) -> Iterator[None]:
     try:
-        with _gpu_failures():
+        with gpu_failures():
             yield
     except MemoryError:
         raise MachineError(

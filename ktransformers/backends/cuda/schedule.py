@@ -8,11 +8,12 @@ from ktransformers.graph.ops import Op, Value
 
 
 class Schedule:
-    def __init__(self, own: Sequence[Op], later: Sequence[Op] = ()) -> None:
-        """`later` are the ops of the GPUs that follow."""
+    def __init__(self, own: Sequence[Op], later: Sequence[Op] = (), wanted: Sequence[Value] = ()) -> None:
+        """`later` are the ops of the GPUs that follow, and `wanted` the values that the caller needs too."""
         made, self.result = {value for op in own for value in op.outputs}, own[-1].outputs[0]
         self.inputs = list(dict.fromkeys(value for op in own for value in op.inputs if value not in made))
         self.exports = [value for value in read_later(own, later) if value is not self.result]
+        self.exports += [value for value in wanted if value in made]
         # A route also hands its experts' input to the CPU.
         self.experts_of = {op.routing: op for op in own if isinstance(op, ops.Experts)}
         self.fused_norms = _norms_of_heads(own, later)  # by their result

@@ -69,17 +69,20 @@ class SparseAttention:
     def __init__(self, op: ops.SparseAttention, store: WeightStore, caches: Caches) -> None:
         self._op, self._sinks = op, store.floats(op.sinks)
         (key, *compressed_key), dim, heads = op.caches, op.head_dim, op.keys.dim // op.head_dim
-        self._tokens = caches.paged(key, op.kv_dtype, heads, *[dim] * (2 if op.values else 1))
+        self._slides = key == op.window_cache
+        self._tokens = caches.paged(key, op.kv_dtype, heads, *[dim] * (2 if op.values else 1), slides=self._slides)
         self._written = list(zip(filter(None, (op.keys, op.values)), self._tokens, strict=True))
-        self._compressed = kernels.Cache()
+        self._compressed, self._writes_entries = kernels.Cache(), False
         if op.compressed:
-            is_shared = compressed_key[0] in caches
+            self._writes_entries = compressed_key[0] not in caches
             (self._compressed,) = caches.paged(compressed_key[0], "f16", heads, dim, ratio=op.ratio)
-            self._written += [] if is_shared else [(op.compressed, self._compressed)]
 
     def __call__(self, batch: Batch, views: Views) -> None:
         op, dim = self._op, self._op.head_dim
-        write_heads(batch, *(kernels.Heads(views[value], cache=cache, dim=dim) for value, cache in self._written))
+        tokens = (kernels.Heads(views[value], cache=cache, dim=dim) for value, cache in self._written)
+        write_heads(batch, *tokens, slides=self._slides)
+        if op.compressed and self._writes_entries:
+            write_heads(batch, kernels.Heads(views[op.compressed], cache=self._compressed, dim=dim))
         arguments = kernels.Attention(
             queries_of(views[op.queries], dim),
             keys=self._tokens[0],
@@ -95,4 +98,4 @@ class SparseAttention:
             is_sparse=True,
             scale=op.scale,
         )
-        attend(batch, arguments, Span(0, 1, batch.tokens))
+        attend(batch, arguments, Span(0, 1, batch.tokens), self._slides)

@@ -38,14 +38,28 @@ class Sizes(NamedTuple):
     num_states: int
     step_tokens: int = MAX_BATCHED_TOKENS
     ring_bytes: int = 0  # for streamed experts
+    window_pages: int = 0  # by default, as many as pages
+
+    @property
+    def num_window_pages(self) -> int:
+        return self.window_pages or self.num_pages
 
 
 class Stage:
-    def __init__(self, own: Sequence[Op], layout: Layout, store: WeightStore, cpu: CpuSide, sizes: Sizes) -> None:
+    def __init__(
+        self,
+        own: Sequence[Op],
+        layout: Layout,
+        store: WeightStore,
+        cpu: CpuSide,
+        sizes: Sizes,
+        wanted: Sequence[Value] = (),
+    ) -> None:
+        """`wanted` are values to pass on beside those that later devices read."""
         self.store, self.device, self.sizes = store, store.device, sizes
         device, routed = store.device, [op for op in own if isinstance(op, ops.Experts)]
         self._numbers = {op: number for number, op in enumerate(layout.graph.ops)}
-        self.schedule = schedule = Schedule(own, layout.graph.ops[self._numbers[own[-1]] + 1 :])
+        self.schedule = schedule = Schedule(own, layout.graph.ops[self._numbers[own[-1]] + 1 :], wanted)
         self._workspace = plan_workspace(schedule, sizes.step_tokens)
         self._base = device.allocate(self._workspace.size)
         self._results = device.pinned(MAX_GRAPH_TOKENS * schedule.result.dim, np.float32)
@@ -58,7 +72,12 @@ class Stage:
         }
         per_token = WORDS_PER_TOKEN + sum(2 * len(frequencies) for frequencies in self._ropes.values())
         self._index_bytes = 4 * (sizes.step_tokens * per_token + MAX_NUM_SEQS * sizes.num_pages)
-        self._indices, self._nan_origins = device.allocate(self._index_bytes), device.allocate(4 * sizes.step_tokens)
+        self._slides = any(op.window_cache for op in own)
+        self._indices = device.allocate(self._index_bytes + 4 * MAX_NUM_SEQS * sizes.num_pages * self._slides)
+        self._window_pages, self._nan_origins = (
+            self._indices + self._index_bytes,
+            device.allocate(4 * sizes.step_tokens),
+        )
 
         self.offload = offload = Offload(routed, list(map(layout.resident_of, routed)), store, cpu)
         streams = offload.split_layers and sizes.ring_bytes and device.is_enabled(STREAMING)
@@ -71,7 +90,7 @@ class Stage:
             layer.op.routing: Experts(routes[layer.op.routing], layer, store, self.matmuls, offload, self.streamer)
             for layer in offload.layers
         }
-        self.caches = Caches(device, sizes.num_pages, sizes.num_states)
+        self.caches = Caches(device, sizes.num_pages, sizes.num_window_pages, sizes.num_states)
         self._runs = {op: lower(op, schedule, store, self.matmuls, self.experts, self.caches) for op in schedule.ops}
         # A graph's kernel waits for the CPU. If that waits for a disk, a display's watchdog could end the kernel.
         captures = device.is_enabled(GRAPHS) and not (offload.has_mapped and device.context.has_watchdog())
@@ -92,7 +111,7 @@ class Stage:
         self.launch_graph(self.graphs[size], count if self.offload.split_layers else 0)
         if self.swapper:
             self.swapper.advance()
-        return self._with_exports(self._results.reshape(-1, self.schedule.result.dim)[:count])
+        return self._with_exports(step, self._results.reshape(-1, self.schedule.result.dim)[:count])
 
     def run(self, step: Step, x: Passed, traces: bool) -> tuple[Passed, dict[int, int]]:
         """Also returns, by token, the number of an op in which it was not finite: the first, if it `traces`."""
@@ -116,19 +135,24 @@ class Stage:
         if self.swapper:
             self.swapper.advance()
         found = {token: int(origins[token]) for token in np.flatnonzero(origins != _FINITE).tolist()}
-        return self._with_exports(self._long_results[: rows * result.dim].reshape(rows, result.dim)), found
+        return self._with_exports(step, self._long_results[: rows * result.dim].reshape(rows, result.dim)), found
 
     def batch_of(self, step: Step, x: Passed | None = None) -> Batch:
-        batch = Batch(self.device, self.upload(step, x or {}), self._indices, step, self.sizes.num_pages)
+        batch = Batch(
+            self.device, self.upload(step, x or {}), self._indices, self._window_pages, step, self.sizes.num_pages
+        )
         batch.streams_from = self.streams_from
         return batch
 
     def upload(self, step: Step, x: Passed, size: int | None = None) -> dict[object, NDArray[np.int32]]:
         arrays = index_arrays(step, self._ropes, size)
         joined = np.concatenate(list(arrays.values()), dtype=np.int32)
-        if len(step.tokens) > self.sizes.step_tokens or joined.nbytes > self._index_bytes:
+        too_many_pages = self._slides and len(step.pages) > MAX_NUM_SEQS * self.sizes.num_pages
+        if len(step.tokens) > self.sizes.step_tokens or joined.nbytes > self._index_bytes or too_many_pages:
             raise ValueError("bad step: it is larger than the GPU's memory was planned for")
         self.device.stream.upload(self._indices, joined)
+        if self._slides:
+            self.device.stream.upload(self._window_pages, step.window_pages)
         for value in x.keys() & self.schedule.inputs:
             self.device.stream.upload(self.views[value].address, x[value])
         return arrays
@@ -145,7 +169,7 @@ class Stage:
 
     def capture(self, some: Iterable[Op], size: int) -> cuda.Graph:
         arrays = index_arrays(Step.of([SequenceChunk([0], 0, [0], [None])]), self._ropes, size)
-        batch = Batch(self.device, arrays, self._indices, None, self.sizes.num_pages)
+        batch = Batch(self.device, arrays, self._indices, self._window_pages, None, self.sizes.num_pages)
         self.views[self.schedule.result] = View.of(self._results.ctypes.data, self.schedule.result.dim)
         # Collecting an old model would unload its kernels, which the driver may refuse during a capture.
         with gc_disabled():
@@ -170,10 +194,13 @@ class Stage:
         finally:
             self.offload.handoff.finish()
 
-    def _with_exports(self, result: Rows) -> Passed:
-        passed = {value: np.empty((len(result), value.dim), np.float32) for value in self.schedule.exports}
-        for value, rows in passed.items():
-            self.device.stream.download(rows, self.views[value].address)
+    def _with_exports(self, step: Step, result: Rows) -> Passed:
+        passed = {}
+        for value in self.schedule.exports:
+            count = len(step.output_rows if value in self.schedule.only_outputs else step.tokens)
+            passed[value] = np.empty((count, value.dim), np.float32)
+            if count:
+                self.device.stream.download(passed[value], self.views[value].address)
         return passed | {self.schedule.result: result}
 
     def _end_step(self, sleeps: bool) -> None:

@@ -5,15 +5,18 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from ktransformers.backends.cpu.extension import core
 from ktransformers.backends.cpu.packing import Packing
 from ktransformers.backends.cuda.schedule import Schedule
 from ktransformers.backends.cuda.traffic import SWAP_BYTES
 from ktransformers.backends.cuda.workspace import plan_workspace
+from ktransformers.backends.placement.windows import least_window_bytes
 from ktransformers.graph import ops
-from ktransformers.graph.ops import Graph, Op
-from ktransformers.runner.step import MAX_BATCHED_TOKENS
+from ktransformers.graph.ops import TOKEN_STATES, Graph, Op
+from ktransformers.runner.step import MAX_BATCHED_TOKENS, MAX_NUM_SEQS, WINDOW_SHARE
 
 STEP_SIZES = (MAX_BATCHED_TOKENS, 1024, 2048, 4096, 8192)
+PAGE_TABLE_BYTES = 4 * MAX_NUM_SEQS // core.PAGE_TOKENS  # for each token of the KV cache
 _FIXED_BYTES = 128 << 20  # the kernels' code, the CUDA graphs, and a step's indices
 _UNUSABLE_SHARE = 0.02  # the driver rounds each allocation up
 # Before CUDA 12.4's driver, a graph takes 64 kB for each launch. An op has about one, in each of seven graphs.
@@ -50,7 +53,7 @@ def layer_costs(graph: Graph, packings: Mapping[str, Packing]) -> list[LayerCost
                 layer,
                 range(first, first + len(own)),
                 sum(packings[name].packed_bytes for name in dense) + 4 * sum(map(_small_floats, own)),
-                {key: size for op in own for key, size in op.caches.items()},
+                {key: size for op in own for key, size in _planned_caches(op).items()},
                 sum(op.state_bytes_per_sequence for op in own),
                 experts,
                 sum(packings[weight.name].packed_bytes for op in routed for weight in op.matrices) // max(1, experts),
@@ -62,9 +65,23 @@ def layer_costs(graph: Graph, packings: Mapping[str, Packing]) -> list[LayerCost
 
 def working_bytes(graph: Graph, costs: Sequence[LayerCost]) -> dict[int, int]:
     """The VRAM that every GPU needs beside its layers, for each of STEP_SIZES."""
-    schedule, largest = Schedule(graph.ops), max(cost.per_expert for cost in costs)
-    fixed = _FIXED_BYTES + (largest and max(largest, SWAP_BYTES))
-    return {tokens: fixed + plan_workspace(schedule, tokens).size for tokens in STEP_SIZES}
+    largest, wanted = max(cost.per_expert for cost in costs), [graph.outputs[TOKEN_STATES]] if graph.has_mtp else []
+    schedule, swap = Schedule(graph.main.ops, wanted=wanted), largest and max(largest, SWAP_BYTES)
+    fixed = _FIXED_BYTES + swap
+    if graph.has_mtp:
+        own = Schedule(graph.mtp.ops[1:], wanted=[graph.mtp.outputs["hidden_states"]])
+        fixed += swap + plan_workspace(own, MAX_BATCHED_TOKENS).size
+    return {
+        tokens: fixed + plan_workspace(schedule, tokens).size + least_window_bytes(graph, tokens)
+        for tokens in STEP_SIZES
+    }
+
+
+def _planned_caches(op: Op) -> dict[object, int]:
+    """A second page table, for the window pages or for the MTP layer, counts as a cache too."""
+    sizes = {key: -(-size // WINDOW_SHARE) if key == op.window_cache else size for key, size in op.caches.items()}
+    tables = {"window table": op.window_cache, "MTP table": isinstance(op, ops.Input)}
+    return sizes | {name: PAGE_TABLE_BYTES for name, is_needed in tables.items() if is_needed}
 
 
 def _small_floats(op: Op) -> int:

@@ -13,6 +13,7 @@ from ktransformers.backends.placement.costs import layer_costs, working_bytes
 from ktransformers.backends.placement.layout import Layout
 from ktransformers.backends.placement.ram import Capacity, Footprint, check_context, fit_in_memory
 from ktransformers.backends.placement.vram import Card, GpuShare, VramPlan, plan_vram
+from ktransformers.backends.placement.windows import planned_bytes_per_token, window_pages
 from ktransformers.config import EngineConfig
 from ktransformers.errors import MachineError
 from ktransformers.graph.ops import Graph
@@ -51,6 +52,16 @@ class Placement:
         return min(-(-cache_tokens // core.PAGE_TOKENS), sequences * -(-context // core.PAGE_TOKENS))
 
     @property
+    def window_pages(self) -> int:
+        graph = self.layout.graph
+        if not graph.window:
+            return self.pages
+        return min(
+            window_pages(graph, self.step_tokens, self.capacity.cache_tokens),
+            window_pages(graph, self.step_tokens) + self.pages,
+        )
+
+    @property
     def all_packings(self) -> list[Packing]:
         return [*self.packings, *(packing for own in self.on_gpus for packing in own)]
 
@@ -58,6 +69,7 @@ class Placement:
 def place(graph: Graph, trained_context: int, config: EngineConfig, hardware: Hardware) -> Placement:
     """With no card, or none that holds a layer, everything is on the CPU."""
     check_context(config.context, trained_context)
+    graph = graph.with_context(config.context or trained_context)
     quantize = config.quantize and config.quantize.upper()
     whole = {packing.weight.name: packing for packing in plan_packing(graph, quantize)}
     vram = None
@@ -83,7 +95,7 @@ def place(graph: Graph, trained_context: int, config: EngineConfig, hardware: Ha
         return Placement(layout, packings, footprint, capacity)
 
     def with_final_cache(share: GpuShare, own: Graph) -> GpuShare:
-        cache = capacity.cache_tokens * own.kv_bytes_per_token + capacity.sequences * own.state_bytes_per_sequence
+        cache = capacity.cache_tokens * planned_bytes_per_token(own) + capacity.sequences * own.state_bytes_per_sequence
         return share._replace(cache=cache)
 
     shares = tuple(map(with_final_cache, vram.shares, layout.on_gpus))
@@ -116,5 +128,5 @@ def _fit_beside(
 
 def _layout_of(graph: Graph, vram: VramPlan) -> Layout:
     """The embedding is only looked up, so it stays in RAM, unless the one GPU already holds it as the tied LM head."""
-    tied = vram.starts == (1,) and graph.ops[0].matrices[0].name == graph.head.name
+    tied = vram.starts == (1,) and graph.ops[0].matrices[0].name == graph.head.name and not graph.has_mtp
     return Layout(graph, (0,) if tied else vram.starts, vram.resident)

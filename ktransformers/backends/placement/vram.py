@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kt_machine.formatting import format_bytes, plural
 from ktransformers.backends.cpu.extension import core
-from ktransformers.backends.placement.costs import OLD_GRAPH_BYTES_PER_OP, LayerCost, usable
+from ktransformers.backends.placement.costs import OLD_GRAPH_BYTES_PER_OP, PAGE_TABLE_BYTES, LayerCost, usable
 from ktransformers.backends.placement.ram import USEFUL_CONTEXT
 from ktransformers.config import EngineConfig
 from ktransformers.errors import MachineError
@@ -19,7 +19,6 @@ _STATE_SHARE = 0.1  # of what the dense parts leave, at most, for the recurrent 
 _FEW_EXPERTS = 0.05  # if a smaller share of them fits, a longer context is worth more than they are
 _LONG_STEP, _LONGEST_STEP = 4096, 8192
 _MIN_RING_EXPERTS = 4
-_PAGE_TABLE_BYTES = 4 * MAX_NUM_SEQS // core.PAGE_TOKENS  # for each token of the KV cache
 _LEAN_GRAPHS_FROM = (12, 4)
 
 
@@ -62,7 +61,7 @@ class _Load:
 
     @cached_property
     def per_token(self) -> int:
-        return _PAGE_TABLE_BYTES + sum({key: size for cost in self.costs for key, size in cost.caches.items()}.values())
+        return PAGE_TABLE_BYTES + sum({key: size for cost in self.costs for key, size in cost.caches.items()}.values())
 
     @property
     def per_sequence(self) -> int:
@@ -144,7 +143,7 @@ def plan_vram(
 
     def share_of(load: _Load) -> GpuShare:
         own = load.costs
-        cache = tokens * (load.per_token - _PAGE_TABLE_BYTES) + sequences * load.per_sequence
+        cache = tokens * (load.per_token - PAGE_TABLE_BYTES) + sequences * load.per_sequence
         experts = sum(resident.get(cost.layer, 0) * cost.per_expert for cost in own)
         dense = sum(cost.dense for cost in own)
         rest = usable(load.card.free) - load.spare - dense - cache - experts

@@ -75,7 +75,8 @@ def _graph(format: str) -> Graph:
     x = graph.embed(MemoryWeight.random("table", "F32", (_ROWS, dim), random))
     x = graph.rms_norm(x, MemoryWeight.of("norm", np.full(dim, dim**-0.5)), _EPSILON)
     gate, up = (Projection(MemoryWeight.random(name, format, (_ROWS, dim), random)) for name in ("gate", "up"))
-    return graph.finish(graph.glu(*graph.linears("matmul", x, gate, up)))
+    gated, linear = graph.linears("matmul", x, gate, up)
+    return graph.finish(graph.glu(gated, linear))
 
 
 def _outputs(graph: Graph, kernels: str) -> NDArray[np.float32]:

@@ -38,7 +38,8 @@ def tiny_model(delta_dim: int = 8) -> Graph:
         return graph.linear("add", y, Projection(weight(x.dim, y.dim), weight(x.dim), (lora,)), residual=x)
 
     def experts(x: Value, rule: Routing, clamp: Activation) -> Value:
-        shared = add(graph.glu(*project(x, 16, 16)), x)
+        gated, linear = project(x, 16, 16)
+        shared = add(graph.glu(gated, linear), x)
         parts = (Projection(weight(EXPERTS, _DIM, _DIM), weight(EXPERTS, _DIM)) for _ in range(3))
         gate, up, down = parts
         return graph.experts(x, graph.route(project(x, EXPERTS)[0], rule), gate, up, down, 1.5, shared, clamp)

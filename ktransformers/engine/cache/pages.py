@@ -28,6 +28,9 @@ class PagePool:
     def in_use(self) -> int:
         return self._never_used - len(self._free) - self.idle
 
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._by_hash
+
     def find(self, hashes: Iterable[bytes]) -> list[int]:
         """The pages of the longest cached prefix."""
         return [self._by_hash[key] for key in takewhile(self._by_hash.__contains__, hashes)]
@@ -43,7 +46,7 @@ class PagePool:
         if needed > self.num_pages - self.in_use:
             return False
         for _ in range(needed):
-            if not self._free and self._never_used == self.num_pages:
+            if not self._free and (self._never_used == self.num_pages or self.idle > self._max_idle):
                 self._evict()
             if self._free:
                 pages.append(heapq.heappop(self._free))
@@ -55,14 +58,19 @@ class PagePool:
     def trim(self, pages: list[int], num_tokens: int) -> None:
         """Gives back the pages that so many tokens do not need."""
         while len(pages) > -(-num_tokens // self.page_size):
-            if (page := pages.pop()) not in self._ref_counts:
-                heapq.heappush(self._free, page)
-                continue
-            self._ref_counts[page] -= 1
-            if not self._ref_counts[page]:
-                self._idle[page] = None
+            self.release(pages.pop())
         while self.idle > self._max_idle:
             self._evict()
+
+    def release(self, page: int, keep: bool = True) -> None:
+        """Its contents last until the next `grow` or `trim`. Without `keep`, it is the first to be evicted."""
+        if page not in self._ref_counts:
+            return heapq.heappush(self._free, page)
+        self._ref_counts[page] -= 1
+        if not self._ref_counts[page]:
+            self._idle[page] = None
+            self._idle.move_to_end(page, last=keep)
+        return None
 
     def publish(self, pages: list[int], hashes: Sequence[bytes], first: int) -> None:
         """Puts full pages into the prefix cache, from `first` on. One that is there already replaces its duplicate."""

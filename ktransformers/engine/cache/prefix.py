@@ -12,6 +12,10 @@ class PrefixHashes:
         self._tokens, self._hashes = tokens, list[bytes]()
         self._root = hashlib.sha256(f"{adapter}:{cache_salt}".encode(errors="surrogatepass")).digest()
 
+    def __getitem__(self, page: int) -> bytes:
+        """Of a page that `up_to` has reached."""
+        return self._hashes[page]
+
     def up_to(self, num_tokens: int, page_size: int) -> list[bytes]:
         """One for each full page within the first `num_tokens`."""
         for start in range(len(self._hashes) * page_size, num_tokens - page_size + 1, page_size):

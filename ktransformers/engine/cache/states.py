@@ -30,6 +30,9 @@ class StatePool:
     def resumes_after(self, page: int) -> bool:
         return not self.recurrent or page in self._snapshots
 
+    def slot_after(self, page: int) -> int | None:
+        return self._snapshots.get(page)
+
     def is_last_room(self, page: int) -> bool:
         return not self._free and list(self._snapshots) == [page]
 

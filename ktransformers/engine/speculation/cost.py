@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+MIN_GAIN = 1.05  # that a draft must promise, since the rates and the costs are only estimates
 _DOUBLINGS = 8
 _USUAL_EXPONENT = 0.5  # of time = tokens ** exponent
 _LEARNING_RATE = 0.15

@@ -4,13 +4,14 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from ktransformers.engine.outputs import Outcome
 from ktransformers.engine.request import Request
-from ktransformers.engine.speculation.cost import StepCost
+from ktransformers.engine.speculation.cost import MIN_GAIN, StepCost
 from ktransformers.engine.speculation.guess import Guess
+from ktransformers.engine.speculation.mtp import MtpDrafter
 from ktransformers.engine.speculation.ngrams import NgramDrafter
-from ktransformers.runner.step import MAX_NUM_SEQS
+from ktransformers.runner.step import MAX_NUM_SEQS, Runner, Step, StepResult
 
-_MIN_GAIN = 1.05  # the rates and the costs are only estimates
 _MIN_CHANCE = 0.05
 
 
@@ -24,6 +25,21 @@ class Speculator:
     def __init__(self, recurrent: bool) -> None:
         self.cost, self._recurrent = StepCost(), recurrent
         self._ngrams: WeakKeyDictionary[Request, NgramDrafter] = WeakKeyDictionary()
+        self._mtp = MtpDrafter(self.cost)
+
+    def follow(
+        self, runner: Runner, step: Step, result: StepResult, outcomes: Mapping[Request, Outcome], seconds: float | None
+    ) -> None:
+        """After each step, before it is committed. `seconds` is None for one with a prompt."""
+        if seconds is not None:
+            self.cost.record(len(outcomes), len(step.tokens), seconds)
+        if runner.mtp and (states := result.token_states) is not None:
+            starts = step.offsets.tolist()
+            kept = {
+                request: states[at : at + own.kept]
+                for (request, own), at in zip(outcomes.items(), starts, strict=False)
+            }
+            self._mtp.follow(runner.mtp, runner.page_size, kept, seconds and seconds / self.cost(len(step.tokens)))
 
     def drafts(self, limits: Mapping[Request, int]) -> dict[Request, list[int]]:
         """`limits` has every request that decodes in this step, with the longest draft that it may have."""
@@ -36,7 +52,7 @@ class Speculator:
         candidates.sort(key=lambda candidate: -candidate.chance)
         required = sum(request.num_uncomputed for request in limits)
         gained, tokens = float(len(limits)), float(required)
-        best, count = _MIN_GAIN * gained / self.cost(tokens), 0
+        best, count = MIN_GAIN * gained / self.cost(tokens), 0
         for index, candidate in enumerate(candidates[: max(0, MAX_NUM_SEQS - required)]):
             gained, tokens = gained + candidate.chance, tokens + candidate.tokens
             if (rate := gained / self.cost(tokens)) > best:
@@ -50,7 +66,9 @@ class Speculator:
     def _guess(self, request: Request) -> Guess:
         if request not in self._ngrams:
             self._ngrams[request] = NgramDrafter()
-        return self._ngrams[request].guess(request.tokens)
+        guesses = self._ngrams[request].guess(request.tokens), self._mtp.guess(request)
+        # A long tail of weak guesses is worth less than one good one.
+        return max(guesses, key=lambda guess: sum(chance**2 for chance in guess.chances))
 
     def _candidates(self, request: Request, guess: Guess, limit: int) -> Iterator[_Candidate]:
         before = 1.0

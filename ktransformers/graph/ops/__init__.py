@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 
 from ktransformers.graph.ops.attention import Attention, Mla, MlaMatrices, Rope, Rotate
 from ktransformers.graph.ops.base import BaseOp, Value
-from ktransformers.graph.ops.lookups import Embed, NgramEmbed, NgramHash
+from ktransformers.graph.ops.lookups import Embed, Input, NgramEmbed, NgramHash
 from ktransformers.graph.ops.matmuls import Experts, GroupedLinear, Linear, Lora, Projection, Route, Routing, Scoring
 from ktransformers.graph.ops.recurrent import Convolution, DeltaRule, GatedDelta
 from ktransformers.graph.ops.rowwise import GEGLU, SWIGLU, Activation, Gate, Glu, Norm, SelectRows, Sigmoid, Split
@@ -15,11 +16,14 @@ from ktransformers.graph.ops.sparse import Compress, Indexer, Selects, SparseAtt
 from ktransformers.graph.ops.streams import AddToStreams, Mhc, StreamGates, SumStreams
 from ktransformers.graph.weight import Weight
 
+TOKEN_STATES = "token_states"  # the output from which multi-token prediction (MTP) goes on
+
 Lookup = Embed | NgramEmbed
 Op = (
     Rotate
     | Attention
     | Mla
+    | Input
     | Embed
     | NgramEmbed
     | Linear
@@ -49,7 +53,7 @@ class Graph:
     """Token ids, which come with the step, go in. Every model has the output "logits", and Decoder names the others."""
 
     ops: tuple[Op, ...]
-    outputs: Mapping[str, Value]  # each has a row for each output row of the step
+    outputs: Mapping[str, Value]  # each has a row for each output row of the step, but TOKEN_STATES for each token
     inputs: Mapping[str, Value] = field(default_factory=dict)  # values whose rows the caller may replace with its own
 
     @property
@@ -61,12 +65,37 @@ class Graph:
         """The LM head, which may be the embedding's table."""
         return next(op for op in reversed(self.ops) if op.matrices).matrices[0]
 
+    @property
+    def has_mtp(self) -> bool:
+        return "mtp_logits" in self.outputs
+
+    @property
+    def main(self) -> Graph:
+        """Without the MTP layer, which is placed and loaded with it, but runs apart."""
+        outputs = {name: value for name, value in self.outputs.items() if not name.startswith("mtp_")}
+        own = takewhile(lambda op: not (self.has_mtp and isinstance(op, Input)), self.ops)
+        return Graph(tuple(own), outputs, self.inputs)
+
+    @property
+    def mtp(self) -> Graph:
+        """Its input "joined" is the next token's embedding, and then a token's state."""
+        own = self.ops[len(self.main.ops) :]
+        outputs = {name: self.outputs[f"mtp_{name}"] for name in ("logits", "hidden_states")}
+        return Graph(own, outputs, {"joined": own[0].outputs[0]})
+
     def with_ops(self, ops: Iterable[Op]) -> Graph:
         return replace(self, ops=tuple(ops))
 
     def with_kv_dtype(self, kv_dtype: str) -> Graph:
         return self.with_ops(
             replace(op, kv_dtype=kv_dtype) if isinstance(op, Attention | Mla | SparseAttention) else op
+            for op in self.ops
+        )
+
+    def with_context(self, context: int) -> Graph:
+        """A window that holds the whole context never slides."""
+        return self.with_ops(
+            replace(op, window=None) if isinstance(op, Attention) and op.window and op.window >= context else op
             for op in self.ops
         )
 
@@ -78,7 +107,19 @@ class Graph:
 
     @property
     def kv_bytes_per_token(self) -> int:
-        return sum({key: size for op in self.ops for key, size in op.caches.items()}.values())
+        """In the caches that keep every token."""
+        return sum({key: size for op in self.ops for key, size in op.caches.items() if key != op.window_cache}.values())
+
+    @property
+    def window_bytes_per_token(self) -> int:
+        """In those that keep only a sliding window."""
+        return sum({op.window_cache: op.caches[op.window_cache] for op in self.ops if op.window_cache}.values())
+
+    @property
+    def window(self) -> int:
+        """The longest of those windows, or 0."""
+        windows = (op.window for op in self.ops if isinstance(op, Attention | SparseAttention) and op.window_cache)
+        return max(filter(None, windows), default=0)
 
     @property
     def state_bytes_per_sequence(self) -> int:

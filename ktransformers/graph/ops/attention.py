@@ -44,7 +44,11 @@ class Attention(BaseOp):
     @property
     def caches(self) -> Mapping[object, int]:
         heads = 2 * self.keys.dim // self.head_dim
-        return {(self.keys, self.values, self.rope): heads * kv_bytes(self.head_dim, self.kv_dtype)}
+        return {(self.keys, self.values, self.rope, self.window): heads * kv_bytes(self.head_dim, self.kv_dtype)}
+
+    @property
+    def window_cache(self) -> object:
+        return next(iter(self.caches)) if self.window else None
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,11 @@ class BaseOp:
         return {}
 
     @property
+    def window_cache(self) -> object:
+        """The key of that one of its caches which keeps only a sliding window, or None."""
+        return None
+
+    @property
     def kv_bytes_per_token(self) -> int:
         return sum(self.caches.values())
 

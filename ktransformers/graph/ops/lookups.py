@@ -8,6 +8,11 @@ from ktransformers.graph.weight import Weight
 
 
 @dataclass(frozen=True, eq=False)
+class Input(BaseOp):
+    """Rows that the caller gives. The ops from here on are a pass of their own, for multi-token prediction."""
+
+
+@dataclass(frozen=True, eq=False)
 class Embed(BaseOp):
     """scale * table[token]"""
 

@@ -82,7 +82,13 @@ class SparseAttention(BaseOp):
     @property
     def caches(self) -> Mapping[object, int]:
         heads = self.keys.dim // self.head_dim * (2 if self.values else 1)
-        caches: dict[object, int] = {(self.keys, self.values): heads * kv_bytes(self.head_dim, self.kv_dtype)}
+        caches: dict[object, int] = {
+            (self.keys, self.values, self.window): heads * kv_bytes(self.head_dim, self.kv_dtype)
+        }
         if self.compressed:  # a page has room for at least one entry
             caches["compressed", self.compressed] = -(-2 * self.compressed.dim * -(-32 // self.ratio) // 32)
         return caches
+
+    @property
+    def window_cache(self) -> object:
+        return next(iter(self.caches)) if self.window and (self.compressed or not self.selection) else None

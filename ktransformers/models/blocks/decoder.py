@@ -1,6 +1,6 @@
 """The frame of every family: an embedding, layers and a head. Weights are taken at the shapes that the config gives."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from ktransformers.checkpoint.views import derived
 from ktransformers.errors import ModelError
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.graph.ops import Graph, Projection, Value
+from ktransformers.graph.ops import TOKEN_STATES, Graph, Projection, Value
 
 
 class Decoder:
@@ -28,6 +28,7 @@ class Decoder:
         self.num_layers, self.hidden_size = self.config.count("num_hidden_layers"), self.config.count("hidden_size")
         self.epsilon = self.config.number("rms_norm_eps", epsilon)
         self._norms_are_offsets = norms_are_offsets
+        self.has_mtp = f"blk.{self.num_layers}.nextn.eh_proj.weight" in checkpoint
         self._table = checkpoint.take("token_embd.weight", self.config.count("vocab_size"), self.hidden_size)
 
     def embed(self, scale: float = 1.0) -> Value:
@@ -41,16 +42,35 @@ class Decoder:
             yield Layer(self, self.graph, number)
         self.graph.layer = None
 
-    def head(self, x: Value, scale: float = 1.0, is_normed: bool = False) -> Graph:
-        """The output "hidden_states" is after the final norm, as transformers' last_hidden_state is."""
+    def head(self, x: Value, scale: float = 1.0, is_normed: bool = False, mtp: "Block | None" = None) -> Graph:
+        """The output "hidden_states" is after the final norm, as transformers' last_hidden_state is.
+
+        `mtp` is the body of the layer for multi-token prediction, for a checkpoint that has one.
+        """
         tied = self.config.flag("tie_word_embeddings") and "output.weight" not in self.checkpoint
         output = Projection(self._table) if tied else self.projection("output", *self._table.shape)
         normed = x if is_normed else self.norm("output_norm", x)
+        others = {TOKEN_STATES: normed} if self.has_mtp else {}
+        normed = self.graph.select_rows(normed) if self.has_mtp else normed
         logits = self.graph.linear("head", normed, output, scale)
         if self.config.values.get("final_logit_softcapping"):  # cap * tanh(logits / cap)
             cap = self.config.number("final_logit_softcapping")
             logits = self.graph.sigmoid(logits, 2 / cap, 2 * cap, -cap)
-        return self.graph.finish(logits, hidden_states=normed)
+        if self.has_mtp and mtp:
+            others |= self._predict(mtp, output)
+        return self.graph.finish(logits, hidden_states=normed, **others)
+
+    def _predict(self, body: "Block", output: Projection) -> dict[str, Value]:
+        """From a token's state and the next token's embedding, it predicts the token after that."""
+        graph, layer, dim = self.graph, Layer(self, self.graph, self.num_layers), self.hidden_size
+        graph.layer = self.num_layers - 1  # so that it goes to the device that has the head
+        first, second = (self.norm_weight(f"blk.{layer.number}.nextn.{name}", dim) for name in ("enorm", "hnorm"))
+        weight = derived(first, lambda own: np.concatenate([own, second.floats()], axis=-1), (2 * dim,))
+        joined = graph.rms_norm(graph.input(2 * dim), weight, self.epsilon, "mtp_norm", dim)
+        x = body(layer, layer.add("mtp_input", "nextn.eh_proj", joined, None))
+        has_norm = layer.find("nextn.shared_head_norm.weight")
+        normed = layer.norm("nextn.shared_head_norm", x) if has_norm else self.norm("output_norm", x)
+        return {"mtp_hidden_states": normed, "mtp_logits": graph.linear("head", normed, output)}
 
     def norm(self, name: str, x: Value, dim: int | None = None, epsilon: float | None = None) -> Value:
         """`dim` is head_dim, for a norm of each head."""
@@ -111,10 +131,13 @@ class Layer:
 
     def for_output(self, x: Value) -> Value:
         """Call after attention. Past the last layer's, no token affects another, so only the output rows are kept."""
-        return self.graph.select_rows(x) if self.number == self.model.num_layers - 1 else x
+        return self.graph.select_rows(x) if self.number == self.model.num_layers - 1 + self.model.has_mtp else x
 
     def add(self, op: str, name: str, x: Value, stream: Value | None, scale: float = 1.0) -> Value:
         return self.graph.linear(op, x, self.projection(name, self.model.hidden_size, x.dim), scale, residual=stream)
 
     def add_attention(self, name: str, mixed: Value, stream: Value | None, scale: float = 1.0) -> Value:
         return self.add("attention_output", name, self.for_output(mixed), stream and self.for_output(stream), scale)
+
+
+Block = Callable[[Layer, Value], Value]

@@ -30,7 +30,7 @@ class Mla:
             small, latents = layer.project("attention_qkv", x, attn_q_a=self._q_lora_rank, attn_kv_a_mqa=kv)
             small = layer.norm("attn_q_a_norm", small, epsilon=self._epsilon)
             (queries,) = layer.project("attention_q", small, attn_q_b=q)
-            selection = self._indexer and self._indexer(layer, x, small, self._rope)
+            selection = self._indexer(layer, x, small, self._rope) if self._indexer else None
         else:
             queries, latents = layer.project("attention_qkv", x, attn_q=q, attn_kv_a_mqa=kv)
         if query_scales:

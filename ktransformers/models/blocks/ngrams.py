@@ -54,7 +54,8 @@ def add_engram(layer: Layer, x: Value) -> Value:
         gguf_hash(config, index, size, heads) if model.checkpoint.converted else engram_hash(layer, index, size, heads)
     )
     rows = _look_up(layer, size, heads, config.count("engram_head_dim"), hasher)
-    keys, value = graph.split(*layer.project("ngrams", rows, engram_kv=x.dim + hidden_size), x.dim, hidden_size)
+    (fused,) = layer.project("ngrams", rows, engram_kv=x.dim + hidden_size)
+    keys, value = graph.split(fused, x.dim, hidden_size)
 
     def norm(name: str, streams: Value) -> Value:
         weight = derived(layer.take(f"engram_{name}.weight", count, hidden_size), np.ravel, (x.dim,))

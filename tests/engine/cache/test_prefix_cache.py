@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ktransformers.engine import loop
+from ktransformers.engine.cache.manager import CacheManager
 from ktransformers.engine.cache.pages import PagePool
 from ktransformers.engine.cache.states import MAX_SNAPSHOTS, StatePool
 from ktransformers.engine.loop import Engine
@@ -87,7 +88,7 @@ def test_a_burst_computes_its_prefix_once(start, recurrent, case):
 
 
 def test_waiting_for_a_prefix_is_searched_once_and_not_held_up_by_the_leaders_length(monkeypatch):
-    scheduler, searches = Scheduler(pages := PagePool(10_000, 4), StatePool(64)), []
+    scheduler, searches = Scheduler(CacheManager(pages := PagePool(10_000, 4), StatePool(64))), []
     monkeypatch.setattr(pages, "find", lambda *given, find=pages.find: searches.append(1) or find(*given))
     prompts = [2] * 9000, [3] * 5000, [1] * 1000 + [4] * 8000, [1] * 1001
     for request in (requests := [Request(prompt, 1, print) for prompt in prompts]):
@@ -142,7 +143,7 @@ def test_a_services_options_carry_the_salt():
 
 
 def test_a_request_neither_waits_for_nor_takes_the_pages_of_another_salt():
-    scheduler = Scheduler(PagePool(100, 4), StatePool(64))
+    scheduler = Scheduler(CacheManager(PagePool(100, 4), StatePool(64)))
     for request in (requests := [Request([1] * 41, 1, print, cache_salt=salt) for salt in "aba"]):
         scheduler.add(request)
     batch = scheduler.next_batch()
@@ -168,7 +169,7 @@ def test_snapshots_are_bounded(start):
     engine, runner = start(recurrent=True, idle_tokens=4000)
     for token in range(60):
         ask(engine, [token] * 21, 6)
-    assert sum(map(bool, runner.states)) == MAX_SNAPSHOTS + 1
+    assert (runner.states != -1).sum() == MAX_SNAPSHOTS + 1
     assert (ask(engine, [59] * 21), ask(engine, [0] * 21)) == (12, 0)
 
 

@@ -1,0 +1,73 @@
+"""A checkpoint's layer for multi-token prediction. tests/peers compares it with llama.cpp's."""
+
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file, save_file
+
+from kt_machine.machine import Machine
+from ktransformers import LLM
+from ktransformers.config import EngineConfig
+from ktransformers.loading.loader import ModelLoader
+from ktransformers.loading.serving import load
+from support.hybrid import TENSOR_CORES, agrees, cpu_runner, hybrid
+from support.mtp import MTP_FAMILIES, draft_logits, draft_logits_of, reference_draft_logits, save_with_mtp
+from support.tiny import VOCABULARY, errors_by_token
+
+TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 70).tolist()
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return save_with_mtp(tmp_path_factory.mktemp("mtp"), "deepseek_v3")
+
+
+@pytest.mark.parametrize("family", MTP_FAMILIES)
+def test_the_drafts_are_those_of_the_reference_and_change_no_answer(family, tmp_path):
+    errors = errors_by_token(
+        draft_logits(save_with_mtp(tmp_path, family), TOKENS), reference_draft_logits(family, TOKENS)
+    )
+    assert np.median(errors) < 2e-3
+    assert (errors > 5e-3).sum() <= 3  # a float16 cache may flip a near-tie in a router
+    found = []
+    for speculate in ("auto", "off"):
+        with LLM(tmp_path, speculate=speculate) as llm:
+            found.append((llm.generate(TOKENS, 40, 1, seed=1, ignore_eos=True), llm.logits(TOKENS).tobytes()))
+    assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(("family", "first_layers", "experts"), [("deepseek_v3", [0, 1], 5), ("qwen3_5", [3], 0)])
+def test_a_gpu_gives_the_same_drafts(family, first_layers, experts, open_gpu, tmp_path):
+    graph = ModelLoader(str(save_with_mtp(tmp_path, family)), EngineConfig(), Machine().cpu).graph_with_mtp
+    runner = hybrid(graph, [open_gpu(TENSOR_CORES) for _ in first_layers], first_layers, experts)
+    assert agrees(draft_logits_of(runner, TOKENS[:40]), draft_logits_of(cpu_runner(graph), TOKENS[:40]))
+
+
+def test_a_gpu_serves_with_the_layer_in_the_memory_that_was_planned(folder, stand_in):
+    loaded = load(str(folder), EngineConfig(device="cuda:0", context=64, gpu_experts=4), Machine())
+    with closing(loaded.service.engine):
+        assert loaded.runner.mtp
+        (share,) = loaded.placement.shares
+        assert stand_in.stand_in_bytes_allocated() <= share.dense + share.cache + share.experts + share.working
+
+
+def test_the_layer_is_loaded_only_if_it_is_wanted_and_costs_no_other_weight_its_place(folder):
+    def has_mtp(spare=10**9, **settings):
+        loader = ModelLoader(str(folder), EngineConfig(context=1024, **settings), (machine := Machine()).cpu)
+        needs = loader.place(loader.graph, machine.memory, []).footprint
+        available = needs.loaded + int(1024 * needs.per_token / 0.89) + spare
+        return loader.place_for_serving(replace(machine.memory, available=available), []).layout.graph.has_mtp
+
+    assert (has_mtp(), has_mtp(speculate="off"), has_mtp(spare=0)) == (True, False, False)
+
+
+def test_a_faulty_layer_is_left_out_with_a_warning(tmp_path, caplog):
+    tensors = load_file(file := save_with_mtp(tmp_path, "glm4_moe") / "model.safetensors")
+    del tensors["model.layers.2.hnorm.weight"]
+    save_file(tensors, file)
+    with LLM(tmp_path) as llm:
+        assert len(llm.generate(TOKENS, 3, ignore_eos=True).token_ids) == 3
+    assert "MTP layer is left out" in caplog.text
+    assert "blk.2.nextn.hnorm.weight" in caplog.text
