@@ -248,6 +248,20 @@ def serving(session: nox.Session) -> None:
 
 
 @nox.session
+def speculation(session: nox.Session) -> None:
+    """A server's speed with speculation and without. Arguments after `--` go to benchmarks/speculation.py."""
+    install(session, "test")
+    session.run("python", "benchmarks/speculation.py", *session.posargs)
+
+
+@nox.session
+def restart(session: nox.Session) -> None:
+    """A conversation's first token from the cache on disk. Arguments after `--` go to benchmarks/restart.py."""
+    install(session, "test")
+    session.run("python", "benchmarks/restart.py", *session.posargs)
+
+
+@nox.session
 def targets(session: nox.Session) -> None:
     """Each kind of work beside ik_llama.cpp and its target. Arguments after `--` go to benchmarks/targets.py."""
     install(session, "test")

@@ -1,4 +1,5 @@
 import json
+import re
 import socket
 from importlib.metadata import version
 
@@ -28,6 +29,7 @@ def test_help_imports_nothing_heavy():
         ["chat", "model", "--quantize", "q1"],
         ["chat", "http://127.0.0.1:1", "--threads", "1"],
         ["bench", "model", "--device", "tpu"],
+        ["bench", "model", "--speculate", "maybe"],
         ["bench", "model", "--prompt", "0", "--generate", "0"],
     ],
     ids=" ".join,
@@ -53,6 +55,10 @@ def test_bench_prints_only_its_results_on_stdout(tiny_folder):
         assert {"experts", "attention", "head"} <= document["profile"][phase].keys()
         assert {"experts", "attention", "head"} <= document["limits"][phase].keys() < document["profile"][phase].keys()
         assert 0 < sum(document["profile"][phase].values()) <= 1 / document[f"{phase}_tokens_per_second"]
+    assert document["speculate"] == "auto"
+    assert all(document["speculation"][text]["tokens_per_second"] > 0 for text in ("prose", "repeat"))
+    plain = kt("bench", tiny_folder, "--prompt", 0, "--generate", 2, "--speculate", "off").stdout
+    assert re.fullmatch(r"decode +[\d,.]+ tokens/s, without speculation\n", plain)
     assert "do not fit" in kt("bench", tiny_folder, "--depth", 1000).stderr
 
 

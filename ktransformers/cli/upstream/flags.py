@@ -62,7 +62,7 @@ _IGNORED_BECAUSE = {
     "there is no web page, but any client of OpenAI's or Ollama's API can connect": "web",
     "each request can give its own": "frequency_penalty presence_penalty system_prompt json_mode",
     "several GPUs share the layers by their free memory": "tp gpu_split",
-    "there is no draft model": "draft_model_path draft_gguf_path draft_model_dir no_draft_scale ngram_decoding",
+    "drafts need no model": "draft_model_path draft_gguf_path draft_model_dir no_draft_scale ngram_decoding",
     "only `kt serve --kv-cache int8` makes the KV cache smaller, on the CPU": "cache_8bit cache_q4",
     "the KV cache's size follows from --cache_lens": (
         "paged page_size memory_gpu_only utilization_percentage cpu_memory_size_GB kvc2_config_dir"
