@@ -115,6 +115,8 @@ def load(
     )
     speculator = None if config.speculate == "off" else Speculator(runner.recurrent)
     disk = DiskCache(store, identity, runner.cache_parts) if store else None
+    if disk and not used:
+        disk.commit_memory(runner.num_pages)
     engine = Engine(runner, max(context, _PREFIX_CACHE_TOKENS), speculator, disk)
     return Loaded(
         Service(

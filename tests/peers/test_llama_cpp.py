@@ -7,6 +7,7 @@ import ctypes
 import os
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import gguf
@@ -15,7 +16,11 @@ import numpy as np
 import pytest
 from gguf.scripts.gguf_new_metadata import MetadataDetails, copy_with_new_metadata
 
+from kt_machine.machine import Machine
 from ktransformers.checkpoint.combine import open_model
+from ktransformers.config import EngineConfig
+from ktransformers.loading.serving import load
+from ktransformers.runner.step import SequenceChunk, Step
 from support.convert import ARCHITECTURES, Type, write_gguf
 from support.families import EVERY_FAMILY, ROUTED, yarn
 from support.graphs import prefill_then_decode
@@ -49,7 +54,7 @@ CONVERTED = {
         {"enable_moe_block": False, "num_kv_shared_layers": 0, "hidden_size_per_layer_input": 0},
     ),
 }
-WITH_MTP = {f"{family}_mtp": family for family in MTP_FAMILIES}
+WITH_MTP = {f"{family}_mtp": family for family in MTP_FAMILIES if family != "deepseek_v3"}  # whose layer it drops
 DENSE = {family: {"index_topk": 512} for family in ("deepseek_v32", "glm_moe_dsa")}  # its MTP layer has no indexer
 
 
@@ -119,16 +124,19 @@ def test_what_the_converter_writes(name, converted, tmp_path):
     assert_close(f"{name} against llama.cpp", ours[: LENGTHS.get(name)], theirs[: LENGTHS.get(name)])
 
 
-def drafts_in_llama_cpp(path):
+def drafts_in_llama_cpp(path, keys):
     """Its model gives each token's state, and its MTP layer takes that with the next token."""
     settings, count = llama_cpp.llama_model_default_params(), len(TOKENS) - 1
-    settings.load_mtp = True
+    settings.load_mtp, settings.kv_overrides = True, (told := (llama_cpp.llama_model_kv_override * (len(keys) + 1))())
+    for override, (key, value) in zip(told, keys.items(), strict=False):
+        override.key, override.tag, override.value.val_i64 = key.encode(), llama_cpp.LLAMA_KV_OVERRIDE_TYPE_INT, value
     model = llama_cpp.llama_model_load_from_file(bytes(path), settings)
     dim = llama_cpp.llama_model_n_embd(model)
 
     def run(kind, tokens, states=None):
         options = llama_cpp.llama_context_default_params()
         options.n_ctx, options.n_threads, options.n_threads_batch, options.ctx_type = 512, 2, 2, kind
+        options.type_k = options.type_v = llama_cpp.GGML_TYPE_F32  # with float16, it rounds the queries too
         options.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
         batch = llama_cpp.llama_batch_ext_init(context := llama_cpp.llama_init_from_model(model, options))
         llama_cpp.llama_set_embeddings_nextn(context, True, False)
@@ -143,15 +151,22 @@ def drafts_in_llama_cpp(path):
         return context
 
     states = llama_cpp.llama_get_embeddings_nextn(run(llama_cpp.LLAMA_CONTEXT_TYPE_DEFAULT, TOKENS[:-1]))
-    context = run(llama_cpp.LLAMA_CONTEXT_TYPE_MTP, TOKENS[1:], np.ctypeslib.as_array(states, (count, dim)))
-    return np.ctypeslib.as_array(llama_cpp.llama_get_logits(context), (count, VOCABULARY)).copy()
+    context = run(llama_cpp.LLAMA_CONTEXT_TYPE_MTP, TOKENS[1:], states := np.ctypeslib.as_array(states, (count, dim)))
+    return states.copy(), np.ctypeslib.as_array(llama_cpp.llama_get_logits(context), (count, VOCABULARY)).copy()
 
 
 @pytest.mark.parametrize("name", WITH_MTP)
 def test_the_mtp_layer_that_the_converter_writes(name, converted):
-    ours = draft_logits(converted / f"{name}.gguf", TOKENS)
-    assert_close(f"{name} against its safetensors", ours, draft_logits(converted / name, TOKENS))
-    assert_close(f"{name} against llama.cpp", ours, drafts_in_llama_cpp(converted / f"{name}.gguf"))
+    """The model and the layer are compared apart, since the layer magnifies the rounding of the model's KV cache."""
+    file, pages = converted / f"{name}.gguf", range(10)
+    assert_close(f"{name} against its safetensors", draft_logits(file, TOKENS), draft_logits(converted / name, TOKENS))
+    states, theirs = drafts_in_llama_cpp(file, TOLD.get(WITH_MTP[name], {}))
+    loaded = load(str(file), EngineConfig(), Machine())
+    with closing(loaded.service.engine):
+        ours = loaded.runner.run(Step.of([SequenceChunk(TOKENS[:-1], 0, pages, [None])])).token_states
+        drafts, _ = loaded.runner.mtp.predict(Step.of([SequenceChunk(TOKENS[1:], 0, pages, [None] * 299)]), states)
+    assert_close(f"{name}'s states against llama.cpp", ours, states)
+    assert_close(f"{name} against llama.cpp", drafts.logits, theirs)
 
 
 @pytest.mark.parametrize("name", ["mistral4"])

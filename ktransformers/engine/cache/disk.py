@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ktransformers.engine.cache.store import CHECKSUM_BYTES, DiskStore
+from ktransformers.engine.cache.store import CHECKSUM_BYTES, Bytes, DiskStore
 from ktransformers.runner.step import CacheKind, CachePart
 
 _FORMAT = b"1"
@@ -30,6 +30,12 @@ class DiskCache:
         self._ends = {kind: [0, *accumulate(part.cache_bytes(kind) for part in parts)] for kind in CacheKind}
         self.max_pages = int(_SEQUENCE_SHARE * store.limit) // (CHECKSUM_BYTES + self._ends[CacheKind.PAGE][-1])
         self._readers, self._unreadable = ThreadPoolExecutor(_READERS, "kt-cache"), set[str]()
+
+    def commit_memory(self, num_pages: int) -> None:
+        """For the first read, before any page is in use. In a VM, new memory can be slower than a disk."""
+        zeros = np.zeros(self._ends[CacheKind.PAGE][-1], np.uint8)
+        for page in range(min(num_pages, _STEP_BYTES // len(zeros)) if len(zeros) else 0):
+            self._write(CacheKind.PAGE, page, zeros)
 
     def has(self, kind: CacheKind, key: bytes) -> bool:
         return (name := self._name(kind, key)) in self._store and name not in self._unreadable
@@ -55,8 +61,7 @@ class DiskCache:
             if data is None:
                 self._unreadable.add(name)  # in case it cannot be deleted
                 return False
-            for part, (begin, end) in zip(self._parts, pairwise(self._ends[entry.kind]), strict=True):
-                part.write_cache(entry.kind, entry.place, data[begin:end])
+            self._write(entry.kind, entry.place, data)
         del entries[: len(names)]
         return True
 
@@ -67,6 +72,10 @@ class DiskCache:
         self._parts = ()  # which hold the weights
         self._readers.shutdown()
         self._store.close()
+
+    def _write(self, kind: CacheKind, place: int, data: Bytes) -> None:
+        for part, (begin, end) in zip(self._parts, pairwise(self._ends[kind]), strict=True):
+            part.write_cache(kind, place, data[begin:end])
 
     def _name(self, kind: CacheKind, key: bytes) -> str:
         return hashlib.sha256(self._identity + bytes([kind]) + key).hexdigest()
