@@ -28,6 +28,15 @@ class DeepSeekShape(NamedTuple):
     shared: int
 
 
+class QwenShape(NamedTuple):
+    hidden_size: int
+    intermediate_size: int
+    linear_value_heads: int
+    heads: int
+    kv_heads: int
+
+
+QWEN3_5_SMALL, QWEN3_5_27B = QwenShape(1024, 3584, 16, 8, 2), QwenShape(5120, 17408, 48, 24, 4)
 # ik_llama.cpp takes one matrix for the queries only from a model of 27 layers. Two of this rank are as large.
 DEEPSEEK_V2_LITE = DeepSeekShape(HIDDEN, 16, 1280, 1408, 64, 6, 2)
 DEEPSEEK_V3 = DeepSeekShape(7168, 128, 1536, 2048, 256, 8, 1)
@@ -40,28 +49,28 @@ def write_qwen3(path: Path, type: str, layers: int) -> None:
     model.write(range(layers), _gqa(model, heads=32, kv_heads=4, head=128), _experts(model, 128, 8, 768))
 
 
-def write_qwen3_5(path: Path, type: str, layers: int) -> None:
-    """Qwen3.5-0.8B. Three layers in four have linear attention."""
-    hidden, intermediate_size, heads, head = 1024, 3584, 16, 128
+def write_qwen3_5(path: Path, type: str, layers: int, shape: QwenShape = QWEN3_5_SMALL) -> None:
+    """Three layers in four have linear attention."""
+    (hidden, intermediate_size, heads, query_heads, kv_heads), key_heads, head = shape, 16, 128
     model, inner = _Model(path, "qwen35", type, layers, hidden, ffn_norm="post_attention_norm"), heads * head
     model.add_keys({"feed_forward_length": intermediate_size, "full_attention_interval": 4, "rope.dimension_count": 64})
     model.add_keys({"ssm.conv_kernel": 4, "ssm.state_size": head, "ssm.inner_size": inner})
-    model.add_keys({"ssm.group_count": heads, "ssm.time_step_rank": heads})
+    model.add_keys({"ssm.group_count": key_heads, "ssm.time_step_rank": heads})
     model.writer.add_rope_dimension_sections([11, 11, 10, 0])
-    mlp = _mlp("", intermediate_size, hidden)
+    mlp, channels = _mlp("", intermediate_size, hidden), inner + 2 * key_heads * head
     linear: _Tensors = {
-        "attn_qkv": (3 * inner, hidden),
+        "attn_qkv": (channels, hidden),
         "attn_gate": (inner, hidden),
         "ssm_beta": (heads, hidden),
         "ssm_alpha": (heads, hidden),
         "ssm_out": (hidden, inner),
         "ssm_norm.weight": np.ones(head),
-        "ssm_conv1d.weight": np.full((3 * inner, 4), 0.5),
+        "ssm_conv1d.weight": np.full((channels, 4), 0.5),
         "ssm_a": np.full(heads, -0.1),
         "ssm_dt.bias": np.zeros(heads),
     }
     model.add_layers((layer for layer in range(layers) if layer % 4 < 3), linear, mlp)
-    model.write(range(3, layers, 4), _gqa(model, heads=8, kv_heads=2, head=256, gated=True), mlp)
+    model.write(range(3, layers, 4), _gqa(model, query_heads, kv_heads, head=256, gated=True), mlp)
 
 
 def write_deepseek(path: Path, type: str, layers: int, shape: DeepSeekShape = DEEPSEEK_V2_LITE) -> None:

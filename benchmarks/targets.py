@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 from chart import chart
 from compare import GENERATE, KT, PEER_SETTINGS, PHASES, PROMPT, Figures, measure_ours, measure_peer, output_of
-from random_model import GLM_5, write_deepseek, write_glm5, write_qwen3, write_qwen3_5
+from random_model import GLM_5, QWEN3_5_27B, write_deepseek, write_glm5, write_qwen3, write_qwen3_5
 
 from kt_machine.cpu import collect_cpu
 from ktransformers import LLM, _core
@@ -52,6 +52,9 @@ ROWS = {
         partial(write_glm5, type="Q4_K", layers=2, shape=GLM_5._replace(experts=64)), (1.8, 1.05), DEEP, None, True
     ),
     "Qwen3.5-0.8B's shape": Row(partial(write_qwen3_5, type="Q4_K", layers=24), (1.8, 1.05), against_both=True),
+    "Qwen3.5-27B's shape": Row(
+        partial(write_qwen3_5, type="Q4_K", layers=4, shape=QWEN3_5_27B), (1.8, 1.05), against_both=True
+    ),
     **{f"Qwen3's shape, {type}": Row(partial(write_qwen3, type=type, layers=3), (1.2, 1.0)) for type in TUNED},
 }
 

@@ -119,8 +119,10 @@ class Scheduler:
 
     def _preempt(self, request: Request) -> None:
         """It later finds its pages cached, or recomputes them."""
-        self.remove(request)
-        self.waiting.insert(0, request)
+        try:
+            self.remove(request)
+        finally:  # if a GPU has failed, it must be there to get the error
+            self.waiting.insert(0, request)
 
     def _admit(self) -> None:
         """In order, so that a long prompt is not starved by short ones. Only one that waits for a prefix is passed."""

@@ -26,7 +26,7 @@ class Summary:
     context_reason: str
     kv_bytes_per_token: int
     template_fault: str | None
-    drafts: str | None  # where they come from
+    drafts: str  # where they come from
     cache: str | None  # on disk
     adapters: tuple[str, ...] = ()
 
@@ -48,7 +48,7 @@ class Summary:
             "threads": f"{self.threads} ({self.threads_reason})",
             "context": f"{plural(self.context, 'token')} ({self.context_reason}), "
             f"at {self.kv_bytes_per_token / 1000:,.0f} kB a token in use",
-            "drafts": f"from {self.drafts}, where they make decoding faster" if self.drafts else "none (as asked)",
+            "drafts": self.drafts,
         }
         if self.cache:
             rows["cache"] = self.cache

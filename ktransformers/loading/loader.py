@@ -1,6 +1,7 @@
 """The steps from a model's name to its runner, which serving, inspecting and training all go through."""
 
 import logging
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from ktransformers.backends.cuda.runner import HybridRunner
 
 _log = logging.getLogger(__name__)
-_AMPLE_CONTEXT = 32768
 
 HeaderCheck = Callable[[Checkpoint, Graph], object]
 
@@ -111,8 +111,9 @@ class ModelLoader:
         """With the MTP layer, unless that would push weights to a slower place or take much of the context."""
         plain = self.place(self.graph, memory, cards)
         with suppress(MachineError):
-            if self.graph_with_mtp and _is_no_worse(other := self.place(self.graph_with_mtp, memory, cards), plain):
-                return other
+            if self.graph_with_mtp and not plain.mapped_bytes:
+                other = self.place(self.graph_with_mtp, memory, cards)
+                return other if all(map(operator.ge, other.merit, plain.merit)) else plain
         return plain
 
     @cached_property
@@ -137,13 +138,3 @@ class ModelLoader:
         runner = HybridRunner(layout, devices, placement.on_gpus, placement.packings, host, sizes, advance)
         runner.choose_streaming()
         return runner
-
-
-def _is_no_worse(placement: Placement, than: Placement) -> bool:
-    def on_gpus(own: Placement) -> tuple[int, bool]:
-        layout = own.layout
-        has_all_experts = all(layout.resident_of(op) == op.count for op in layout.routed_on_gpus)
-        return sum(len(share.layers) for share in own.shares), has_all_experts
-
-    keeps_context = placement.capacity.context >= min(than.capacity.context, _AMPLE_CONTEXT)
-    return keeps_context and not placement.mapped_bytes and on_gpus(placement) >= on_gpus(than)

@@ -108,7 +108,7 @@ def load(
         context=context,
         context_reason=_context_reason(placement, config, trained_context),
         kv_bytes_per_token=placement.layout.graph.kv_bytes_per_token,
-        drafts=None if config.speculate == "off" else "the MTP layer and n-grams" if runner.mtp else "n-grams",
+        drafts=_drafts(loader, placement),
         cache=f"up to {format_bytes(store.limit)} of prefixes in {store.folder}" if store else None,
         template_fault=ChatTemplate.of(tokenizer).fault,
         adapters=tuple(adapter for adapter, _ in config.adapters),
@@ -165,6 +165,15 @@ def _warn_about_numa(weights: Weights) -> None:
             "Pinning threads to a node is denied (%s), so decoding is slower. Allow the call sched_setaffinity.",
             refusal,
         )
+
+
+def _drafts(loader: ModelLoader, placement: Placement) -> str:
+    if loader.config.speculate == "off":
+        return "none (as asked)"
+    if placement.layout.graph.has_mtp:
+        return "from the MTP layer and n-grams, where they make decoding faster"
+    left_out = " (memory is too short for the MTP layer)" if loader.graph_with_mtp else ""
+    return f"from n-grams, where they make decoding faster{left_out}"
 
 
 def _context_reason(placement: Placement, config: EngineConfig, trained_context: int) -> str:

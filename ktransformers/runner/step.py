@@ -14,7 +14,8 @@ from ktransformers.runner.sampling import Draw
 NOT_FINITE = -1
 MAX_NUM_SEQS = 64
 MAX_BATCHED_TOKENS = 512
-WINDOW_SHARE = 16  # beside one whole window, the window pages hold one token for so many in the other pages
+# The window pages hold so many whole windows, and one token for each WINDOW_SHARE in the other pages.
+CACHED_WINDOWS, WINDOW_SHARE = 16, 16
 Indices = NDArray[np.int32]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ktransformers.backends.cpu.extension import core
 from ktransformers.backends.cpu.slots import assign_slots
 from ktransformers.backends.placement.ram import Footprint
-from ktransformers.backends.placement.windows import least_window_bytes, planned_bytes_per_token
+from ktransformers.backends.placement.windows import EVERY_TOKEN, WindowBudget
 from ktransformers.errors import ModelError
 from ktransformers.graph import ops
 from ktransformers.graph.weight import Weight
@@ -64,7 +64,9 @@ def plan_packing(graph: ops.Graph, quantize: str | None = None, mapped_bytes: in
     return [Packing(weight, format_of(weight), weight.name in mapped) for weight in graph.matrices]
 
 
-def footprint_of(graph: ops.Graph, packings: list[Packing], step_tokens: int) -> Footprint:
+def footprint_of(
+    graph: ops.Graph, packings: list[Packing], step_tokens: int, windows: WindowBudget = EVERY_TOKEN
+) -> Footprint:
     mappable, on_disk = {weight.name for weight in _mappable(graph)}, ngram_tables(graph)
     routed = [op for op in graph.ops if isinstance(op, ops.Experts)]
     biases = (projection.bias for op in routed for projection in (op.gate, op.up, op.down))
@@ -82,8 +84,8 @@ def footprint_of(graph: ops.Graph, packings: list[Packing], step_tokens: int) ->
         weights=sum(packing.packed_bytes for packing in packings if packing.weight.name not in on_disk)
         + sum(4 * math.prod(bias.shape) for bias in biases if bias),
         mappable=sum(packing.packed_bytes for packing in packings if packing.weight.name in mappable),
-        activations=4 * step_tokens * dims + least_window_bytes(graph, step_tokens),
-        per_token=planned_bytes_per_token(graph),
+        activations=4 * step_tokens * dims + windows.reserved * graph.window_bytes_per_token,
+        per_token=windows.kv_bytes_per_token(graph),
         per_sequence=graph.state_bytes_per_sequence,
     )
 

@@ -5,18 +5,16 @@ from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from ktransformers.backends.cpu.extension import core
 from ktransformers.backends.cpu.packing import Packing
 from ktransformers.backends.cuda.schedule import Schedule
 from ktransformers.backends.cuda.traffic import SWAP_BYTES
 from ktransformers.backends.cuda.workspace import plan_workspace
-from ktransformers.backends.placement.windows import least_window_bytes
+from ktransformers.backends.placement.windows import EVERY_TOKEN, WindowBudget
 from ktransformers.graph import ops
 from ktransformers.graph.ops import TOKEN_STATES, Graph, Op
-from ktransformers.runner.step import MAX_BATCHED_TOKENS, MAX_NUM_SEQS, WINDOW_SHARE
+from ktransformers.runner.step import MAX_BATCHED_TOKENS
 
 STEP_SIZES = (MAX_BATCHED_TOKENS, 1024, 2048, 4096, 8192)
-PAGE_TABLE_BYTES = 4 * MAX_NUM_SEQS // core.PAGE_TOKENS  # for each token of the KV cache
 _FIXED_BYTES = 128 << 20  # the kernels' code, the CUDA graphs, and a step's indices
 _UNUSABLE_SHARE = 0.02  # the driver rounds each allocation up
 # Before CUDA 12.4's driver, a graph takes 64 kB for each launch. An op has about one, in each of seven graphs.
@@ -30,6 +28,8 @@ class LayerCost(NamedTuple):
     ops: range
     dense: int
     caches: Mapping[object, int]  # for each token. Layers on one GPU share those with the same key
+    reserved: Mapping[object, int]  # beside that, by those with a sliding window
+    has_mtp: bool
     per_sequence: int
     experts: int  # their number
     per_expert: int
@@ -39,7 +39,7 @@ def usable(free: int) -> int:
     return int(free * (1 - _UNUSABLE_SHARE))
 
 
-def layer_costs(graph: Graph, packings: Mapping[str, Packing]) -> list[LayerCost]:
+def layer_costs(graph: Graph, packings: Mapping[str, Packing], windows: WindowBudget = EVERY_TOKEN) -> list[LayerCost]:
     first = next(index for index, op in enumerate(graph.ops) if op.layer is not None)
     last_layer = max(op.layer or 0 for op in graph.ops)
     costs = []
@@ -53,7 +53,9 @@ def layer_costs(graph: Graph, packings: Mapping[str, Packing]) -> list[LayerCost
                 layer,
                 range(first, first + len(own)),
                 sum(packings[name].packed_bytes for name in dense) + 4 * sum(map(_small_floats, own)),
-                {key: size for op in own for key, size in _planned_caches(op).items()},
+                {key: size for op in own for key, size in _planned_caches(op, windows).items()},
+                {op.window_cache: windows.reserved * op.caches[op.window_cache] for op in own if op.window_cache},
+                any(isinstance(op, ops.Input) for op in own),
                 sum(op.state_bytes_per_sequence for op in own),
                 experts,
                 sum(packings[weight.name].packed_bytes for op in routed for weight in op.matrices) // max(1, experts),
@@ -71,17 +73,11 @@ def working_bytes(graph: Graph, costs: Sequence[LayerCost]) -> dict[int, int]:
     if graph.has_mtp:
         own = Schedule(graph.mtp.ops[1:], wanted=[graph.mtp.outputs["hidden_states"]])
         fixed += swap + plan_workspace(own, MAX_BATCHED_TOKENS).size
-    return {
-        tokens: fixed + plan_workspace(schedule, tokens).size + least_window_bytes(graph, tokens)
-        for tokens in STEP_SIZES
-    }
+    return {tokens: fixed + plan_workspace(schedule, tokens).size for tokens in STEP_SIZES}
 
 
-def _planned_caches(op: Op) -> dict[object, int]:
-    """A second page table, for the window pages or for the MTP layer, counts as a cache too."""
-    sizes = {key: -(-size // WINDOW_SHARE) if key == op.window_cache else size for key, size in op.caches.items()}
-    tables = {"window table": op.window_cache, "MTP table": isinstance(op, ops.Input)}
-    return sizes | {name: PAGE_TABLE_BYTES for name, is_needed in tables.items() if is_needed}
+def _planned_caches(op: Op, windows: WindowBudget) -> dict[object, int]:
+    return {key: windows.per_token(size) if key == op.window_cache else size for key, size in op.caches.items()}
 
 
 def _small_floats(op: Op) -> int:

@@ -13,13 +13,14 @@ from ktransformers.backends.placement.costs import layer_costs, working_bytes
 from ktransformers.backends.placement.layout import Layout
 from ktransformers.backends.placement.ram import Capacity, Footprint, check_context, fit_in_memory
 from ktransformers.backends.placement.vram import Card, GpuShare, VramPlan, plan_vram
-from ktransformers.backends.placement.windows import planned_bytes_per_token, window_pages
+from ktransformers.backends.placement.windows import EVERY_TOKEN, WindowBudget, budgets_for
 from ktransformers.config import EngineConfig
 from ktransformers.errors import MachineError
 from ktransformers.graph.ops import Graph
 from ktransformers.runner.step import MAX_BATCHED_TOKENS, MAX_NUM_SEQS
 
 _DRIVER_BYTES = 800_000_000  # in RAM, for each GPU: NVIDIA's driver, and the pinned buffers
+_AMPLE_CONTEXT = 32768
 
 
 class Hardware(NamedTuple):
@@ -39,6 +40,7 @@ class Placement:
     step_tokens: int = MAX_BATCHED_TOKENS  # the most that there is memory for
     ring_bytes: int = 0  # on each GPU, for streamed experts
     gpu_bounds_context: bool = False
+    windows: WindowBudget = EVERY_TOKEN
 
     @property
     def mapped_bytes(self) -> int:
@@ -53,13 +55,15 @@ class Placement:
 
     @property
     def window_pages(self) -> int:
-        graph = self.layout.graph
-        if not graph.window:
-            return self.pages
-        return min(
-            window_pages(graph, self.step_tokens, self.capacity.cache_tokens),
-            window_pages(graph, self.step_tokens) + self.pages,
-        )
+        held = self.windows.tokens(self.capacity.cache_tokens) // core.PAGE_TOKENS
+        return self.pages if self.windows == EVERY_TOKEN else min(self.pages, held)
+
+    @property
+    def merit(self) -> tuple[int, ...]:
+        """What decides between two placements of one model, most important first. More is better."""
+        split = any(self.layout.resident_of(op) < op.count for op in self.layout.routed_on_gpus)
+        on_gpus = sum(len(share.layers) for share in self.shares), not split, bool(self.ring_bytes)
+        return not self.mapped_bytes, *on_gpus, min(self.capacity.context, _AMPLE_CONTEXT)
 
     @property
     def all_packings(self) -> list[Packing]:
@@ -70,17 +74,30 @@ def place(graph: Graph, trained_context: int, config: EngineConfig, hardware: Ha
     """With no card, or none that holds a layer, everything is on the CPU."""
     check_context(config.context, trained_context)
     graph = graph.with_context(config.context or trained_context)
+    found, budgets = [], budgets_for(graph)
+    for windows in budgets:
+        try:
+            found.append(_place(graph, trained_context, config, hardware, windows))
+        except MachineError:
+            if not found and windows is budgets[-1]:
+                raise
+    return max(found, key=lambda own: (own.merit, own.windows.suits(own.capacity.cache_tokens)))
+
+
+def _place(
+    graph: Graph, trained_context: int, config: EngineConfig, hardware: Hardware, windows: WindowBudget
+) -> Placement:
     quantize = config.quantize and config.quantize.upper()
     whole = {packing.weight.name: packing for packing in plan_packing(graph, quantize)}
     vram = None
     if hardware.cards and config.gpu_layers != 0:
-        costs = layer_costs(graph, whole)
+        costs = layer_costs(graph, whole, windows)
         vram = plan_vram(hardware.cards, costs, working_bytes(graph, costs), trained_context, config)
 
     layout = _layout_of(graph, vram) if vram else Layout(graph)
     in_ram = layout.in_ram
     packings = plan_packing(in_ram, quantize) if vram else list(whole.values())
-    footprint = footprint_of(in_ram, packings, MAX_BATCHED_TOKENS)
+    footprint = footprint_of(in_ram, packings, MAX_BATCHED_TOKENS, windows)
     if vram:
         longest = footprint_of(graph.with_ops(layout.cpu_ops), [], vram.step_tokens)
         extra = longest.activations + len(vram.shares) * _DRIVER_BYTES
@@ -92,10 +109,11 @@ def place(graph: Graph, trained_context: int, config: EngineConfig, hardware: Ha
         # Mapping a matrix frees less than its stored size if it was to be quantized, so then all are mapped.
         packings = plan_packing(in_ram, quantize, sys.maxsize if quantize else capacity.mapped_bytes)
     if not vram:
-        return Placement(layout, packings, footprint, capacity)
+        return Placement(layout, packings, footprint, capacity, windows=windows)
 
     def with_final_cache(share: GpuShare, own: Graph) -> GpuShare:
-        cache = capacity.cache_tokens * planned_bytes_per_token(own) + capacity.sequences * own.state_bytes_per_sequence
+        cache = capacity.cache_tokens * windows.kv_bytes_per_token(own) + windows.reserved * own.window_bytes_per_token
+        cache += capacity.sequences * own.state_bytes_per_sequence
         return share._replace(cache=cache)
 
     shares = tuple(map(with_final_cache, vram.shares, layout.on_gpus))
@@ -110,6 +128,7 @@ def place(graph: Graph, trained_context: int, config: EngineConfig, hardware: Ha
         min(vram.step_tokens, max(MAX_BATCHED_TOKENS, capacity.cache_tokens)),
         vram.ring_bytes,
         gpu_bounds_context=capacity.context == vram.cache_tokens,
+        windows=windows,
     )
 
 

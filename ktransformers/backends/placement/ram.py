@@ -23,7 +23,7 @@ class Footprint(NamedTuple):
 
     weights: int
     mappable: int  # the routed experts among them, which can stay in their files
-    activations: int  # and one sequence's sliding window
+    activations: int  # and what is reserved for sliding windows
     per_token: int
     per_sequence: int
 

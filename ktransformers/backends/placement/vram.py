@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kt_machine.formatting import format_bytes, plural
 from ktransformers.backends.cpu.extension import core
-from ktransformers.backends.placement.costs import OLD_GRAPH_BYTES_PER_OP, PAGE_TABLE_BYTES, LayerCost, usable
+from ktransformers.backends.placement.costs import OLD_GRAPH_BYTES_PER_OP, LayerCost, usable
 from ktransformers.backends.placement.ram import USEFUL_CONTEXT
 from ktransformers.config import EngineConfig
 from ktransformers.errors import MachineError
@@ -19,6 +19,7 @@ _STATE_SHARE = 0.1  # of what the dense parts leave, at most, for the recurrent 
 _FEW_EXPERTS = 0.05  # if a smaller share of them fits, a longer context is worth more than they are
 _LONG_STEP, _LONGEST_STEP = 4096, 8192
 _MIN_RING_EXPERTS = 4
+_PAGE_TABLE_BYTES = 4 * MAX_NUM_SEQS // core.PAGE_TOKENS  # for each token of the KV cache
 _LEAN_GRAPHS_FROM = (12, 4)
 
 
@@ -61,7 +62,17 @@ class _Load:
 
     @cached_property
     def per_token(self) -> int:
-        return PAGE_TABLE_BYTES + sum({key: size for cost in self.costs for key, size in cost.caches.items()}.values())
+        """The window pages and an MTP layer each have a page table of their own."""
+        tables = 1 + any(cost.reserved for cost in self.costs) + any(cost.has_mtp for cost in self.costs)
+        return tables * _PAGE_TABLE_BYTES + self.cache_per_token
+
+    @cached_property
+    def cache_per_token(self) -> int:
+        return sum({key: size for cost in self.costs for key, size in cost.caches.items()}.values())
+
+    @cached_property
+    def reserved(self) -> int:
+        return sum({key: size for cost in self.costs for key, size in cost.reserved.items()}.values())
 
     @property
     def per_sequence(self) -> int:
@@ -77,7 +88,8 @@ class _Load:
         graphs = (
             sum(len(cost.ops) for cost in self.costs) * OLD_GRAPH_BYTES_PER_OP * (self.card.driver < _LEAN_GRAPHS_FROM)
         )
-        return self.working + graphs + weights + (tokens + core.PAGE_TOKENS) * self.per_token + self.per_sequence
+        caches = (tokens + core.PAGE_TOKENS) * self.per_token + self.reserved + self.per_sequence
+        return self.working + graphs + weights + caches
 
     def fits(self, tokens: int, experts: int) -> bool:
         return self.needs(tokens, experts) <= usable(self.card.free)
@@ -143,7 +155,7 @@ def plan_vram(
 
     def share_of(load: _Load) -> GpuShare:
         own = load.costs
-        cache = tokens * (load.per_token - PAGE_TABLE_BYTES) + sequences * load.per_sequence
+        cache = load.reserved + tokens * load.cache_per_token + sequences * load.per_sequence
         experts = sum(resident.get(cost.layer, 0) * cost.per_expert for cost in own)
         dense = sum(cost.dense for cost in own)
         rest = usable(load.card.free) - load.spare - dense - cache - experts

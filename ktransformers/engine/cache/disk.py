@@ -45,13 +45,16 @@ class DiskCache:
         return sum(1 for _ in takewhile(lambda key: self.has(CacheKind.PAGE, key), hashes))
 
     def save(self, entry: Entry) -> None:
+        """It never waits for the disk. A page that is skipped gets another chance when its request ends."""
+        name = self._name(entry.kind, entry.key)
         if self.has(entry.kind, entry.key):
-            return self._store.touch([self._name(entry.kind, entry.key)])
-        data = np.empty(self._ends[entry.kind][-1], np.uint8)
-        for part, (begin, end) in zip(self._parts, pairwise(self._ends[entry.kind]), strict=True):
-            part.read_cache(entry.kind, entry.place, data[begin:end])
-        self._store.put(name := self._name(entry.kind, entry.key), data)
-        return self._unreadable.discard(name)
+            self._store.touch([name])
+        elif not self._store.lags:
+            data = np.empty(self._ends[entry.kind][-1], np.uint8)
+            for part, (begin, end) in zip(self._parts, pairwise(self._ends[entry.kind]), strict=True):
+                part.read_cache(entry.kind, entry.place, data[begin:end])
+            self._store.put(name, data)
+            self._unreadable.discard(name)
 
     def load_some(self, entries: list[Entry]) -> bool:
         """Removes the first ones from the list, once they are in memory. False if one of them was gone or damaged."""
@@ -60,10 +63,10 @@ class DiskCache:
         for entry, name, data in zip(entries, names, self._readers.map(self._store.get, names, sizes), strict=False):
             if data is None:
                 self._unreadable.add(name)  # in case it cannot be deleted
-                return False
-            self._write(entry.kind, entry.place, data)
+            else:
+                self._write(entry.kind, entry.place, data)
         del entries[: len(names)]
-        return True
+        return self._unreadable.isdisjoint(names)
 
     def touch(self, hashes: Sequence[bytes]) -> None:
         self._store.touch([self._name(CacheKind.PAGE, key) for key in hashes])

@@ -113,21 +113,22 @@ class CacheManager:
             self._snapshot(request)
 
     def release(self, request: Request) -> None:
-        end = request.num_computed // self.page_size
-        if self._disk and not request.to_restore:
-            self._disk.touch(hashes := request.hashes.up_to(request.num_computed, self.page_size))
-            self._save(request, CacheKind.WINDOW_PAGE, self.windows.before(end) if self.windows else ())
-            if (
-                end
-                and end <= self._disk.max_pages
-                and (slot := self.states.slot_after(request.pages[end - 1])) is not None
-            ):
-                self._disk.save(Entry(CacheKind.STATE, hashes[-1], slot))
+        if self._disk and request.num_computed >= max(self.page_size, request.resumes_at):
+            self._save_end(self._disk, request)
         self.states.release(request.state_slot)
         self.pages.trim(request.pages, 0)
         if self.windows:
             self.windows.pool.trim(request.window_pages, request.window_start * self.page_size)
         request.to_restore = []
+
+    def _save_end(self, disk: DiskCache, request: Request) -> None:
+        """What its next turn needs, with any pages that the disk has lost or skipped."""
+        end = len(hashes := request.hashes.up_to(request.num_computed, self.page_size))
+        self._save(request, CacheKind.PAGE, range(disk.count_pages(hashes), end))
+        disk.touch(hashes)
+        self._save(request, CacheKind.WINDOW_PAGE, self.windows.before(end) if self.windows else ())
+        if end <= disk.max_pages and (slot := self.states.slot_after(request.pages[end - 1])) is not None:
+            disk.save(Entry(CacheKind.STATE, hashes[-1], slot))
 
     def _snapshot(self, request: Request) -> None:
         """Beside the snapshots at its resume points, a request keeps one of the latest page that it has ended on."""

@@ -35,6 +35,11 @@ class PagePool:
         """The pages of the longest cached prefix."""
         return [self._by_hash[key] for key in takewhile(self._by_hash.__contains__, hashes)]
 
+    def refresh(self, key: bytes) -> None:
+        """If its page is idle, that becomes the last to be evicted."""
+        if (page := self._by_hash.get(key, -1)) in self._idle:
+            self._idle.move_to_end(page)
+
     def retain(self, pages: Sequence[int]) -> None:
         for page in pages:
             self._ref_counts[page] += 1

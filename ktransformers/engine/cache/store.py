@@ -21,9 +21,9 @@ from ktransformers.errors import MachineError
 
 _log = logging.getLogger(__name__)
 _OUR_FILE = re.compile(r"[0-9a-f]{64}(\.\w+\.part)?")
+_CANNOT_WRITE = "Cannot write to the prefix cache in %s: %s. Requests go on without it."
 CHECKSUM_BYTES = 16
 _MAX_PENDING_BYTES = 256 << 20
-_PATIENCE_SECONDS = 1.0  # with a disk that lags, before entries are dropped
 _CLOSING_SECONDS = 30.0
 _FREE_BYTES = 1_000_000_000  # of the disk, which the cache leaves to others
 _TRIMS = 16  # in the time that it takes to write the whole limit
@@ -46,8 +46,8 @@ class DiskStore:
                 f"Cannot keep the prefix cache in {self.folder}: {error.strerror}. Give --cache-dir another folder."
             ) from None
         self._pending: dict[str, Bytes] = {}
-        self._written = threading.Condition()
-        self._room, self._lags, self._has_warned = 0, False, False
+        self._put_bytes = self._done_bytes = 0  # each has only one thread that adds to it
+        self._room, self._warnings = 0, set[str]()
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._jobs.put(partial(self._trim, 0))
         self._thread = threading.Thread(target=self._work, name="kt-cache", daemon=True)
@@ -56,15 +56,16 @@ class DiskStore:
     def __contains__(self, name: str) -> bool:
         return name in self._pending or os.path.exists(self.folder / name)  # noqa: PTH110  (it never raises)
 
-    def put(self, name: str, data: Bytes) -> None:
-        def has_room() -> bool:
-            return not self._pending or sum(map(len, self._pending.values())) + len(data) <= _MAX_PENDING_BYTES
+    @property
+    def lags(self) -> bool:
+        """Whether so much is waiting to be written that new entries should be skipped."""
+        return self._put_bytes - self._done_bytes >= _MAX_PENDING_BYTES
 
-        with self._written:
-            self._lags = not self._written.wait_for(has_room, 0 if self._lags else _PATIENCE_SECONDS)
-            if not self._lags and name not in self._pending:
-                self._pending[name] = data
-                self._jobs.put(partial(self._write, name, data))
+    def put(self, name: str, data: Bytes) -> None:
+        if name not in self._pending:
+            self._pending[name] = data
+            self._put_bytes += len(data)
+            self._jobs.put(partial(self._write, name, data))
 
     def get(self, name: str, size: int) -> Bytes | None:
         """None if the entry is gone or damaged. Any thread may call this."""
@@ -75,7 +76,7 @@ class DiskStore:
                 checksum, data = file.read(CHECKSUM_BYTES), np.empty(size, np.uint8)
                 if file.readinto(data.data) == size and checksum == _checksum(name, data):
                     return data
-            _log.warning("An entry of the prefix cache in %s is damaged, so it is computed again.", self.folder)
+            self._warn_once("The prefix cache in %s has damaged entries, which are computed again.")
             (self.folder / name).unlink()
         return None
 
@@ -93,7 +94,8 @@ class DiskStore:
             try:
                 job()
             except OSError as error:
-                self._warn(error.strerror)
+                self._room = 0  # so that the next write looks at the folder anew
+                self._warn_once(_CANNOT_WRITE, error.strerror)
 
     def _write(self, name: str, data: Bytes) -> None:
         try:
@@ -103,9 +105,8 @@ class DiskStore:
                 self._room -= size
                 self._replace(name, data)
         finally:
-            with self._written:
-                del self._pending[name]
-                self._written.notify()
+            del self._pending[name]
+            self._done_bytes += len(data)
 
     def _replace(self, name: str, data: Bytes) -> None:
         descriptor, partly = tempfile.mkstemp(".part", f"{name}.", self.folder)  # which only its owner can read
@@ -133,7 +134,9 @@ class DiskStore:
         used = sum(size for _, size, _ in files)
         limit = min(self.limit, used + shutil.disk_usage(self.folder).free - _FREE_BYTES)
         if wanted > limit:
-            self._warn("it has no room" if limit < self.limit else "one entry is larger than --cache-size")
+            self._warn_once(
+                _CANNOT_WRITE, "it has no room" if limit < self.limit else "one entry is larger than --cache-size"
+            )
         self._room = max(wanted, limit // _TRIMS) if 0 < wanted <= limit else 0
         for _, size, name in sorted(files):
             if used + self._room <= limit:
@@ -141,10 +144,10 @@ class DiskStore:
             (self.folder / name).unlink(missing_ok=True)
             used -= size
 
-    def _warn(self, reason: str | None) -> None:
-        if not self._has_warned:
-            _log.warning("Cannot write to the prefix cache in %s: %s. Requests go on without it.", self.folder, reason)
-        self._has_warned = True
+    def _warn_once(self, message: str, *more: object) -> None:
+        if message not in self._warnings:
+            self._warnings.add(message)
+            _log.warning(message, self.folder, *more)
 
 
 def _checksum(name: str, data: Bytes) -> bytes:

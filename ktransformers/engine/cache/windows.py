@@ -4,9 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from ktransformers.engine.cache.pages import PagePool
 from ktransformers.engine.request import Request
-from ktransformers.runner.step import WINDOW_SHARE
-
-_IDLE_WINDOWS = 6  # at least so many stay cached, for a few conversations
+from ktransformers.runner.step import CACHED_WINDOWS, WINDOW_SHARE
 
 
 class WindowPages:
@@ -17,7 +15,7 @@ class WindowPages:
 
     def __init__(self, window: int, num_pages: int, page_size: int, idle_tokens: int = 0) -> None:
         self.span, self._size = max(1, -(-(window - 1) // page_size)), page_size  # the pages before a token's own
-        max_idle = max(idle_tokens // WINDOW_SHARE // page_size, _IDLE_WINDOWS * self.span) if idle_tokens else 0
+        max_idle = idle_tokens // WINDOW_SHARE // page_size + CACHED_WINDOWS * self.span if idle_tokens else 0
         self.pool = PagePool(num_pages, page_size, max_idle)
 
     def before(self, end: int) -> range:
@@ -34,6 +32,8 @@ class WindowPages:
 
     def start(self, request: Request, hashes: Sequence[bytes], end: int, is_cached: bool) -> None:
         """With the window before that page: from the cache, or else in new pages for the caller to fill."""
+        for index in filter(self._is_waypoint, range(end)):  # or the windows of its later turns would evict them
+            self.pool.refresh(hashes[index])
         first = request.window_start = self.before(end).start
         self.pool.retain(found := self.pool.find(hashes[first:end]) if is_cached else [])
         request.window_pages = [0] * first + found
@@ -42,13 +42,12 @@ class WindowPages:
     def advance(self, request: Request, hashes: Sequence[bytes], first_new: int) -> list[int]:
         """Publishes its full pages, and releases those that it has passed. Returns the places of those to keep."""
         self.pool.publish(request.window_pages, hashes, max(first_new, request.window_start))
-        passed, stride = range(request.window_start, self.before(len(hashes)).start), WINDOW_SHARE * self.span
-        kept = [
-            index
-            for index in passed
-            if index % stride >= stride - self.span or any(index in self.before(end) for end in request.resume_points)
-        ]
+        passed, points = range(request.window_start, self.before(len(hashes)).start), request.resume_points
+        kept = [at for at in passed if self._is_waypoint(at) or any(at in self.before(end) for end in points)]
         for index in passed:
             self.pool.release(request.window_pages[index], keep=index in kept)
         request.window_start += len(passed)
         return kept
+
+    def _is_waypoint(self, index: int) -> bool:
+        return index // self.span % WINDOW_SHARE == WINDOW_SHARE - 1

@@ -226,7 +226,13 @@ def test_the_back_end_takes_the_memory_that_is_planned(family, kv_dtype, open_gp
     machine = hardware(1)._replace(cards=(Card(0, "card", 100_000_000),))
     placement, gpu = place(graph, 8192, EngineConfig(gpu_experts=2), machine), open_gpu()
     sizes, free = (
-        Sizes(placement.pages, placement.capacity.sequences, placement.step_tokens, placement.ring_bytes),
+        Sizes(
+            placement.pages,
+            placement.capacity.sequences,
+            placement.step_tokens,
+            placement.ring_bytes,
+            placement.window_pages,
+        ),
         gpu.card().free,
     )
     HybridRunner(placement.layout, [gpu], placement.on_gpus, placement.packings, host(), sizes)

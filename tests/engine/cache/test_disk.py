@@ -91,6 +91,31 @@ def test_no_damaged_entry_is_used_and_each_is_written_again(after_restart, damag
     assert {0, 12} <= reused
 
 
+def test_many_torn_entries_heal_at_once(after_restart, tmp_path, caplog):
+    after_restart(PROMPT)
+    for file in files_in(tmp_path):
+        file.write_bytes(b"")
+    assert (after_restart(SECOND_TURN), after_restart(SECOND_TURN)) == (0, 68)
+    assert caplog.text.count("damaged entries") == 1
+
+
+def test_what_is_only_in_memory_is_written_again_even_to_a_deleted_folder(start, after_restart, tmp_path):
+    def written():
+        done = threading.Event()
+        store._jobs.put(done.set)
+        assert done.wait(60)
+
+    store = DiskStore(tmp_path, 10**6)
+    engine, _ = start(idle_tokens=1000, disk=lambda runner: DiskCache(store, b"model", [runner]))
+    Client(engine, PROMPT, 20).read()
+    written()
+    shutil.rmtree(store.folder)
+    for _ in range(2):  # the first write finds the folder gone
+        Client(engine, SECOND_TURN, 1).read()
+        written()
+    assert after_restart(SECOND_TURN) == 68
+
+
 def test_the_limit_holds_and_the_end_of_the_oldest_conversation_goes_first(after_restart, tmp_path):
     limit, prompts = 32 * FILE_BYTES, [[number] * 49 for number in range(3)]
     (notes := tmp_path / "prefixes" / "notes.txt").parent.mkdir()
@@ -145,7 +170,6 @@ def test_a_full_disk_stops_only_the_caching(after_restart, when, tmp_path, monke
 
 def test_a_disk_that_hangs_holds_up_no_request(start, tmp_path, monkeypatch):
     monkeypatch.setattr(store_module, "_MAX_PENDING_BYTES", 100)
-    monkeypatch.setattr(store_module, "_PATIENCE_SECONDS", 0.01)
     answers = threading.Event()
     monkeypatch.setattr(DiskStore, "_replace", lambda *_: answers.wait())
     engine, _ = start(disk=lambda runner: DiskCache(DiskStore(tmp_path, 10**6), b"", [runner]))

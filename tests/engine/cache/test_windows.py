@@ -44,7 +44,7 @@ def test_a_long_sequence_touches_few_window_pages(start):
     engine, runner = start(idle_tokens=4000, window=9, window_pages=1000)
     cached_tokens(engine, list(range(100)), 900)
     assert (runner.cache[:, 0] != -1).sum() == 250
-    assert (runner.windows[:, 0] != -1).sum() <= 4000 // 16 // 4 + 4
+    assert (runner.windows[:, 0] != -1).sum() <= 4000 // 16 // 4 + 16 * 2 + 4
 
 
 def test_a_conversation_resumes_at_its_ends_and_near_any_edit(start):
@@ -52,8 +52,15 @@ def test_a_conversation_resumes_at_its_ends_and_near_any_edit(start):
     assert cached_tokens(engine, prompt, 100) == 0
     assert cached_tokens(engine, [*prompt, *expected(prompt, 100), 5]) == 696
     assert cached_tokens(engine, [*prompt[:596], 5]) == 592  # the template has left the answer's opening out
-    assert cached_tokens(engine, [*prompt[:300], 5]) == 256
+    assert 256 <= cached_tokens(engine, [*prompt[:300], 5]) < 300
     assert cached_tokens(engine, [*prompt[:300], 6]) == 300
+
+
+def test_later_turns_do_not_evict_the_windows_on_the_way(start):
+    (engine, _), prompt = start(idle_tokens=1600, window=9), list(range(300))
+    for _ in range(20):
+        cached_tokens(engine, prompt := [*prompt, *range(40)], 20)
+    assert cached_tokens(engine, [*prompt[:290], 5]) == 256
 
 
 @pytest.mark.parametrize("back_end", ["cpu", "hybrid"])
@@ -74,11 +81,19 @@ def test_the_kernels_read_no_page_that_the_window_has_passed(family, back_end, r
     np.testing.assert_allclose(logits(4), logits(0), atol=0 if back_end == "cpu" else 0.01, rtol=0)
 
 
-def test_the_memory_is_planned_for_the_window_and_not_the_context():
-    graph, memory = invent_tiny("gpt_oss"), replace(Machine().memory, available=400_000_000)
+def test_a_long_context_needs_memory_for_a_few_windows_and_a_short_one_gets_what_fits():
+    def placed(available=400_000_000, **settings):
+        memory = replace(Machine().memory, available=available)
+        return place(graph, 10**7, EngineConfig(**settings), Hardware(memory))
+
+    graph = invent_tiny("gpt_oss")
     assert graph.kv_bytes_per_token == graph.window_bytes_per_token == 2 * 2 * 32 * 2
-    placement = place(graph, 10**7, EngineConfig(), Hardware(memory))
-    room = 0.9 * (memory.available - placement.footprint.loaded)
-    assert placement.capacity.context == pytest.approx(room / 256 / (1 + 1 / 16), rel=0.001)
-    assert placement.window_pages == pytest.approx(placement.pages / 16, rel=0.02)
-    assert not place(graph, 10**7, EngineConfig(context=40), Hardware(memory)).layout.graph.window
+    long = placed()
+    assert long.capacity.context == pytest.approx(0.9 * (400e6 - long.footprint.loaded) / 256 / (1 + 1 / 16), rel=0.001)
+    assert long.window_pages == pytest.approx(long.pages / 16 + 12288 / 32, abs=1)
+    assert placed(context=500_000).capacity.context == 500_000
+    base = long.footprint.loaded - 12288 * 256
+    assert placed(base + int(5001 * 512 / 0.9), context=5000).window_pages == 5000 // 32 + 1
+    tight = placed(base + 2_000_000, context=5000)
+    assert tight.window_pages == pytest.approx((4 * (40 + 64) + 512 + 5000 / 16) / 32, abs=2)
+    assert not placed(context=40).layout.graph.window
