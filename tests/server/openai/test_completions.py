@@ -47,7 +47,15 @@ def test_one_model_can_be_retrieved_and_health_answers_head(server, client):
 
 def test_it_says_what_runs_where(server):
     labels = [line.split()[0] for line in server.log().splitlines()]
-    assert labels[: labels.index("Ready")][-6:] == ["model", "weights", "device", "kernels", "threads", "context"]
+    assert labels[: labels.index("Ready")][-7:] == [
+        "model",
+        "weights",
+        "device",
+        "kernels",
+        "threads",
+        "context",
+        "drafts",
+    ]
 
 
 def test_chat_streamed_and_not(client):
