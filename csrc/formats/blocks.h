@@ -115,6 +115,12 @@ KT_INLINE typename S::Ints spread_lanes(typename S::Ints fields) {
   return bytes;
 }
 
+// `Value` in the lanes that have this bit set, and zero in the others.
+template <class S, int Bit, uint32_t Value>
+KT_INLINE typename S::Ints where_set(typename S::Ints flags) {
+  return S::template bits<0, Value>(S::zero_ints() - S::template bits<Bit, 1>(flags));
+}
+
 // Makes signed bytes of 6-bit scales that are stored 32 too high. No byte carries into the next.
 template <class S>
 KT_INLINE typename S::Ints less_32(typename S::Ints bytes) {

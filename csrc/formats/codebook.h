@@ -6,12 +6,46 @@
 namespace kt {
 
 // An entry has a nibble for each value: its rank among the book's magnitudes. Value i is in the low half of byte i, and
-// value i + 4 in the high half, as in Codes<4>. The books come from the gguf package, through Format::codebook.
-template <class Owner, int Entries>
+// value i + 4 in the high half, as in Codes<4>. The books come from the gguf package, through Format::set_codebook.
+template <class Owner, int Entries, int Values>
 struct Codebook {
   static constexpr int kEntries = Entries;
-  static inline uint32_t entries[Entries];
+  // Ranks fill at most half of a word, so its upper half can move into the gaps of the lower, kFold bits up.
+  static constexpr uint32_t kRankBits = Values == 8 ? 0x33333333 : 0x07070707;
+  static constexpr int kFold = Values == 8 ? 2 : 4;
+
+  alignas(64) static inline uint32_t entries[Entries];
+  alignas(64) static inline uint16_t folded[Entries];
+
+  static void set(const uint32_t* given) {
+    for (int i = 0; i < Entries; i++) {
+      entries[i] = given[i] & kRankBits;
+      folded[i] = static_cast<uint16_t>(entries[i] | entries[i] >> (16 - kFold));
+    }
+  }
 };
+
+// The entries for a line of indices: at<Byte>() has those for one byte of every row. `tops` has the higher bits of
+// each index, in a byte too. An instruction set may have a faster way, as its own S::Entries.
+template <class S, class Book>
+struct GatheredEntries {
+  typename S::Ints low, high;
+
+  KT_INLINE void set(const Line& indices, typename S::Ints tops) { low = S::load_words(&indices), high = tops; }
+
+  template <int Byte>
+  KT_INLINE typename S::Ints at() const {
+    return S::template gather<Book>(S::template bits<8 * Byte, 0xff>(low) |
+                                    S::template bits<8 * Byte - 8, 0xff00>(high));
+  }
+};
+
+template <class S, class Book>
+struct EntriesOf : GatheredEntries<S, Book> {};
+
+template <class S, class Book>
+  requires requires { typename S::template Entries<Book>; }
+struct EntriesOf<S, Book> : S::template Entries<Book> {};
 
 // Bit 3 of a nibble is its sign, so one table lookup gives the signed value.
 inline constexpr uint32_t kSignBits = 0x88888888;
@@ -23,6 +57,25 @@ struct Nibbles {
   template <int Step>
   KT_INLINE typename S::Ints step() const {
     return S::template bits<Step % 2 * 4, 0x0f0f0f0f>(words[Step / 2]);
+  }
+};
+
+// A slice of IQ1 or IQ2: four runs of eight values. Signs::of_run<S, Run>(signs) gives the sign bits of a run.
+template <class S, class Book, const Levels& Table, class Signs>
+struct Runs {
+  EntriesOf<S, Book> entries;
+  typename S::Ints signs;
+
+  static KT_INLINE Runs of(const Line& indices, typename S::Ints tops, typename S::Ints signs) {
+    Runs runs;
+    runs.entries.set(indices, tops), runs.signs = signs;
+    return runs;
+  }
+
+  KT_INLINE LevelSlice<S, Table, Nibbles<S>> look_up() const {
+    Nibbles<S> nibbles;
+    KT_UNROLL(Run, 4, { nibbles.words[Run] = entries.template at<Run>() | Signs::template of_run<S, Run>(signs); });
+    return {nibbles};
   }
 };
 
@@ -41,23 +94,15 @@ KT_INLINE uint32_t sign_planes(uint32_t stored) {
 // Where seven signs are stored, the eighth makes the number of minuses even.
 template <class S>
 KT_INLINE typename S::Ints with_eighth_signs(const Line& planes) {
-  const auto seven = S::template bits<0, 0x0fffffff>(S::load_words(&planes));
-  auto parity = seven ^ S::template bits<-16, 0xffff0000>(seven);
-  parity = parity ^ S::template bits<-8, 0xff000000>(parity);
-  return seven | S::template bits<0, 0xf0000000>(parity ^ S::template bits<-4, 0xf0000000>(parity));
+  const auto stored = S::load_words(&planes);
+  auto parity = stored ^ S::template bits<-16, ~0u>(stored);
+  parity = parity ^ S::template bits<-8, ~0u>(parity);
+  // The top nibble has the parity of all eight, so this also cancels what is stored there.
+  return stored ^ S::template bits<0, 0xf0000000>(parity ^ S::template bits<-4, ~0u>(parity));
 }
 
-template <class S, int Run>
-KT_INLINE typename S::Ints signs_of_run(typename S::Ints planes) {
-  return S::template bits<Run - 3, kSignBits>(planes);
-}
-
-template <class S, int Byte>
-KT_INLINE typename S::Ints byte_of(const Line& line) {
-  return S::template bits<8 * Byte, 0xff>(S::load_words(&line));
-}
-
-// 256 columns, where a stored scale s stands for 2 * s + 1.
+// 256 columns, where a stored scale s stands for 2 * s + 1. A slice comes in two halves, runs<S>(index) and its
+// look_up(), so that a kernel can put time between them.
 template <int Group, int Bits, int Zero>
 struct CodebookBlock : BlockShape<256, Group, Bits, Zero, Scaling::kScales> {
   using Shape = typename CodebookBlock::BlockShape;
@@ -83,5 +128,15 @@ KT_INLINE typename S::Ints scales_above_signs(const Slice* slices) {
   KT_UNROLL(I, 4, { bytes = bytes | S::template bits<28 - 8 * I, 15u << 8 * I>(S::load_words(&slices[I].signs)); });
   return bytes;
 }
+
+// Like Codes, for a width that divides a byte, but a loop can choose the step.
+template <int Bits, int Steps>
+struct IndexTops : Codes<Bits, Steps> {
+  template <class S>
+  KT_INLINE typename S::Ints at(unsigned step) const {
+    const auto line = S::load_words(this->lines + step * Bits / 8);
+    return S::template bits<0, ((1u << Bits) - 1) * 0x01010101>(S::shift_right(line, step * Bits % 8));
+  }
+};
 
 }  // namespace kt

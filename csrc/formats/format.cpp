@@ -161,7 +161,10 @@ constexpr Format describe(int index) {
     format.takes_scales = kTakesScales;
     format.pack = kTwoScales ? pack_nvfp4_pairs : pack_quantized<F>;
     if constexpr (requires { F::quantize; }) format.from_floats = quantize<F>;
-    if constexpr (requires { typename F::Book; }) format.codebook = F::Book::entries;
+    if constexpr (requires { typename F::Book; }) {
+      format.codebook_entries = F::Book::kEntries;
+      format.set_codebook = F::Book::set;
+    }
   } else if constexpr (EightBitFloats<F>) {
     format.stored_columns = format.stored_bytes = 1;
     format.takes_scales = true;

@@ -39,7 +39,9 @@ struct Format {
   int block_columns, block_bytes;    // one block of a panel
 
   bool takes_scales;
-  std::span<uint32_t> codebook;  // to be filled before the format's first use; see codebook.h
+  // A format that has a codebook needs it before its first use. See codebook.h.
+  size_t codebook_entries;
+  void (*set_codebook)(const uint32_t* entries);
 
   // Packs up to 16 rows, from `first` on. A panel that they do not fill must be zeroed beforehand.
   void (*pack)(const StoredRows& stored, int first, int columns, std::byte* panel);

@@ -7,44 +7,40 @@ namespace kt {
 // In eighths: -1, 0 or 1, moved up by an eighth, or down if the nibble's sign is set.
 inline constexpr Levels kIq1Levels({-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7, 0, 0, 0, 0, 0}, 16);
 
-struct Iq1Slice {
-  Line indices;
-  uint16_t tops[kPanelRows];
-
-  // Run r has three more bits of index at Stride * r in `tops`, and its sign at FirstSign + SignStride * r.
-  template <class S, class Book, int Stride, int FirstSign, int SignStride>
-  KT_INLINE LevelSlice<S, kIq1Levels, Nibbles<S>> unpack() const {
-    const auto high = S::load_shorts(tops);
-    Nibbles<S> nibbles;
-    KT_UNROLL(Run, 4, {
-      const auto index = byte_of<S, Run>(indices) | S::template bits<Stride * Run - 8, 0x700>(high);
-      const auto ones_if_down = S::zero_ints() - S::template bits<FirstSign + SignStride * Run, 1>(high);
-      nibbles.words[Run] = S::template gather<Book>(index) | S::template bits<0, kSignBits>(ones_if_down);
-    });
-    return {nibbles};
+// The sign of run r is bit 3 + Stride * r.
+template <int Stride>
+struct Iq1Signs {
+  template <class S, int Run>
+  static KT_INLINE typename S::Ints of_run(typename S::Ints signs) {
+    return where_set<S, 3 + Stride * Run, kSignBits>(signs);
   }
 };
 
 struct IQ1_S {
   static constexpr const char* kName = "IQ1_S";
-  using Book = Codebook<IQ1_S, 2048>;
+  using Book = Codebook<IQ1_S, 2048, 8>;
 
   struct Block : CodebookBlock<32, 5, 16> {
-    Iq1Slice slices[kSlices];
+    Line scales;  // a nibble for each slice, in the order of Codes<4>, with the sign on top
+    IndexTops<2, kSlices> middles;
+    IndexTops<1, kSlices> tops;
+    Line indices[kSlices];
 
     template <class S>
     KT_INLINE auto factors() const {
       return odd_factors<S>(0.125f, [&]<int Step>() KT_INLINED {
-        auto bytes = S::zero_ints();
-        KT_UNROLL(I, 4, {
-          bytes = bytes | S::template bits<12 - 8 * I, 7u << 8 * I>(S::load_shorts(slices[4 * Step + I].tops));
-        });
-        return bytes;
+        return S::template bits<4 * Step, 0x07070707>(S::load_words(&scales));
       });
     }
     template <class S>
+    KT_INLINE auto runs(unsigned index) const {
+      const auto high = middles.at<S>(index) | S::template bits<-2, ~0u>(tops.at<S>(index));
+      const auto sign = S::shift_right(S::load_words(&scales), index % 4 * 8 + index / 4 * 4);
+      return Runs<S, Book, kIq1Levels, Iq1Signs<0>>::of(indices[index], high, sign);
+    }
+    template <class S>
     KT_INLINE auto slice(int index) const {
-      return slices[index].unpack<S, Book, 3, 15, 0>();
+      return runs<S>(index).look_up();
     }
   };
 
@@ -56,20 +52,25 @@ struct IQ1_S {
 
   static void pack(const Stored& stored, Block& block, int row) {
     block.d[row] = stored.d;
+    uint32_t scales = 0;
     for (int slice = 0; slice < 8; slice++) {
-      block.slices[slice].indices.row[row] = word_at(stored.indices[slice]);
-      block.slices[slice].tops[row] = stored.tops[slice];
+      block.indices[slice].row[row] = word_at(stored.indices[slice]);
+      scales |= uint32_t{stored.tops[slice]} >> 12 << 4 * slice;
     }
+    block.scales.row[row] = in_step_order<4>(scales);
+    block.middles.fill_row(row, [&](int slice) KT_INLINED { return spread<3>(stored.tops[slice]); });
+    block.tops.fill_row(row, [&](int slice) KT_INLINED { return spread<3>(stored.tops[slice]) >> 2; });
   }
 };
 
 struct IQ1_M {
   static constexpr const char* kName = "IQ1_M";
-  using Book = Codebook<IQ1_M, 2048>;
+  using Book = Codebook<IQ1_M, 2048, 8>;
 
   struct Block : CodebookBlock<16, 5, 16> {
     uint16_t scales[3][kPanelRows];  // four in each, under a third of the last four
-    Iq1Slice slices[kSlices];
+    IndexTops<4, kSlices> tops;
+    Line indices[kSlices];
 
     template <class S>
     KT_INLINE auto factors() const {
@@ -84,8 +85,13 @@ struct IQ1_M {
       });
     }
     template <class S>
+    KT_INLINE auto runs(int index) const {
+      const auto high = tops.at<S>(index);
+      return Runs<S, Book, kIq1Levels, Iq1Signs<8>>::of(indices[index], S::template bits<0, 0x07070707>(high), high);
+    }
+    template <class S>
     KT_INLINE auto slice(int index) const {
-      return slices[index].unpack<S, Book, 4, 3, 4>();
+      return runs<S>(index).look_up();
     }
   };
 
@@ -102,10 +108,8 @@ struct IQ1_M {
     for (int i = 0; i < 3; i++) {
       block.scales[i][row] = static_cast<uint16_t>((stored.scales[i] & 0xfff) | stored.scales[3] >> 4 * i << 12);
     }
-    for (int slice = 0; slice < 8; slice++) {
-      block.slices[slice].indices.row[row] = word_at(stored.indices[slice]);
-      block.slices[slice].tops[row] = stored.tops[slice];
-    }
+    block.tops.fill_row(row, [&](int slice) KT_INLINED { return spread<4>(stored.tops[slice]); });
+    for (int slice = 0; slice < 8; slice++) block.indices[slice].row[row] = word_at(stored.indices[slice]);
   }
 };
 

@@ -4,24 +4,23 @@
 
 namespace kt {
 
-inline constexpr Levels kIq2Levels({8, 25, 43, 0, 0, 0, 0, 0, -8, -25, -43, 0, 0, 0, 0, 0}, 128);
+inline constexpr Levels kIq2Levels({8, 25, 43, 0, 0, 0, 0, 0, -8, -25, -43, 0, 0, 0, 0, 0}, 64);
 
-// A slice is four runs. `high.operator()<Run>()` gives the bits of a run's index above its byte in `indices`.
-template <class S, class Book, class High>
-KT_INLINE LevelSlice<S, kIq2Levels, Nibbles<S>> iq2_slice(const Line& indices, typename S::Ints signs, High high) {
-  Nibbles<S> nibbles;
-  KT_UNROLL(Run, 4, {
-    const auto index = byte_of<S, Run>(indices) | high.template operator()<Run>();
-    nibbles.words[Run] = S::template gather<Book>(index) | signs_of_run<S, Run>(signs);
-  });
-  return {nibbles};
-}
+struct Iq2Signs {
+  template <class S, int Run>
+  static KT_INLINE typename S::Ints of_run(typename S::Ints planes) {
+    return S::template bits<Run - 3, kSignBits>(planes);
+  }
+};
+
+template <class S, class Book>
+using Iq2Runs = Runs<S, Book, kIq2Levels, Iq2Signs>;
 
 struct IQ2_XXS {
   static constexpr const char* kName = "IQ2_XXS";
-  using Book = Codebook<IQ2_XXS, 256>;
+  using Book = Codebook<IQ2_XXS, 256, 8>;
 
-  struct Block : CodebookBlock<32, 8, 128> {
+  struct Block : CodebookBlock<32, 7, 64> {
     struct {
       Line indices, signs;
     } slices[kSlices];
@@ -31,9 +30,12 @@ struct IQ2_XXS {
       return odd_factors<S>(0.125f, [&]<int Step>() KT_INLINED { return scales_above_signs<S>(slices + 4 * Step); });
     }
     template <class S>
+    KT_INLINE auto runs(int index) const {
+      return Iq2Runs<S, Book>::of(slices[index].indices, S::zero_ints(), with_eighth_signs<S>(slices[index].signs));
+    }
+    template <class S>
     KT_INLINE auto slice(int index) const {
-      return iq2_slice<S, Book>(slices[index].indices, with_eighth_signs<S>(slices[index].signs),
-                                [&]<int Run>() KT_INLINED { return S::zero_ints(); });
+      return runs<S>(index).look_up();
     }
   };
 
@@ -56,24 +58,28 @@ struct IQ2_XXS {
 
 struct IQ2_XS {
   static constexpr const char* kName = "IQ2_XS";
-  using Book = Codebook<IQ2_XS, 512>;
+  using Book = Codebook<IQ2_XS, 512, 8>;
 
-  struct Block : CodebookBlock<16, 8, 128> {
-    Codes<4, 4> scales;
+  struct Block : CodebookBlock<16, 7, 64> {
+    Codes<4, 2> last_scales;  // the first eight are above the signs
+    IndexTops<1, kSlices> tops;
     struct {
-      Line indices, signs;  // the ninth bit of each index is above the signs
+      Line indices, signs;
     } slices[kSlices];
 
     template <class S>
     KT_INLINE auto factors() const {
-      return odd_factors<S>(0.125f, [&]<int Step>() KT_INLINED { return scales.unpack<S, Step>(); });
+      return odd_factors<S>(0.125f, [&]<int Step>() KT_INLINED {
+        return Step < 2 ? scales_above_signs<S>(slices + Step % 2 * 4) : last_scales.unpack<S, Step % 2>();
+      });
+    }
+    template <class S>
+    KT_INLINE auto runs(int index) const {
+      return Iq2Runs<S, Book>::of(slices[index].indices, tops.at<S>(index), with_eighth_signs<S>(slices[index].signs));
     }
     template <class S>
     KT_INLINE auto slice(int index) const {
-      const Line& signs = slices[index].signs;
-      return iq2_slice<S, Book>(slices[index].indices, with_eighth_signs<S>(signs), [&]<int Run>() KT_INLINED {
-        return S::template bits<20 + Run, 0x100>(S::load_words(&signs));
-      });
+      return runs<S>(index).look_up();
     }
   };
 
@@ -85,30 +91,32 @@ struct IQ2_XS {
 
   static void pack(const Stored& stored, Block& block, int row) {
     block.d[row] = stored.d;
-    block.scales.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.scales, step); });
+    block.last_scales.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.scales + 4, step); });
+    uint32_t tops[8] = {};
     for (int slice = 0; slice < 8; slice++) {
-      uint32_t indices = 0, signs = 0, ninth_bits = 0;
+      uint32_t indices = 0, signs = 0;
       for (int run = 0; run < 4; run++) {
         const uint32_t bits = stored.runs[slice][run];
         indices |= (bits & 0xff) << 8 * run;
-        ninth_bits |= (bits >> 8 & 1) << run;
+        tops[slice] |= (bits >> 8 & 1) << 8 * run;
         signs |= bits >> 9 << 7 * run;
       }
       block.slices[slice].indices.row[row] = indices;
-      block.slices[slice].signs.row[row] = sign_planes<7>(signs) | ninth_bits << 28;
+      block.slices[slice].signs.row[row] = sign_planes<7>(signs) | word_at(stored.scales) >> 4 * slice << 28;
     }
+    block.tops.set_row(row, tops);
   }
 };
 
 struct IQ2_S {
   static constexpr const char* kName = "IQ2_S";
-  using Book = Codebook<IQ2_S, 1024>;
+  using Book = Codebook<IQ2_S, 1024, 8>;
 
-  struct Block : CodebookBlock<16, 8, 128> {
+  struct Block : CodebookBlock<16, 7, 64> {
     Codes<4, 4> scales;
+    IndexTops<2, kSlices> tops;
     struct {
       Line indices, signs;
-      uint8_t index_tops[kPanelRows];
     } slices[kSlices];
 
     template <class S>
@@ -116,10 +124,12 @@ struct IQ2_S {
       return odd_factors<S>(0.125f, [&]<int Step>() KT_INLINED { return scales.unpack<S, Step>(); });
     }
     template <class S>
+    KT_INLINE auto runs(int index) const {
+      return Iq2Runs<S, Book>::of(slices[index].indices, tops.at<S>(index), S::load_words(&slices[index].signs));
+    }
+    template <class S>
     KT_INLINE auto slice(int index) const {
-      const auto tops = S::load_bytes(slices[index].index_tops);
-      return iq2_slice<S, Book>(slices[index].indices, S::load_words(&slices[index].signs),
-                                [&]<int Run>() KT_INLINED { return S::template bits<2 * Run - 8, 0x300>(tops); });
+      return runs<S>(index).look_up();
     }
   };
 
@@ -136,8 +146,8 @@ struct IQ2_S {
     for (int slice = 0; slice < 8; slice++) {
       block.slices[slice].indices.row[row] = word_at(stored.indices[slice]);
       block.slices[slice].signs.row[row] = sign_planes<8>(word_at(stored.signs[slice]));
-      block.slices[slice].index_tops[row] = stored.index_tops[slice];
     }
+    block.tops.fill_row(row, [&](int slice) KT_INLINED { return spread<2>(stored.index_tops[slice]); });
   }
 };
 

@@ -4,27 +4,29 @@
 
 namespace kt {
 
-// An entry has four values, so each run of eight signs takes two. `high.operator()<Step>()` gives an index's ninth bit.
-template <class S, class Book, class High>
-KT_INLINE Nibbles<S> iq3_nibbles(const Line (&indices)[2], typename S::Ints signs, High high) {
-  const auto entry = [&]<int Step>() KT_INLINED {
-    return S::template gather<Book>(byte_of<S, Step % 4>(indices[Step / 4]) | high.template operator()<Step>());
-  };
-  Nibbles<S> nibbles;
-  KT_UNROLL(Run, 4, {
-    const auto first = entry.template operator()<2 * Run>(), second = entry.template operator()<2 * Run + 1>();
-    nibbles.words[Run] = first | S::template bits<-4, 0xf0f0f0f0>(second) | signs_of_run<S, Run>(signs);
-  });
-  return nibbles;
-}
+// An entry has four values, so it is one step, and each run of eight signs takes two.
+template <class S, class Book, const Levels& Table>
+struct Iq3Runs {
+  EntriesOf<S, Book> entries[2];
+  typename S::Ints signs;
 
-inline constexpr Levels kIq3XxsLevels({4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62}, 128);
+  // All eight entries would not fit the registers of AVX2, so each step looks up its own.
+  KT_INLINE const Iq3Runs& look_up() const { return *this; }
+
+  template <int Step>
+  KT_INLINE typename S::Ints step() const {
+    const auto sign = S::template bits<Step % 2 * 4 + Step / 2 - 3, 0x08080808>(signs);
+    return S::template lookup<Table>(entries[Step / 4].template at<Step % 4>() | sign);
+  }
+};
+
+inline constexpr Levels kIq3XxsLevels({4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62}, 64);
 
 struct IQ3_XXS {
   static constexpr const char* kName = "IQ3_XXS";
-  using Book = Codebook<IQ3_XXS, 256>;
+  using Book = Codebook<IQ3_XXS, 256, 4>;
 
-  struct Block : CodebookBlock<32, 8, 128> {
+  struct Block : CodebookBlock<32, 7, 64> {
     struct {
       Line indices[2], signs;
     } slices[kSlices];
@@ -34,9 +36,11 @@ struct IQ3_XXS {
       return odd_factors<S>(0.25f, [&]<int Step>() KT_INLINED { return scales_above_signs<S>(slices + 4 * Step); });
     }
     template <class S>
-    KT_INLINE LevelSlice<S, kIq3XxsLevels, Nibbles<S>> slice(int index) const {
-      return {iq3_nibbles<S, Book>(slices[index].indices, with_eighth_signs<S>(slices[index].signs),
-                                   [&]<int Step>() KT_INLINED { return S::zero_ints(); })};
+    KT_INLINE auto slice(int index) const {
+      Iq3Runs<S, Book, kIq3XxsLevels> runs;
+      KT_UNROLL(I, 2, { runs.entries[I].set(slices[index].indices[I], S::zero_ints()); });
+      runs.signs = with_eighth_signs<S>(slices[index].signs);
+      return runs;
     }
   };
 
@@ -60,13 +64,13 @@ inline constexpr Levels kIq3SLevels({1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, 
 
 struct IQ3_S {
   static constexpr const char* kName = "IQ3_S";
-  using Book = Codebook<IQ3_S, 512>;
+  using Book = Codebook<IQ3_S, 512, 4>;
 
   struct Block : CodebookBlock<32, 5, 16> {
     Codes<4, 2> scales;
+    IndexTops<1, 2 * kSlices> tops;
     struct {
       Line indices[2], signs;
-      uint8_t ninth_bits[kPanelRows];
     } slices[kSlices];
 
     template <class S>
@@ -74,11 +78,15 @@ struct IQ3_S {
       return odd_factors<S>(1, [&]<int Step>() KT_INLINED { return scales.unpack<S, Step>(); });
     }
     template <class S>
-    KT_INLINE LevelSlice<S, kIq3SLevels, Nibbles<S>> slice(int index) const {
-      const auto ninth_bits = S::load_bytes(slices[index].ninth_bits);
-      return {iq3_nibbles<S, Book>(slices[index].indices, S::load_words(&slices[index].signs),
-                                   [&]<int Step>()
-                                       KT_INLINED { return S::template bits<Step - 8, 0x100>(ninth_bits); })};
+    KT_INLINE auto runs(int index) const {
+      Iq3Runs<S, Book, kIq3SLevels> runs;
+      KT_UNROLL(I, 2, { runs.entries[I].set(slices[index].indices[I], tops.at<S>(2 * index + I)); });
+      runs.signs = S::load_words(&slices[index].signs);
+      return runs;
+    }
+    template <class S>
+    KT_INLINE auto slice(int index) const {
+      return runs<S>(index);
     }
   };
 
@@ -93,8 +101,8 @@ struct IQ3_S {
     for (int slice = 0; slice < 8; slice++) {
       for (int i = 0; i < 2; i++) block.slices[slice].indices[i].row[row] = word_at(stored.indices[slice][i]);
       block.slices[slice].signs.row[row] = sign_planes<8>(word_at(stored.signs[slice]));
-      block.slices[slice].ninth_bits[row] = stored.ninth_bits[slice];
     }
+    block.tops.fill_row(row, [&](int i) KT_INLINED { return spread<1>(stored.ninth_bits[i / 2] >> i % 2 * 4); });
   }
 };
 

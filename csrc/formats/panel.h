@@ -38,6 +38,7 @@ constexpr Fields fields_of(int bits, int step) {
   if (bits == 8) return {1, {{step, 0, 8, 0}}};
   if (bits == 4) return {1, {{step / 2, step % 2 * 4, 4, 0}}};
   if (bits == 2) return {1, {{step / 4, step % 4 * 2, 2, 0}}};
+  if (bits == 1) return {1, {{step / 8, step % 8, 1, 0}}};
   if (bits == 3) {
     if (step < 6) return {1, {{step % 3, step / 3 * 3, 3, 0}}};
     return {2, {{step - 6, 6, 2, 0}, {2, step - 2, 1, 2}}};
@@ -55,7 +56,7 @@ constexpr Fields fields_of(int bits, int step) {
 // 4 * Steps unsigned codes of each row, Bits wide.
 template <int Bits, int Steps = kSliceSteps>
 struct Codes {
-  static_assert(((Bits >= 2 && Bits <= 6) || Bits == 8) && Bits * Steps % 8 == 0);
+  static_assert(((Bits >= 1 && Bits <= 6) || Bits == 8) && Bits * Steps % 8 == 0);
   static constexpr int kLines = Bits * Steps / 8;
   Line lines[kLines];
 

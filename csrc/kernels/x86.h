@@ -50,7 +50,8 @@ struct X86 {
   static KT_INLINE __m128i add_lanes(const int8_t* codes) {
     __m128i sums = _mm_setzero_si128();
     for (int i = 0; i < Count; i += 16) {
-      const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(codes + i));
+      const auto* from = reinterpret_cast<const __m128i*>(codes + i);
+      const __m128i bytes = Count == 8 ? _mm_loadl_epi64(from) : _mm_loadu_si128(from);
       sums = _mm_add_epi16(sums, _mm_maddubs_epi16(_mm_set1_epi8(1), bytes));
     }
     sums = _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0b01'00'11'10));

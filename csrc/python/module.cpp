@@ -91,11 +91,11 @@ void bind_weights(nb::module_& m) {
     for (const Format& format : all_formats()) block_columns[format.name] = format.stored_columns;
     return block_columns;
   });
-  m.def("codebook_entries", [](const std::string& format) { return find_format(format).codebook.size(); });
+  m.def("codebook_entries", [](const std::string& format) { return find_format(format).codebook_entries; });
   m.def("set_codebook", [](const std::string& format, const Array<const uint32_t>& entries) {
-    const std::span<uint32_t> book = find_format(format).codebook;
-    expect(entries.size() == book.size(), "the codebook has the wrong size");
-    std::ranges::copy(view(entries), book.begin());
+    const Format& owner = find_format(format);
+    expect(owner.set_codebook && entries.size() == owner.codebook_entries, "the codebook has the wrong size");
+    owner.set_codebook(view(entries).data());
   });
   m.def("packed_bytes", [](const std::string& format, int experts, int rows, int columns) {
     return Matrix::packed_bytes(find_format(format), experts, rows, columns);

@@ -64,12 +64,6 @@ template <class Element, class From>
   return (__m512i)result;
 }
 
-[[gnu::noinline]] inline __m512i emulated_gather(__m512i indices, const uint32_t* table) {
-  __v16si result;
-  for (int i = 0; i < 16; i++) result[i] = table[((__v16si)indices)[i]];
-  return (__m512i)result;
-}
-
 }  // namespace
 
 #undef _mm256_dpbusd_avx_epi32
@@ -84,13 +78,11 @@ template <class Element, class From>
 #undef _mm512_srai_epi32
 #undef _mm512_cvtepu8_epi32
 #undef _mm512_cvtepu16_epi32
-#undef _mm512_i32gather_epi32
 #define _mm256_dpbusd_avx_epi32 simde_mm256_dpbusd_epi32
 #define _mm256_dpwssd_avx_epi32 simde_mm256_dpwssd_epi32
 #define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_cvtepu8_epi32 emulated_widen<uint8_t>
 #define _mm512_cvtepu16_epi32 emulated_widen<uint16_t>
-#define _mm512_i32gather_epi32(indices, table, size) emulated_gather(indices, table)
 #define _mm512_cvtph_ps emulated_cvtph_ps
 #define _mm512_cvtps_ph(floats, rounding) emulated_cvtps_ph<rounding>(floats)
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32

@@ -21,7 +21,7 @@
 namespace kt {
 namespace {
 
-using Formats = FormatList<Q8_0, Q5_1, Q2_K, Q5_K, Q6_K, IQ2_XXS, Q2_0, INT4_Z128>;
+using Formats = FormatList<Q8_0, Q5_1, Q2_K, Q5_K, Q6_K, IQ2_XS, IQ1_S, Q2_0, INT4_Z128>;
 
 // Other tile sizes are the same code, and slow to compile.
 template <class S>
@@ -121,7 +121,9 @@ struct Layout {
 template <class F>
 Layout layout_of() {
   if constexpr (requires { typename F::Book; }) {
-    for (uint32_t& entry : F::Book::entries) entry = generator() & ~kSignBits;
+    uint32_t entries[F::Book::kEntries];
+    for (uint32_t& entry : entries) entry = generator();
+    F::Book::set(entries);
   }
   typename F::Block block;
   const size_t factors_at = reinterpret_cast<char*>(&block.d) - reinterpret_cast<char*>(&block);

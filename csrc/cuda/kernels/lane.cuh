@@ -39,6 +39,8 @@ struct Lane {
     return v >> (Shift > 0 ? Shift : 0) << (Shift < 0 ? -Shift : 0) & Mask;
   }
 
+  static KT_DEVICE Ints shift_right(Ints v, int count) { return v >> count; }
+
   // __byte_perm picks from eight bytes, so both halves of the table are looked up and bit 3 chooses between them.
   template <const auto& Table>
   static KT_DEVICE Ints lookup(Ints v) {
@@ -58,8 +60,8 @@ struct Lane {
     uint32_t a, b, c, d;
   };
 
-  template <class Format, int Entries>
-  static KT_DEVICE const uint32_t* entries_of(Codebook<Format, Entries>*) {
+  template <class Format, int Entries, int Values>
+  static KT_DEVICE const uint32_t* entries_of(Codebook<Format, Entries, Values>*) {
     static_assert(sizeof(uint32_t) * Entries <= sizeof codebooks[0]);
     constexpr int kIndex = AllFormats::index_of<Format>();
     return codebooks[kIndex];

@@ -1,6 +1,7 @@
 // AVX2 with FMA and F16C. A vector is a pair of registers. See kernels/portable/simd.h for what each name means.
 #pragma once
 
+#include "kernels/avx2/entries.h"
 #include "kernels/x86.h"
 
 namespace kt {
@@ -101,9 +102,22 @@ struct Simd : X86 {
     return KT_BOTH(_mm256_shuffle_epi8, entries, v);
   }
   template <class Book>
-  static KT_INLINE Ints gather(Ints v) {
-    const int* entries = reinterpret_cast<const int*>(Book::entries);
-    return {_mm256_i32gather_epi32(entries, v.lo, 4), _mm256_i32gather_epi32(entries, v.hi, 4)};
+  struct Entries {
+    static constexpr bool kThroughMemory = BlendedEntries<Book>::kThroughMemory;
+    BlendedEntries<Book> halves[2];
+
+    KT_INLINE void set(const Line& indices, Ints tops) {
+      halves[0].set(indices.row, tops.lo), halves[1].set(indices.row + 8, tops.hi);
+    }
+
+    template <int Byte>
+    KT_INLINE Ints at() const {
+      return {halves[0].template at<Byte>(), halves[1].template at<Byte>()};
+    }
+  };
+  static KT_INLINE Ints shift_right(Ints v, int count) {
+    const Ints counts = splat_int(count);
+    return KT_BOTH(_mm256_srlv_epi32, v, counts);
   }
   static KT_INLINE Floats as_floats(Ints v) { return {_mm256_castsi256_ps(v.lo), _mm256_castsi256_ps(v.hi)}; }
   template <int Shift, uint32_t Mask>

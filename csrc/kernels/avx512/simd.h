@@ -1,6 +1,7 @@
 // AVX-512 F, DQ, BW and VL, as on Skylake-X. See kernels/portable/simd.h for what each name means.
 #pragma once
 
+#include "kernels/avx512/entries.h"
 #include "kernels/x86.h"
 
 namespace kt {
@@ -75,10 +76,10 @@ struct Simd : X86 {
   static KT_INLINE Ints lookup(Ints v) {
     return {_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load128(Table.codes)), v.all)};
   }
+  // The permutes' work grows with the book. For IQ1's, Zen 5 is as fast without them, and Intel's have half its rate.
   template <class Book>
-  static KT_INLINE Ints gather(Ints v) {
-    return {_mm512_i32gather_epi32(v.all, Book::entries, 4)};
-  }
+  using Entries = std::conditional_t<Book::kEntries <= 1024, PermutedEntries<Ints, Book>, JoinedEntries<Ints, Book>>;
+  static KT_INLINE Ints shift_right(Ints v, int count) { return {_mm512_srlv_epi32(v.all, splat_int(count).all)}; }
   static KT_INLINE Floats as_floats(Ints v) { return {_mm512_castsi512_ps(v.all)}; }
   template <int Shift, uint32_t Mask>
   static KT_INLINE Ints bits(Ints v) {

@@ -5,6 +5,27 @@
 
 namespace kt {
 
+// The slices of one block at a time.
+template <class S, class Block>
+struct SliceReader {
+  KT_INLINE void start(const Block&) {}
+  KT_INLINE auto slice(const Block& block, int index) const { return block.template slice<S>(index); }
+};
+
+// A scalar load waits long for a vector that was just stored. So all of a block's indices are stored before the first
+// is looked up.
+template <class S, class Block>
+  requires std::remove_extent_t<decltype(Block{}.template runs<S>(0).entries)>::kThroughMemory
+struct SliceReader<S, Block> {
+  decltype(Block{}.template runs<S>(0)) runs[Block::kSlices];
+
+  KT_INLINE void start(const Block& block) {
+#pragma GCC unroll 1
+    for (int index = 0; index < Block::kSlices; index++) runs[index] = block.template runs<S>(index);
+  }
+  KT_INLINE decltype(auto) slice(const Block&, int index) const { return runs[index].look_up(); }
+};
+
 template <class S, class Block>
 class IntegerMatmul : public IntegerTile<S, typename Block::Shape> {
   using Tile = IntegerTile<S, typename Block::Shape>;
@@ -22,15 +43,17 @@ class IntegerMatmul : public IntegerTile<S, typename Block::Shape> {
     const Block* block;
     Prefetcher<S> prefetcher;
     typename Tile::Factors unpacked;
+    SliceReader<S, Block> reader;
 
     KT_INLINE const auto& factors() {
       prefetcher.template advance<sizeof(Block) - kSlices * kSliceBytes>();
+      reader.start(*block);
       unpacked.unpack(block->template factors<S>());
       return unpacked;
     }
-    KT_INLINE auto slice(int index) {
+    KT_INLINE decltype(auto) slice(int index) {
       prefetcher.template advance<kSliceBytes>();
-      return block->template slice<S>(index);
+      return reader.slice(*block, index);
     }
   };
 
@@ -78,11 +101,13 @@ class IntegerMatmul : public IntegerTile<S, typename Block::Shape> {
   }
 
   [[gnu::noinline]] static void unpack(const Block* blocks, int count, UnpackedBlock* chunk) {
+    SliceReader<S, Block> reader;
 #pragma GCC unroll 1
     for (int b = 0; b < count; b++) {
+      reader.start(blocks[b]);
       chunk[b].factors.unpack(blocks[b].template factors<S>());
 #pragma GCC unroll 1
-      for (int slice = 0; slice < kSlices; slice++) chunk[b].slices[slice].unpack(blocks[b].template slice<S>(slice));
+      for (int slice = 0; slice < kSlices; slice++) chunk[b].slices[slice].unpack(reader.slice(blocks[b], slice));
     }
   }
 

@@ -30,7 +30,7 @@ struct IntegerSums {
   // A run is the steps that are summed before they are scaled: one group, or less where the sum could overflow.
   static constexpr int kRunSteps = S::min(Shape::kGroup / kStepColumns, Dot::kSafeSteps);
   static constexpr int kRunColumns = kRunSteps * kStepColumns, kSliceRuns = kSliceSteps / kRunSteps;
-  static_assert(kRunColumns % 16 == 0);
+  static_assert(kRunColumns % 8 == 0);
 
   // One token's int8 activations for one block. They share a scale over the same columns as the weights do.
   struct Input {

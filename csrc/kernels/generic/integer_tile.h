@@ -42,7 +42,7 @@ struct IntegerTile : IntegerSums<S, Shape> {
           Base::template add_slice<P>(sums, codes, factors, x, b, slice);
         } else {
           KT_UNROLL(p, P, {
-            auto packed = sources[p].slice(slice);
+            auto&& packed = sources[p].slice(slice);
             const auto* codes = &packed;
             Base::template add_slice<1>(sums + p, &codes, factors + p, x, b, slice);
           });

@@ -139,6 +139,7 @@ struct Simd {
   static KT_INLINE Ints bits(Ints v) {
     return KT_PARTS(Int4(Word4(v.part[i]) >> (Shift > 0 ? Shift : 0) << (Shift < 0 ? -Shift : 0) & Mask));
   }
+  static KT_INLINE Ints shift_right(Ints v, int count) { return KT_PARTS(Int4(Word4(v.part[i]) >> count)); }
   // The table's code for each byte, which is below 16.
   template <const auto& Table>
   [[gnu::noinline]] static Ints lookup(Ints v) {

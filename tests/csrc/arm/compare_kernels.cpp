@@ -151,7 +151,9 @@ void check_matmul(const Weights& weights, const std::vector<Row>& tokens) {
 template <class F>
 void check_format() {
   if constexpr (requires { typename F::Book; }) {
-    for (uint32_t& entry : F::Book::entries) entry = generator() & ~kSignBits;
+    uint32_t entries[F::Book::kEntries];
+    for (uint32_t& entry : entries) entry = generator();
+    F::Book::set(entries);
   }
   // One block, and then two chunks of unpacked weights and part of a third.
   for (const int columns : {Quantized<F> ? F::Block::kColumns : 7, Quantized<F> ? 1024 + F::Block::kColumns : 301}) {
