@@ -3,17 +3,18 @@
 import itertools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import gguf
 import numpy as np
 from numpy.typing import NDArray
 
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.quant_types import block_of
+from ktransformers.quant_types import GGML_TYPES, block_of
 
 HIDDEN, VOCABULARY = 2048, 4096
 _LATENT, _ROPE = 512, 64  # MLA's dims
+_TYPE_NUMBERS = {name: number for number, name in GGML_TYPES.items()}
 
 _Tensors = Mapping[str, tuple[int, ...] | NDArray[np.float64]]  # a random matrix's shape, or a tensor's values
 
@@ -176,4 +177,6 @@ class _Model:
         rms = 1e-3 if name.endswith("_b") else 1  # its input has been normed again
         rows = MemoryWeight.random(name, type, (64, shape[-1]), self.random, rms).stored
         stored = rows[self.random.integers(len(rows), size=shape[:-1])]
-        self.writer.add_tensor(f"{name}.weight", stored, raw_dtype=gguf.GGMLQuantizationType[type])
+        # The writer takes signed bytes as they are, so it needs to know nothing of the type.
+        number = cast(gguf.GGMLQuantizationType, _TYPE_NUMBERS[type])
+        self.writer.add_tensor(f"{name}.weight", stored.view(np.int8), raw_shape=shape, raw_dtype=number)

@@ -24,9 +24,11 @@ from random_model import GLM_5, write_deepseek, write_glm5, write_qwen3, write_q
 
 from kt_machine.cpu import collect_cpu
 from ktransformers import LLM, _core
+from ktransformers.iqk_types import IQK_TYPES
 
 DEEP = 4096
 TUNED = ("Q2_K", "Q3_K", "Q5_K", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "IQ4_XS", "MXFP4")
+CODEBOOKS = ("IQ1_S", "IQ1_M", "IQ2_XXS", "IQ2_XS", "IQ2_S", "IQ3_XXS", "IQ3_S")
 # Its llama-bench cannot time a prompt at a depth. Without -dsa it ignores GLM-5's indexer, which is another model.
 SWEEP_SETTINGS = ("-dsa", "-dsa -rtr")
 TEXT = "\n".join(topics[name] for name in ("exceptions", "execmodel", "objects", "import"))
@@ -53,6 +55,11 @@ ROWS = {
     ),
     "Qwen3.5-0.8B's shape": Row(partial(write_qwen3_5, type="Q4_K", layers=24), (1.8, 1.05), against_both=True),
     **{f"Qwen3's shape, {type}": Row(partial(write_qwen3, type=type, layers=3), (1.2, 1.0)) for type in TUNED},
+    **{
+        f"Qwen3's shape, {type}{suffix}": Row(partial(write_qwen3, type=type, layers=3), (1.2, 1.0), kernels=kernels)
+        for type in (*CODEBOOKS, *IQK_TYPES)
+        for suffix, kernels in (("", None), (", AVX2 only", "avx2"))
+    },
 }
 
 

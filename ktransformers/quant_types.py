@@ -1,14 +1,18 @@
 """Rows of a matrix as a file has them, and the numbers that they stand for."""
 
+import math
 from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from ktransformers.iqk_types import IQK_COLUMNS, IQK_TYPES, dequantize_iqk
+
 FLOAT_TYPES = ("F32", "F16", "BF16")
 # By their numbers in a file. The last two are newer than the gguf package.
 GGML_TYPES = {int(type): type.name for type in gguf.GGMLQuantizationType} | {42: "Q2_0", 43: "F8_E4M3"}
+GGML_TYPES |= {type.number: name for name, type in IQK_TYPES.items()}
 # The formats that keep scales in a second tensor. Each has its block's columns and bytes.
 SCALED_TYPES = {
     "FP8": (1, 1),  # the rows of a panel share their scales
@@ -31,6 +35,7 @@ _BLOCKS = {
     **{type: (1, size) for type, size in _ELEMENT_BYTES.items()},
     "F32_INVERSE": (1, 4),  # a scale that is stored as its reciprocal
     "Q2_0": (64, 18),
+    **{name: (IQK_COLUMNS, type.block_bytes) for name, type in IQK_TYPES.items()},
     **SCALED_TYPES,
 }
 # Where a GGML block keeps its float16 factors, unless that is its first two bytes.
@@ -42,6 +47,7 @@ _FACTOR_OFFSETS = {
     "TQ1_0": (52,),
     "TQ2_0": (64,),
     **dict.fromkeys(("IQ1_M", "MXFP4", "NVFP4", *SCALED_TYPES), ()),
+    **{name: () for name, type in IQK_TYPES.items() if type.row_scale_bytes},
 }
 FP4_VALUES = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6], np.float32)
 
@@ -67,10 +73,15 @@ def block_of(type: str) -> tuple[int, int]:
     return _BLOCKS[type]
 
 
-def stored_bytes(type: str, values: int) -> int:
+def row_scale_bytes(type: str) -> int:
+    """Of the float that some types have before the blocks of each row."""
+    return IQK_TYPES[type].row_scale_bytes if type in IQK_TYPES else 0
+
+
+def stored_bytes(type: str, *shape: int) -> int:
     """Without any second tensor of scales."""
     columns, size = _BLOCKS[type]
-    return values // columns * size
+    return math.prod(shape) // columns * size + math.prod(shape[:-1]) * row_scale_bytes(type)
 
 
 def factor_offsets(type: str) -> tuple[int, ...]:
@@ -116,6 +127,8 @@ def _unscaled(type: str, codes: NDArray[np.uint8]) -> NDArray[np.float32]:
         levels = 2 * _fields(blocks[:, 2:], 1) if type == "Q1_0" else _fields(blocks[:, 2:], 2)
         factors = blocks[:, :2].copy().view(np.float16).astype(np.float32)
         return np.asarray((levels.astype(np.float32) - 1) * factors).reshape(len(codes), -1)
+    if type in IQK_TYPES:
+        return dequantize_iqk(type, codes)
     if type.endswith("_PAIRS"):
         return FP4_VALUES.take(_fields(codes, 4))
     if type.startswith("INT4"):

@@ -55,22 +55,23 @@ struct CodeSlice {
   }
 };
 
-// The codes that 16 nibbles stand for.
+// The codes that the values of a field stand for. A table has at least 16, for a byte shuffle.
+template <int Count>
 struct Levels {
-  uint8_t codes[16];
+  uint8_t codes[Count];
 
-  constexpr Levels(const int (&values)[16], int zero) : codes() {
-    for (int i = 0; i < 16; i++) codes[i] = static_cast<uint8_t>(values[i] + zero);
+  constexpr Levels(const int (&values)[Count], int zero) : codes() {
+    for (int i = 0; i < Count; i++) codes[i] = static_cast<uint8_t>(values[i] + zero);
   }
 };
 
-template <class S, const Levels& Table, class Nibbles = CodeSlice<S, 4>>
+template <class S, const auto& Table, class Indices = CodeSlice<S, 4>>
 struct LevelSlice {
-  Nibbles nibbles;
+  Indices indices;
 
   template <int Step>
   KT_INLINE typename S::Ints step() const {
-    return S::template lookup<Table>(nibbles.template step<Step>());
+    return S::template lookup<Table>(indices.template step<Step>());
   }
 };
 
@@ -121,10 +122,10 @@ KT_INLINE typename S::Ints where_set(typename S::Ints flags) {
   return S::template bits<0, Value>(S::zero_ints() - S::template bits<Bit, 1>(flags));
 }
 
-// Makes signed bytes of 6-bit scales that are stored 32 too high. No byte carries into the next.
-template <class S>
-KT_INLINE typename S::Ints less_32(typename S::Ints bytes) {
-  return (bytes + S::splat_int(0x60606060)) ^ S::splat_int(0x80808080);
+// Makes signed bytes of scales below 128 that are stored too high. No byte carries into the next.
+template <class S, uint32_t Excess>
+KT_INLINE typename S::Ints less(typename S::Ints bytes) {
+  return (bytes + S::splat_int((128 - Excess) * 0x01010101)) ^ S::splat_int(0x80808080);
 }
 
 // 256 columns in groups. 6-bit scales without mins are stored 32 too high.
@@ -141,7 +142,7 @@ struct SuperBlock : BlockShape<256, Group, Bits, Zero, HasMins ? Scaling::kScale
     KT_UNROLL(I, Shape::kFactors, { result.d[I] = S::load(d[I]); });
     KT_UNROLL(Step, Shape::kScaleSteps, {
       result.bytes[Step] = scales.template unpack<S, Step>();
-      if constexpr (ScaleBits == 6 && !HasMins) result.bytes[Step] = less_32<S>(result.bytes[Step]);
+      if constexpr (ScaleBits == 6 && !HasMins) result.bytes[Step] = less<S, 32>(result.bytes[Step]);
     });
     return result;
   }

@@ -61,7 +61,7 @@ struct Nibbles {
 };
 
 // A slice of IQ1 or IQ2: four runs of eight values. Signs::of_run<S, Run>(signs) gives the sign bits of a run.
-template <class S, class Book, const Levels& Table, class Signs>
+template <class S, class Book, const auto& Table, class Signs>
 struct Runs {
   EntriesOf<S, Book> entries;
   typename S::Ints signs;

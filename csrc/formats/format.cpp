@@ -27,6 +27,9 @@ Value value_at(const std::byte* bytes, size_t index) {
 template <class F>
 concept TakesScales = requires(typename F::Stored stored, typename F::Block block) { F::pack(stored, 1.0f, block, 0); };
 
+template <class F>
+concept HasRowScale = requires { typename F::RowScale; };
+
 // The scales of one panel's rows.
 class PanelScales {
  public:
@@ -54,7 +57,12 @@ void pack_quantized(const StoredRows& stored, int first, int columns, std::byte*
   for (int block = 0; block < columns / F::Block::kColumns; block++) {
     if constexpr (TakesScales<F>) scales.move_to(block * F::Block::kColumns);
     for (int row = 0; row < rows; row++) {
-      const auto& from = reinterpret_cast<const typename F::Stored*>(data + row * stride)[block];
+      const std::byte* blocks = data + row * stride;
+      if constexpr (HasRowScale<F>) {
+        to[block].d[row] = value_at<typename F::RowScale>(blocks, 0);
+        blocks += sizeof(typename F::RowScale);
+      }
+      const auto& from = reinterpret_cast<const typename F::Stored*>(blocks)[block];
       if constexpr (TakesScales<F>) {
         F::pack(from, scales[row], to[block], row);
       } else {
@@ -154,10 +162,11 @@ constexpr Format describe(int index) {
   format.block_bytes = sizeof(Block);
   if constexpr (Quantized<F>) {
     constexpr bool kTwoScales = std::is_same_v<F, NVFP4_PAIRS>, kTakesScales = TakesScales<F> || kTwoScales;
-    static_assert(kTakesScales || sizeof(Block) == kPanelRows * sizeof(typename F::Stored),
+    static_assert(kTakesScales || HasRowScale<F> || sizeof(Block) == kPanelRows * sizeof(typename F::Stored),
                   "packing must not grow the weights");
     format.stored_columns = Block::kColumns;
     format.stored_bytes = sizeof(typename F::Stored);
+    if constexpr (HasRowScale<F>) format.row_scale_bytes = sizeof(typename F::RowScale);
     format.takes_scales = kTakesScales;
     format.pack = kTwoScales ? pack_nvfp4_pairs : pack_quantized<F>;
     if constexpr (requires { F::quantize; }) format.from_floats = quantize<F>;

@@ -36,6 +36,7 @@ struct Format {
   const char* name;
   int index;
   int stored_columns, stored_bytes;  // one block of one row in a file
+  int row_scale_bytes;               // before the blocks of each row in a file
   int block_columns, block_bytes;    // one block of a panel
 
   bool takes_scales;
@@ -50,7 +51,9 @@ struct Format {
   // Null unless weights can be converted to this format.
   void (*from_floats)(const float* weights, size_t count, std::byte* stored);
 
-  size_t stored_row_bytes(int columns) const { return size_t(columns / stored_columns) * stored_bytes; }
+  size_t stored_row_bytes(int columns) const {
+    return row_scale_bytes + size_t(columns / stored_columns) * stored_bytes;
+  }
   size_t panel_bytes(int columns) const { return size_t((columns + block_columns - 1) / block_columns) * block_bytes; }
 };
 

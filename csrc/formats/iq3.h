@@ -5,7 +5,7 @@
 namespace kt {
 
 // An entry has four values, so it is one step, and each run of eight signs takes two.
-template <class S, class Book, const Levels& Table>
+template <class S, class Book, const auto& Table>
 struct Iq3Runs {
   EntriesOf<S, Book> entries[2];
   typename S::Ints signs;
@@ -20,20 +20,21 @@ struct Iq3Runs {
   }
 };
 
-inline constexpr Levels kIq3XxsLevels({4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62}, 64);
+// Half of GGML's, since narrower codes need their sums widened less often.
+inline constexpr Levels kIq3XxsLevels({2, 6, 10, 14, 18, 22, 26, 31, -2, -6, -10, -14, -18, -22, -26, -31}, 32);
 
 struct IQ3_XXS {
   static constexpr const char* kName = "IQ3_XXS";
   using Book = Codebook<IQ3_XXS, 256, 4>;
 
-  struct Block : CodebookBlock<32, 7, 64> {
+  struct Block : CodebookBlock<32, 6, 32> {
     struct {
       Line indices[2], signs;
     } slices[kSlices];
 
     template <class S>
     KT_INLINE auto factors() const {
-      return odd_factors<S>(0.25f, [&]<int Step>() KT_INLINED { return scales_above_signs<S>(slices + 4 * Step); });
+      return odd_factors<S>(0.5f, [&]<int Step>() KT_INLINED { return scales_above_signs<S>(slices + 4 * Step); });
     }
     template <class S>
     KT_INLINE auto slice(int index) const {

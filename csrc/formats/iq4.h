@@ -50,7 +50,7 @@ struct IQ4_XS {
       BlockFactors<S, Shape> result{{S::load(d)}, {}};
       KT_UNROLL(Step, 2, {
         const auto tops = spread_lanes<S, 2, 8 * Step>(S::load_shorts(scale_tops));
-        result.bytes[Step] = less_32<S>(scale_nibbles.unpack<S, Step>() | S::template bits<-4, 0x30303030>(tops));
+        result.bytes[Step] = less<S, 32>(scale_nibbles.unpack<S, Step>() | S::template bits<-4, 0x30303030>(tops));
       });
       return result;
     }

@@ -1,6 +1,6 @@
 // The packed weight layout. A matrix is a run of panels of 16 rows, and a panel is a run of blocks along the columns.
 // Rows are interleaved so that a vector lane is an output row: a matmul needs no shuffle and no horizontal sum.
-// A block has exactly the bits that its 16 rows have in the file.
+// A block has the bits that its 16 rows have in the file, and any scale that the file keeps outside its blocks.
 #pragma once
 
 #include <cstdint>

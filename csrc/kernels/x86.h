@@ -45,6 +45,15 @@ struct X86 {
   }
 
  protected:
+  // A shuffle has 16 entries, and gives zero for a negative index. So a longer table is the XOR of these parts, where
+  // each is looked up with the index less its own start.
+  template <const auto& Table>
+  static constexpr auto kParts = [] {
+    auto parts = Table;
+    for (size_t i = 16; i < sizeof Table; i++) parts.codes[i] ^= Table.codes[i - 16];
+    return parts;
+  }();
+
   // In the lowest 32 bits: the sum of bytes 0 and 1 of every word, and that of bytes 2 and 3, as int16.
   template <int Count>
   static KT_INLINE __m128i add_lanes(const int8_t* codes) {

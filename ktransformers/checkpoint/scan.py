@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ktransformers.checkpoint.tensor import FileTensor, Tensor
-from ktransformers.quant_types import Rows, block_of, dequantize, factor_offsets, stored_bytes
+from ktransformers.quant_types import Rows, block_of, dequantize, factor_offsets, row_scale_bytes, stored_bytes
 
 _CHUNK_BYTES = 16 << 20
 _HOLE_BYTES = 1 << 16  # a downloader that makes the file first leaves zeros where it has not been
@@ -70,6 +70,8 @@ def _impossible(type: str, codes: NDArray[np.uint8]) -> Any:
         return (codes.view(element) & (np.iinfo(element).max >> 1)).max(axis=1) >= limit
     if type == "F32_INVERSE":
         return ~(np.abs(dequantize(type, Rows(codes))) < 2**16).all(axis=1)
+    if head := row_scale_bytes(type):
+        return _impossible(f"F{8 * head}", codes[:, :head].copy())
     columns, size = block_of(type)
     blocks = codes.reshape(len(codes), -1, size)
     if type in ("E8M0", "MXFP4"):

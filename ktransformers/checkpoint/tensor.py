@@ -1,6 +1,5 @@
 """A tensor in a file. Nothing is read until it is asked for."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -115,7 +114,7 @@ class FileTensor(Tensor):
 
     @property
     def size(self) -> int:
-        return stored_bytes(self.type, math.prod(self.shape))
+        return stored_bytes(self.type, *self.shape)
 
     def rows(self, expert: int, first: int, count: int, mapped: bool = False) -> Rows:
         _, rows, columns = self.stack_shape

@@ -15,6 +15,7 @@ from ktransformers.quant_types import (
     block_of,
     dequantize,
     factor_offsets,
+    row_scale_bytes,
     with_zero_points,
 )
 
@@ -90,6 +91,9 @@ class MemoryWeight:
             if type in SCALED_TYPES:
                 scales = values[0] / (_SECOND_SCALE if type == "NVFP4_PAIRS" else 1)
                 return cls(name, type, shape, codes, _as_bytes(scales, _SCALES[type][0]))
+            if head := row_scale_bytes(type):
+                row_scales = _as_bytes(values[0, ..., :1], f"F{8 * head}")
+                return cls(name, type, shape, np.concatenate([row_scales, codes], -1))
             _set_factors(type, blocks, values)
             return cls(name, type, shape, codes)
 

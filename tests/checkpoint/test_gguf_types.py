@@ -7,7 +7,11 @@ import torch
 
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.scan import scan
+from ktransformers.graph.memory_weight import MemoryWeight
+from ktransformers.quant_types import Rows, dequantize
+from support import iqk
 from support.convert import Type, write_gguf
+from support.graphs import compute
 from support.tiny import errors_by_token, save_tiny
 from support.weights import logits_of, refusal
 
@@ -47,6 +51,17 @@ def nvfp4(weight):
     blocks[..., :4] = blocks[..., :4] % 24 + 100
     stored, scales = blocks.reshape(*weight.shape[:-1], -1), scales_of(weight, 6 * 448)
     return 40, stored, scales, gguf.quants.dequantize(stored, Type.NVFP4) * scales
+
+
+def iqk_type(type):
+    def quantize(weight):
+        if weight.shape[-1] % 256:
+            return Type.F32, weight, None, weight
+        shape = weight.reshape(-1, weight.shape[-1]).shape
+        stored = MemoryWeight.random("w", type, shape, np.random.default_rng(0), weight.std()).stored
+        return iqk.NUMBERS[type], stored, None, iqk.dequantize(type, stored)
+
+    return quantize
 
 
 @pytest.fixture(scope="module")
@@ -97,13 +112,33 @@ def test_a_type_gives_the_logits_of_its_values(folder, quantize, type, tolerance
     assert np.median(errors_by_token(logits_of(quantized), logits_of(values))) < tolerance
 
 
+@pytest.mark.parametrize("type", iqk.NUMBERS)
+def test_any_bytes_of_an_iqk_type_are_read_as_defined(type, random):
+    stored = random.integers(0, 256, (50, iqk.row_bytes(type, 768)), np.uint8)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(dequantize(type, Rows(stored)), iqk.dequantize(type, stored))
+
+
+@pytest.mark.parametrize("type", iqk.NUMBERS)
+def test_a_file_of_an_iqk_type_loads_its_values(folder, type, tmp_path):
+    quantized, values = (written(folder, tmp_path / f"{n}.gguf", iqk_type(type), as_floats=n) for n in range(2))
+    ours, theirs = (Checkpoint.open(path).tensors for path in (quantized, values))
+    assert ours[f"{UP}.weight"].type == type
+    np.testing.assert_equal(*({name: tensor.floats() for name, tensor in each.items()} for each in (ours, theirs)))
+    assert scan(ours.values())[0] == []
+    expected = theirs["blk.0.attn_v.weight"].floats()
+    packed = compute(lambda graph, _: graph.embed(ours["blk.0.attn_v.weight"]), [expected], "portable")
+    np.testing.assert_array_equal(packed, expected)
+    assert np.isfinite(logits_of(quantized)).all()
+
+
 def test_a_forks_type_with_the_same_number_is_named(folder, tmp_path):
     message = refusal(written(folder, tmp_path / "model.gguf", lambda weight: q2_0(weight, 128)))
     assert "the number of Q2_0, but blocks of 128" in message
 
 
 def test_an_unknown_type_is_named(folder, tmp_path):
-    assert "unknown type 144" in refusal(written(folder, tmp_path / "model.gguf", lambda w: (144, *q2_0(w)[1:])))
+    assert "unknown type 153" in refusal(written(folder, tmp_path / "model.gguf", lambda w: (153, *q2_0(w)[1:])))
 
 
 def test_each_expert_needs_its_scale(folder, tmp_path):

@@ -3,7 +3,7 @@
 #include "emulated_avx512.h"
 // Each set calls itself Simd, since it has a file of its own in the real build.
 #define Simd Avx2Simd
-#include "kernels/avx2/short_sums.h"
+#include "kernels/avx2/split_levels.h"
 #include "kernels/avxvnni/simd.h"
 #undef Simd
 
@@ -21,7 +21,7 @@
 namespace kt {
 namespace {
 
-using Formats = FormatList<Q8_0, Q5_1, Q2_K, Q5_K, Q6_K, IQ2_XS, IQ1_S, Q2_0, INT4_Z128>;
+using Formats = FormatList<Q8_0, Q5_1, Q2_K, Q5_K, Q6_K, IQ2_XS, IQ1_S, IQ5_K, Q2_0, INT4_Z128>;
 
 // Other tile sizes are the same code, and slow to compile.
 template <class S>

@@ -16,6 +16,7 @@ from ktransformers.checkpoint.scan import scan
 from ktransformers.checkpoint.tensor import Entry, FileTensor
 from ktransformers.checkpoint.weight_file import WeightFile
 from ktransformers.graph.memory_weight import MemoryWeight
+from ktransformers.iqk_types import IQK_TYPES
 from ktransformers.quant_types import factor_offsets
 from support.commands import kt
 from support.convert import write_gguf
@@ -170,6 +171,14 @@ def test_deep_finds_a_bad_factor_in_every_ggml_type(type, random, tmp_path):
     place = {"MXFP4": np.s_[:1], "IQ1_M": np.s_[52:56], "F32": np.s_[:4]}.get(type)
     weight.stored[2, 17, place or np.s_[factor_offsets(type)[-1] : factor_offsets(type)[-1] + 2]] = 0xFF
     assert not (np.abs(weight.floats()[2, 17]) < 1e30).all()
+    assert scanned(weight, tmp_path / "w") == [("expert 2, row 17", False)]
+
+
+@pytest.mark.parametrize("type", IQK_TYPES)
+def test_deep_finds_a_bad_factor_in_the_types_of_ik_llama_cpp(type, random, tmp_path):
+    weight = MemoryWeight.random("w", type, (3, 20, 512), random)
+    assert scanned(weight, tmp_path / "w") == []
+    weight.stored[2, 17, :4] = 0xFF  # the row's scale, or the first block's factor
     assert scanned(weight, tmp_path / "w") == [("expert 2, row 17", False)]
 
 

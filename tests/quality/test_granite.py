@@ -13,6 +13,7 @@ from transformers import AutoTokenizer
 
 from ktransformers import LLM, _core
 from ktransformers.checkpoint.gguf.header import read_gguf
+from ktransformers.iqk_types import IQK_TYPES
 from ktransformers.quant_types import FLOAT_TYPES, SCALED_TYPES
 from support.commands import serving
 from support.convert import GRANITE, download
@@ -60,8 +61,8 @@ def test_quantizing_on_load_is_about_as_good_as_llama_cpps_files(reference):
 
 def test_the_mixed_file_has_every_quantized_ggml_type():
     types = {entry.type for entry in read_gguf(gguf("mixed"))[1].values()}
-    too_new = "Q1_0", "Q2_0"  # for many builds of llama-quantize
-    assert types >= {name for name in _core.formats() if name not in (*FLOAT_TYPES, *SCALED_TYPES, *too_new)}
+    unknown = "Q1_0", "Q2_0", *IQK_TYPES  # to many builds of llama-quantize
+    assert types >= {name for name in _core.formats() if name not in (*FLOAT_TYPES, *SCALED_TYPES, *unknown)}
 
 
 @pytest.mark.parametrize(("kind", "chunks"), [("Q4_K_M", 16), ("mixed", 4)])

@@ -41,13 +41,23 @@ struct Lane {
 
   static KT_DEVICE Ints shift_right(Ints v, int count) { return v >> count; }
 
-  // __byte_perm picks from eight bytes, so both halves of the table are looked up and bit 3 chooses between them.
-  template <const auto& Table>
+  // __byte_perm picks from eight bytes, so both halves of a larger table are looked up and a bit chooses between them.
+  template <const auto& Table, int First = 0, int Count = sizeof Table>
   static KT_DEVICE Ints lookup(Ints v) {
-    constexpr auto kWords = std::bit_cast<Words>(Table);
-    const uint32_t nibbles = __byte_perm(v | v >> 4, 0, 0x4420), within = nibbles & 0x7777;
-    return __byte_perm(__byte_perm(kWords.a, kWords.b, within), __byte_perm(kWords.c, kWords.d, within),
-                       0x3210 | (nibbles & 0x8888) >> 1);
+    // Bits of each byte of v, from `shift` up, as the four nibbles that __byte_perm takes.
+    const auto nibbles = [&](int shift) {
+      const uint32_t bytes = shift || sizeof Table > 16 ? v >> shift & 0x0f0f0f0f : v;
+      return __byte_perm(bytes | bytes >> 4, 0, 0x4420);
+    };
+    if constexpr (Count == 8) {
+      constexpr auto kWords = std::bit_cast<Words<sizeof Table / 4>>(Table);
+      constexpr uint32_t kLow = kWords.at[First / 4], kHigh = kWords.at[First / 4 + 1];
+      return __byte_perm(kLow, kHigh, nibbles(0) & 0x7777);
+    } else {
+      constexpr int kHalf = Count / 2;
+      return __byte_perm(lookup<Table, First, kHalf>(v), lookup<Table, First + kHalf, kHalf>(v),
+                         0x3210 | (nibbles(Count / 32) & 0x8888) >> 1);
+    }
   }
 
   template <class Book>
@@ -56,8 +66,9 @@ struct Lane {
   }
 
  private:
+  template <int Count>
   struct Words {
-    uint32_t a, b, c, d;
+    uint32_t at[Count];
   };
 
   template <class Format, int Entries, int Values>

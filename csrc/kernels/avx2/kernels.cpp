@@ -1,4 +1,4 @@
-#include "kernels/avx2/short_sums.h"
+#include "kernels/avx2/split_levels.h"
 #include "kernels/dispatch.h"
 #include "kernels/generic/table.h"
 

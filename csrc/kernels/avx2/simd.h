@@ -98,8 +98,13 @@ struct Simd : X86 {
   }
   template <const auto& Table>
   static KT_INLINE Ints lookup(Ints v) {
-    const Ints entries = both(_mm256_broadcastsi128_si256(load128(Table.codes)));
-    return KT_BOTH(_mm256_shuffle_epi8, entries, v);
+    Ints codes = zero_ints();
+    KT_UNROLL(I, sizeof Table / 16, {
+      Ints part = both(_mm256_broadcastsi128_si256(load128(kParts<Table>.codes + 16 * I)));
+      Ints start = both(_mm256_set1_epi8(16 * I)), within = KT_BOTH(_mm256_sub_epi8, v, start);
+      codes = codes ^ Ints KT_BOTH(_mm256_shuffle_epi8, part, within);
+    });
+    return codes;
   }
   template <class Book>
   struct Entries {
@@ -174,6 +179,13 @@ struct Simd : X86 {
   static KT_INLINE Ints byte_as_int(Ints bytes) {
     const Ints on_top = shift_left<24 - 8 * Byte>(bytes);
     return {_mm256_srai_epi32(on_top.lo, 24), _mm256_srai_epi32(on_top.hi, 24)};
+  }
+
+  // For kernels/avx2/split_levels.h.
+  template <int Bit>
+  static KT_INLINE Ints if_set(Ints flags, Ints yes, Ints no) {
+    const Floats signs = as_floats(shift_left<31 - Bit>(flags)), a = as_floats(no), b = as_floats(yes);
+    return as_ints({_mm256_blendv_ps(a.lo, b.lo, signs.lo), _mm256_blendv_ps(a.hi, b.hi, signs.hi)});
   }
 
   // Left alone, the compiler regroups integer sums to do every multiply first, and spills the products.

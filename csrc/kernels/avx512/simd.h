@@ -74,7 +74,12 @@ struct Simd : X86 {
   }
   template <const auto& Table>
   static KT_INLINE Ints lookup(Ints v) {
-    return {_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load128(Table.codes)), v.all)};
+    Ints codes = zero_ints();
+    KT_UNROLL(I, sizeof Table / 16, {
+      const __m512i part = _mm512_broadcast_i32x4(load128(kParts<Table>.codes + 16 * I));
+      codes = codes ^ Ints{_mm512_shuffle_epi8(part, _mm512_sub_epi8(v.all, _mm512_set1_epi8(16 * I)))};
+    });
+    return codes;
   }
   // The permutes' work grows with the book. For IQ1's, Zen 5 is as fast without them, and Intel's have half its rate.
   template <class Book>

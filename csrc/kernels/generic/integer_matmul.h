@@ -112,12 +112,18 @@ class IntegerMatmul : public IntegerTile<S, typename Block::Shape> {
   }
 
  public:
-  static void multiply(const Matmul& matmul) {
-    if (matmul.tokens > kStreamTile) {
-      return in_runs<S, S::kPanelTile>(matmul, panel_bytes(matmul), reuse<1>, reuse<S::kPanelTile>);
-    }
+  static void multiply_one(const Matmul& matmul) {
     constexpr int kRuns = kSlowToUnpack ? 1 : S::kStreamRuns;
-    if (matmul.tokens == 1) return in_runs<S, kRuns>(matmul, panel_bytes(matmul), stream<1, 1>, stream<1, kRuns>);
+    in_runs<S, kRuns>(matmul, panel_bytes(matmul), stream<1, 1>, stream<1, kRuns>);
+  }
+
+  static void multiply_many(const Matmul& matmul) {
+    in_runs<S, S::kPanelTile>(matmul, panel_bytes(matmul), reuse<1>, reuse<S::kPanelTile>);
+  }
+
+  static void multiply(const Matmul& matmul) {
+    if (matmul.tokens > kStreamTile) return multiply_many(matmul);
+    if (matmul.tokens == 1) return multiply_one(matmul);
     KT_UNROLL(I, kStreamTile, {
       if (matmul.tokens == I + 1) stream<I + 1, 1>(matmul);
     });

@@ -16,21 +16,21 @@ struct SignedSlice {
   }
 };
 
-template <const Levels& Table>
-inline constexpr Levels kSignedLevels = [] {
-  Levels levels = Table;
+template <const auto& Table>
+inline constexpr auto kSignedLevels = [] {
+  auto levels = Table;
   for (uint8_t& code : levels.codes) code ^= 0x80;
   return levels;
 }();
 
 // Codes from a table cost nothing to change.
-template <class S, const Levels& Table, class Nibbles>
-struct SignedSlice<S, LevelSlice<S, Table, Nibbles>> {
-  LevelSlice<S, Table, Nibbles> slice;
+template <class S, const auto& Table, class Indices>
+struct SignedSlice<S, LevelSlice<S, Table, Indices>> {
+  LevelSlice<S, Table, Indices> slice;
 
   template <int Step>
   KT_INLINE typename S::Ints step() const {
-    return S::template lookup<kSignedLevels<Table>>(slice.nibbles.template step<Step>());
+    return S::template lookup<kSignedLevels<Table>>(slice.indices.template step<Step>());
   }
 };
 

@@ -87,7 +87,13 @@ struct Neon : Simd {
   }
   template <const auto& Table>
   static KT_INLINE Ints lookup(Ints v) {
-    return KT_PARTS(Int4, vqtbl1q_u8(vld1q_u8(Table.codes), uint8x16_t(v.part[i])));
+    if constexpr (sizeof Table == 64) {
+      return KT_PARTS(Int4, vqtbl4q_u8(vld1q_u8_x4(Table.codes), uint8x16_t(v.part[i])));
+    } else if constexpr (sizeof Table == 32) {
+      return KT_PARTS(Int4, vqtbl2q_u8(vld1q_u8_x2(Table.codes), uint8x16_t(v.part[i])));
+    } else {
+      return KT_PARTS(Int4, vqtbl1q_u8(vld1q_u8(Table.codes), uint8x16_t(v.part[i])));
+    }
   }
   template <class Book>
   static KT_INLINE Ints gather(Ints v) {

@@ -140,7 +140,7 @@ struct Simd {
     return KT_PARTS(Int4(Word4(v.part[i]) >> (Shift > 0 ? Shift : 0) << (Shift < 0 ? -Shift : 0) & Mask));
   }
   static KT_INLINE Ints shift_right(Ints v, int count) { return KT_PARTS(Int4(Word4(v.part[i]) >> count)); }
-  // The table's code for each byte, which is below 16.
+  // The table's code for each byte, which is below its 16, 32 or 64 entries.
   template <const auto& Table>
   [[gnu::noinline]] static Ints lookup(Ints v) {
     uint8_t bytes[sizeof v];

@@ -26,7 +26,7 @@ class Packing:
 
     @property
     def stored_bytes(self) -> int:
-        return self.shape[0] * self.shape[1] * stored_bytes(self.weight.type, self.shape[2])
+        return stored_bytes(self.weight.type, *self.shape)
 
     @property
     def packed_bytes(self) -> int:

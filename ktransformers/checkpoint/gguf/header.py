@@ -74,7 +74,7 @@ class _Parser:
             if name in tensors or start + offset < end or offset % alignment:
                 raise damaged(self._path, f"{name:.200} twice, or in the place of another tensor")
             tensors[name] = Entry(type, shape, self._source, start + offset, name)
-            end = start + offset + stored_bytes(type, math.prod(shape))
+            end = start + offset + stored_bytes(type, *shape)
         if end > (size := self._source.size):
             raise truncated(self._path, size, end)
         ends = end, min(-(-end // alignment) * alignment, size)

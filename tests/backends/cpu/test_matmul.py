@@ -7,7 +7,8 @@ import pytest
 from ktransformers import _core
 from ktransformers.graph.memory_weight import MemoryWeight
 from ktransformers.graph.ops import Projection
-from ktransformers.quant_types import SCALED_TYPES, factor_offsets
+from ktransformers.quant_types import SCALED_TYPES, factor_offsets, row_scale_bytes
+from support import iqk
 from support.graphs import EPSILON, assert_within, compute, rows_of, runner_for
 
 FORMATS = _core.formats()
@@ -53,7 +54,7 @@ def test_every_type_that_gguf_dequantizes_runs():
     known_here = {
         type.name for type in gguf.GGMLQuantizationType if dequantizes(type) and type <= 40
     }  # as of gguf 0.19
-    assert ours == known_here | {"Q1_0", "Q2_0"}  # test_gguf_types.py has the definition of those
+    assert ours == known_here | {"Q1_0", "Q2_0", *iqk.NUMBERS}  # test_gguf_types.py checks those
 
 
 @every_format
@@ -63,12 +64,26 @@ def test_packing_loses_nothing(format, kernels, random):
     np.testing.assert_array_equal(table, weight.floats())
 
 
+@pytest.mark.parametrize("format", [name for name in FORMATS if _core.codebook_entries(name)])
+def test_every_codebook_entry_is_found(format, kernels, random):
+    """Each weight alone, through the matmul. The largest book gets 32 random indices for each entry."""
+    weight = MemoryWeight.random("w", format, (2048, 256), random)
+    runner = runner_for(linear(weight), [127 * np.eye(256, dtype=np.float32)], kernels)
+    together = rows_of(runner, range(256))
+    np.testing.assert_allclose(together, 127 * weight.floats().T, rtol=4 * EPSILON)
+    for column in range(0, 256, 9):
+        np.testing.assert_array_equal(rows_of(runner, [column])[0], together[column])
+
+
 @every_format
 def test_packing_does_not_grow_the_weights(format):
     weight = MemoryWeight.random("w", format, (2, 32, 1024), np.random.default_rng(0))
     scales = 0 if weight.scales is None else weight.scales.size * (2 if format == "FP8_ROWS" else 1)  # as float32
     if format in ("NVFP4_SCALED", "NVFP4_PAIRS"):  # each block of a panel has the second scale
         scales = scales * (format == "NVFP4_PAIRS") + 4 * (2 * 32 * 1024) // (16 * 64)
+    scales += row_scale_bytes(format) * 2 * 32 * 3  # all four blocks of a row have its scale
+    if format == "IQ4_KSS":  # packed as IQ4_KS
+        scales += 2 * 32 * 1024 // 32
     assert _core.packed_bytes(format, 2, 32, 1024) == round((weight.stored.size + scales) / 64) * 64
 
 
@@ -107,10 +122,10 @@ def test_one_activation_rounds_to_nearest(format, kernels, random):
 
 @pytest.mark.parametrize("format", QUANTIZED)
 @pytest.mark.parametrize("fill", [0x00, 0x7F, 0x80, 0xFF])
-@pytest.mark.parametrize("tokens", [2, 10])
+@pytest.mark.parametrize("tokens", [1, 2, 10])
 def test_the_largest_codes_do_not_overflow(format, kernels, fill, tokens, random):
     weight = MemoryWeight.random("w", format, (16, 256), random)
-    blocks = weight.stored.reshape(16 * 256 // FORMATS[format], -1)
+    blocks = weight.stored.reshape(16 * 256 // FORMATS[format], -1)[:, row_scale_bytes(format) :]
     halves = [offset + byte for offset in factor_offsets(format) for byte in (0, 1) if format not in SCALED_TYPES]
     factors = {"MXFP4": [0], "NVFP4": [0, 1, 2, 3], "NVFP4_SCALED": [0, 1, 2, 3], "IQ1_M": [55]}.get(format, halves)
     blocks[:, np.delete(np.arange(blocks.shape[1]), factors)] = fill
