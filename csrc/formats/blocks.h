@@ -25,6 +25,9 @@ struct BlockShape {
   static constexpr bool kHasMins = How == Scaling::kScalesAndMins, kHasScales = kHasMins || How == Scaling::kScales;
   static constexpr int kFactors = kHasFloats ? kGroups : 1 + (kHasOffset || kHasMins);
   static constexpr int kScaleSteps = (kHasScales + kHasMins) * kGroups / kStepColumns;
+
+  template <int OtherBits>
+  using WithBits = BlockShape<Columns, Group, OtherBits, 1 << (OtherBits - 1), How>;
 };
 
 // `bytes` has each group's scale, and then each group's min, four to a lane.

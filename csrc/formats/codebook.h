@@ -79,17 +79,9 @@ struct Runs {
   }
 };
 
-// The signs of four runs of eight values, `Bits` apart in `stored`. Each goes to its value's nibble, at the bit of its
-// run. With seven signs to a run, the top nibble stays free.
-template <int Bits>
-KT_INLINE uint32_t sign_planes(uint32_t stored) {
-  uint32_t planes = 0;
-  KT_UNROLL(Run, 4, {
-    const uint32_t signs = stored >> Bits * Run & ((1u << Bits) - 1);
-    planes |= (spread<1>(signs) | spread<1>(signs >> 4) << 4) << Run;
-  });
-  return planes;
-}
+// From a byte of signs for each of four runs. Each sign goes to its value's nibble, at the bit of its run.
+// With seven signs to a run, the top nibble stays free.
+KT_INLINE uint32_t sign_planes(uint32_t bytes) { return swap_places<1, 4>(swap_places<0, 3>(bytes)); }
 
 // Where seven signs are stored, the eighth makes the number of minuses even.
 template <class S>
@@ -101,8 +93,8 @@ KT_INLINE typename S::Ints with_eighth_signs(const Line& planes) {
   return stored ^ S::template bits<0, 0xf0000000>(parity ^ S::template bits<-4, ~0u>(parity));
 }
 
-// 256 columns, where a stored scale s stands for 2 * s + 1. A slice comes in two halves, runs<S>(index) and its
-// look_up(), so that a kernel can put time between them.
+// 256 columns, where a stored scale s stands for 2 * s + 1. A slice may come in two stages, runs<S>(index) and
+// its look_up(), so that a kernel can put time between them.
 template <int Group, int Bits, int Zero>
 struct CodebookBlock : BlockShape<256, Group, Bits, Zero, Scaling::kScales> {
   using Shape = typename CodebookBlock::BlockShape;

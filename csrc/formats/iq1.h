@@ -7,12 +7,12 @@ namespace kt {
 // In eighths: -1, 0 or 1, moved up by an eighth, or down if the nibble's sign is set.
 inline constexpr Levels kIq1Levels({-7, 1, 9, 0, 0, 0, 0, 0, -9, -1, 7, 0, 0, 0, 0, 0}, 16);
 
-// The sign of run r is bit 3 + Stride * r.
-template <int Stride>
+// The sign of run r is bit First + Stride * r.
+template <int First, int Stride>
 struct Iq1Signs {
   template <class S, int Run>
   static KT_INLINE typename S::Ints of_run(typename S::Ints signs) {
-    return where_set<S, 3 + Stride * Run, kSignBits>(signs);
+    return where_set<S, First + Stride * Run, kSignBits>(signs);
   }
 };
 
@@ -21,22 +21,22 @@ struct IQ1_S {
   using Book = Codebook<IQ1_S, 2048, 8>;
 
   struct Block : CodebookBlock<32, 5, 16> {
-    Line scales;  // a nibble for each slice, in the order of Codes<4>, with the sign on top
-    IndexTops<2, kSlices> middles;
-    IndexTops<1, kSlices> tops;
+    uint16_t tops[kSlices][kPanelRows];
     Line indices[kSlices];
 
     template <class S>
     KT_INLINE auto factors() const {
       return odd_factors<S>(0.125f, [&]<int Step>() KT_INLINED {
-        return S::template bits<4 * Step, 0x07070707>(S::load_words(&scales));
+        auto bytes = S::zero_ints();
+        KT_UNROLL(I, 4,
+                  { bytes = bytes | S::template bits<12 - 8 * I, 7u << 8 * I>(S::load_shorts(tops[4 * Step + I])); });
+        return bytes;
       });
     }
     template <class S>
-    KT_INLINE auto runs(unsigned index) const {
-      const auto high = middles.at<S>(index) | S::template bits<-2, ~0u>(tops.at<S>(index));
-      const auto sign = S::shift_right(S::load_words(&scales), index % 4 * 8 + index / 4 * 4);
-      return Runs<S, Book, kIq1Levels, Iq1Signs<0>>::of(indices[index], high, sign);
+    KT_INLINE auto runs(int index) const {
+      const auto high = S::load_shorts(tops[index]);
+      return Runs<S, Book, kIq1Levels, Iq1Signs<15, 0>>::of(indices[index], spread_lanes<S, 3>(high), high);
     }
     template <class S>
     KT_INLINE auto slice(int index) const {
@@ -52,14 +52,10 @@ struct IQ1_S {
 
   static void pack(const Stored& stored, Block& block, int row) {
     block.d[row] = stored.d;
-    uint32_t scales = 0;
     for (int slice = 0; slice < 8; slice++) {
       block.indices[slice].row[row] = word_at(stored.indices[slice]);
-      scales |= uint32_t{stored.tops[slice]} >> 12 << 4 * slice;
+      block.tops[slice][row] = stored.tops[slice];
     }
-    block.scales.row[row] = in_step_order<4>(scales);
-    block.middles.fill_row(row, [&](int slice) KT_INLINED { return spread<3>(stored.tops[slice]); });
-    block.tops.fill_row(row, [&](int slice) KT_INLINED { return spread<3>(stored.tops[slice]) >> 2; });
   }
 };
 
@@ -87,7 +83,7 @@ struct IQ1_M {
     template <class S>
     KT_INLINE auto runs(int index) const {
       const auto high = tops.at<S>(index);
-      return Runs<S, Book, kIq1Levels, Iq1Signs<8>>::of(indices[index], S::template bits<0, 0x07070707>(high), high);
+      return Runs<S, Book, kIq1Levels, Iq1Signs<3, 8>>::of(indices[index], S::template bits<0, 0x07070707>(high), high);
     }
     template <class S>
     KT_INLINE auto slice(int index) const {

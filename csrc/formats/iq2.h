@@ -51,7 +51,7 @@ struct IQ2_XXS {
     for (int slice = 0; slice < 8; slice++) {
       const uint32_t signs = word_at(stored.slices[slice].signs);
       block.slices[slice].indices.row[row] = word_at(stored.slices[slice].indices);
-      block.slices[slice].signs.row[row] = sign_planes<7>(signs) | (signs & 0xf0000000);
+      block.slices[slice].signs.row[row] = sign_planes(spread<7>(signs)) | (signs & 0xf0000000);
     }
   }
 };
@@ -85,26 +85,26 @@ struct IQ2_XS {
 
   struct Stored {
     Half d;
-    uint16_t runs[8][4];  // nine bits of index, and then seven signs
+    uint8_t runs[8][4][2];  // nine bits of index, and then seven signs
     uint8_t scales[8];
   };
 
   static void pack(const Stored& stored, Block& block, int row) {
     block.d[row] = stored.d;
     block.last_scales.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.scales + 4, step); });
-    uint32_t tops[8] = {};
+    uint32_t tops = 0;
     for (int slice = 0; slice < 8; slice++) {
-      uint32_t indices = 0, signs = 0;
+      uint32_t indices = 0, uppers = 0;
       for (int run = 0; run < 4; run++) {
-        const uint32_t bits = stored.runs[slice][run];
-        indices |= (bits & 0xff) << 8 * run;
-        tops[slice] |= (bits >> 8 & 1) << 8 * run;
-        signs |= bits >> 9 << 7 * run;
+        indices |= uint32_t{stored.runs[slice][run][0]} << 8 * run;
+        uppers |= uint32_t{stored.runs[slice][run][1]} << 8 * run;
       }
+      tops |= (uppers & 0x01010101) << slice;
       block.slices[slice].indices.row[row] = indices;
-      block.slices[slice].signs.row[row] = sign_planes<7>(signs) | word_at(stored.scales) >> 4 * slice << 28;
+      block.slices[slice].signs.row[row] = sign_planes(uppers >> 1 & 0x7f7f7f7f) | word_at(stored.scales) >> 4 * slice
+                                                                                                                 << 28;
     }
-    block.tops.set_row(row, tops);
+    block.tops.lines[0].row[row] = tops;
   }
 };
 
@@ -145,7 +145,7 @@ struct IQ2_S {
     block.scales.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.scales, step); });
     for (int slice = 0; slice < 8; slice++) {
       block.slices[slice].indices.row[row] = word_at(stored.indices[slice]);
-      block.slices[slice].signs.row[row] = sign_planes<8>(word_at(stored.signs[slice]));
+      block.slices[slice].signs.row[row] = sign_planes(word_at(stored.signs[slice]));
     }
     block.tops.fill_row(row, [&](int slice) KT_INLINED { return spread<2>(stored.index_tops[slice]); });
   }

@@ -56,7 +56,7 @@ struct IQ3_XXS {
     for (int slice = 0; slice < 8; slice++) {
       const uint32_t signs = word_at(stored.signs[slice]);
       for (int i = 0; i < 2; i++) block.slices[slice].indices[i].row[row] = word_at(stored.indices[slice][i]);
-      block.slices[slice].signs.row[row] = sign_planes<7>(signs) | (signs & 0xf0000000);
+      block.slices[slice].signs.row[row] = sign_planes(spread<7>(signs)) | (signs & 0xf0000000);
     }
   }
 };
@@ -101,7 +101,7 @@ struct IQ3_S {
     block.scales.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.scales, step); });
     for (int slice = 0; slice < 8; slice++) {
       for (int i = 0; i < 2; i++) block.slices[slice].indices[i].row[row] = word_at(stored.indices[slice][i]);
-      block.slices[slice].signs.row[row] = sign_planes<8>(word_at(stored.signs[slice]));
+      block.slices[slice].signs.row[row] = sign_planes(word_at(stored.signs[slice]));
     }
     block.tops.fill_row(row, [&](int i) KT_INLINED { return spread<1>(stored.ninth_bits[i / 2] >> i % 2 * 4); });
   }

@@ -21,6 +21,12 @@ struct X86 {
     return a < b ? a : b;
   }
 
+  // Without VNNI, those whose int16 sums still hold a whole group.
+  static constexpr int widest_alike(int bits, int group) {
+    const int widest = group == 16 ? 6 : 5;
+    return bits < widest ? widest : bits;
+  }
+
   template <int Count>
   static KT_INLINE int sum_codes(const int8_t* codes) {
     const __m128i pairs = add_lanes<Count>(codes);

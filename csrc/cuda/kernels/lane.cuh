@@ -41,23 +41,9 @@ struct Lane {
 
   static KT_DEVICE Ints shift_right(Ints v, int count) { return v >> count; }
 
-  // __byte_perm picks from eight bytes, so both halves of a larger table are looked up and a bit chooses between them.
-  template <const auto& Table, int First = 0, int Count = sizeof Table>
+  template <const auto& Table>
   static KT_DEVICE Ints lookup(Ints v) {
-    // Bits of each byte of v, from `shift` up, as the four nibbles that __byte_perm takes.
-    const auto nibbles = [&](int shift) {
-      const uint32_t bytes = shift || sizeof Table > 16 ? v >> shift & 0x0f0f0f0f : v;
-      return __byte_perm(bytes | bytes >> 4, 0, 0x4420);
-    };
-    if constexpr (Count == 8) {
-      constexpr auto kWords = std::bit_cast<Words<sizeof Table / 4>>(Table);
-      constexpr uint32_t kLow = kWords.at[First / 4], kHigh = kWords.at[First / 4 + 1];
-      return __byte_perm(kLow, kHigh, nibbles(0) & 0x7777);
-    } else {
-      constexpr int kHalf = Count / 2;
-      return __byte_perm(lookup<Table, First, kHalf>(v), lookup<Table, First + kHalf, kHalf>(v),
-                         0x3210 | (nibbles(Count / 32) & 0x8888) >> 1);
-    }
+    return lookup_among<Table, 0, sizeof(Table)>(v);
   }
 
   template <class Book>
@@ -70,6 +56,25 @@ struct Lane {
   struct Words {
     uint32_t at[Count];
   };
+
+  // __byte_perm picks from eight bytes, so both halves of a larger table are looked up and a bit chooses between them.
+  template <const auto& Table, int First, int Count>
+  static KT_DEVICE Ints lookup_among(Ints v) {
+    // Bits of each byte of v, from `shift` up, as the four nibbles that __byte_perm takes.
+    const auto nibbles = [&](int shift) {
+      const uint32_t bytes = shift || sizeof Table > 16 ? v >> shift & 0x0f0f0f0f : v;
+      return __byte_perm(bytes | bytes >> 4, 0, 0x4420);
+    };
+    if constexpr (Count == 8) {
+      constexpr auto kWords = std::bit_cast<Words<sizeof Table / 4>>(Table);
+      constexpr uint32_t kLow = kWords.at[First / 4], kHigh = kWords.at[First / 4 + 1];
+      return __byte_perm(kLow, kHigh, nibbles(0) & 0x7777);
+    } else {
+      constexpr int kHalf = Count / 2;
+      return __byte_perm(lookup_among<Table, First, kHalf>(v), lookup_among<Table, First + kHalf, kHalf>(v),
+                         0x3210 | (nibbles(Count / 32) & 0x8888) >> 1);
+    }
+  }
 
   template <class Format, int Entries, int Values>
   static KT_DEVICE const uint32_t* entries_of(Codebook<Format, Entries, Values>*) {

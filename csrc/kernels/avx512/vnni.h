@@ -14,6 +14,8 @@ struct VnniSimd : Simd {
     return {_mm512_dpwssd_epi32(sums.all, a.all, b.all)};
   }
 
+  static constexpr int widest_alike(int, int) { return 8; }
+
   // One int32 sum in each lane, and one instruction for each step.
   template <int Bits, int Zero>
   struct Dot {

@@ -14,6 +14,8 @@ struct AvxVnniSimd : Simd {
     return {_mm256_dpwssd_avx_epi32(sums.lo, a.lo, b.lo), _mm256_dpwssd_avx_epi32(sums.hi, a.hi, b.hi)};
   }
 
+  static constexpr int widest_alike(int bits, int) { return bits <= 4 ? 4 : 8; }
+
   // One int32 sum in each lane, and one instruction for each step.
   template <int Bits, int Zero>
   struct Dot {

@@ -26,9 +26,15 @@ struct SliceReader<S, Block> {
   KT_INLINE decltype(auto) slice(const Block&, int index) const { return runs[index].look_up(); }
 };
 
+// Tiles take long to compile. A zero point is cancelled in the inputs, so shapes that differ only in it can share them.
+template <class S, class Shape, int Bits = Shape::kZero ? S::widest_alike(Shape::kBits, Shape::kGroup) : Shape::kBits>
+using TileShape = std::conditional_t<Bits == Shape::kBits, Shape, typename Shape::template WithBits<Bits>>;
+
 template <class S, class Block>
-class IntegerMatmul : public IntegerTile<S, typename Block::Shape> {
-  using Tile = IntegerTile<S, typename Block::Shape>;
+class IntegerMatmul {
+  using Sums = IntegerSums<S, typename Block::Shape>;
+  using Tile = IntegerTile<S, TileShape<S, typename Block::Shape>>;
+  static_assert(sizeof(typename Sums::Input) == sizeof(typename Tile::Input));
   using UnpackedBlock = typename Tile::UnpackedBlock;
 
   static constexpr int kColumns = Block::kColumns, kSlices = Block::kSlices;
@@ -112,6 +118,9 @@ class IntegerMatmul : public IntegerTile<S, typename Block::Shape> {
   }
 
  public:
+  static constexpr auto input_bytes = Tile::input_bytes;
+  static constexpr auto prepare = Sums::prepare;
+
   static void multiply_one(const Matmul& matmul) {
     constexpr int kRuns = kSlowToUnpack ? 1 : S::kStreamRuns;
     in_runs<S, kRuns>(matmul, panel_bytes(matmul), stream<1, 1>, stream<1, kRuns>);

@@ -46,7 +46,7 @@ struct IntegerSums {
     Ints scales[Shape::kHasScales ? kGroups : 1];
     Ints min_pairs[Shape::kHasMins ? kGroups / 2 : 1];
 
-    KT_INLINE void unpack(const BlockFactors<S, Shape>& block) {
+    KT_INLINE void unpack(const auto& block) {
       KT_UNROLL(I, Shape::kFactors, { d[I] = block.d[I]; });
       if constexpr (Shape::kHasScales) {
         KT_UNROLL(Step, kGroups / 4, {

@@ -136,6 +136,8 @@ struct Neon : Simd {
     return v;
   }
 
+  static constexpr int widest_alike(int bits, int) { return bits < 8 ? 7 : 8; }
+
   // One int32 sum in each lane. SDOT takes signed bytes: narrow codes are such as they stand, and full bytes must
   // come through SignedBlock, which takes their zero point off.
   template <int Bits, int Zero>

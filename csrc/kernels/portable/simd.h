@@ -173,6 +173,9 @@ struct Simd {
     return sum;
   }
 
+  // The widest codes whose Dot, apart from start(), runs the same instructions on a group of this size.
+  static constexpr int widest_alike(int bits, int) { return bits; }
+
   // Sums of (code - Zero) * activation over each lane's four bytes. How a running sum is held is the set's own affair:
   // here it is two int16 in each lane while codes are narrow enough, since 16-bit multiplies are the cheap ones.
   template <int Bits, int Zero>
