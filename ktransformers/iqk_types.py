@@ -69,7 +69,8 @@ def dequantize_iqk(type: str, rows: NDArray[np.uint8]) -> NDArray[np.float32]:
 def _fields(stored: NDArray[Any], bits: int, run: int = 1) -> NDArray[Any]:
     """Of each run of bytes: the lowest field of them all, then the next, and so on."""
     runs = stored.reshape(len(stored), -1, 1, run)
-    return np.asarray(runs >> np.arange(0, 8, bits, np.uint8)[:, None] & (1 << bits) - 1).reshape(len(stored), -1)
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)[:, None]
+    return np.asarray(runs >> shifts & (1 << bits) - 1).reshape(len(stored), -1)
 
 
 def _codes(stored: NDArray[np.uint8], bits: int) -> NDArray[Any]:
