@@ -21,6 +21,12 @@ struct X86 {
     return a < b ? a : b;
   }
 
+  // Without VNNI, those whose int16 sums still hold a whole group.
+  static constexpr int widest_alike(int bits, int group) {
+    const int widest = group == 16 ? 6 : 5;
+    return bits < widest ? widest : bits;
+  }
+
   template <int Count>
   static KT_INLINE int sum_codes(const int8_t* codes) {
     const __m128i pairs = add_lanes<Count>(codes);
@@ -45,12 +51,22 @@ struct X86 {
   }
 
  protected:
+  // A shuffle has 16 entries, and gives zero for a negative index. So a longer table is the XOR of these parts, where
+  // each is looked up with the index less its own start.
+  template <const auto& Table>
+  static constexpr auto kParts = [] {
+    auto parts = Table;
+    for (size_t i = 16; i < sizeof Table; i++) parts.codes[i] ^= Table.codes[i - 16];
+    return parts;
+  }();
+
   // In the lowest 32 bits: the sum of bytes 0 and 1 of every word, and that of bytes 2 and 3, as int16.
   template <int Count>
   static KT_INLINE __m128i add_lanes(const int8_t* codes) {
     __m128i sums = _mm_setzero_si128();
     for (int i = 0; i < Count; i += 16) {
-      const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(codes + i));
+      const auto* from = reinterpret_cast<const __m128i*>(codes + i);
+      const __m128i bytes = Count == 8 ? _mm_loadl_epi64(from) : _mm_loadu_si128(from);
       sums = _mm_add_epi16(sums, _mm_maddubs_epi16(_mm_set1_epi8(1), bytes));
     }
     sums = _mm_add_epi16(sums, _mm_shuffle_epi32(sums, 0b01'00'11'10));

@@ -5,9 +5,36 @@
 
 namespace kt {
 
+// The slices of one block at a time.
 template <class S, class Block>
-class IntegerMatmul : public IntegerTile<S, typename Block::Shape> {
-  using Tile = IntegerTile<S, typename Block::Shape>;
+struct SliceReader {
+  KT_INLINE void start(const Block&) {}
+  KT_INLINE auto slice(const Block& block, int index) const { return block.template slice<S>(index); }
+};
+
+// A scalar load waits long for a vector that was just stored. So all of a block's indices are stored before the first
+// is looked up.
+template <class S, class Block>
+  requires std::remove_extent_t<decltype(Block{}.template runs<S>(0).entries)>::kThroughMemory
+struct SliceReader<S, Block> {
+  decltype(Block{}.template runs<S>(0)) runs[Block::kSlices];
+
+  KT_INLINE void start(const Block& block) {
+#pragma GCC unroll 1
+    for (int index = 0; index < Block::kSlices; index++) runs[index] = block.template runs<S>(index);
+  }
+  KT_INLINE decltype(auto) slice(const Block&, int index) const { return runs[index].look_up(); }
+};
+
+// Tiles take long to compile. A zero point is cancelled in the inputs, so shapes that differ only in it can share them.
+template <class S, class Shape, int Bits = Shape::kZero ? S::widest_alike(Shape::kBits, Shape::kGroup) : Shape::kBits>
+using TileShape = std::conditional_t<Bits == Shape::kBits, Shape, typename Shape::template WithBits<Bits>>;
+
+template <class S, class Block>
+class IntegerMatmul {
+  using Sums = IntegerSums<S, typename Block::Shape>;
+  using Tile = IntegerTile<S, TileShape<S, typename Block::Shape>>;
+  static_assert(sizeof(typename Sums::Input) == sizeof(typename Tile::Input));
   using UnpackedBlock = typename Tile::UnpackedBlock;
 
   static constexpr int kColumns = Block::kColumns, kSlices = Block::kSlices;
@@ -22,15 +49,17 @@ class IntegerMatmul : public IntegerTile<S, typename Block::Shape> {
     const Block* block;
     Prefetcher<S> prefetcher;
     typename Tile::Factors unpacked;
+    SliceReader<S, Block> reader;
 
     KT_INLINE const auto& factors() {
       prefetcher.template advance<sizeof(Block) - kSlices * kSliceBytes>();
+      reader.start(*block);
       unpacked.unpack(block->template factors<S>());
       return unpacked;
     }
-    KT_INLINE auto slice(int index) {
+    KT_INLINE decltype(auto) slice(int index) {
       prefetcher.template advance<kSliceBytes>();
-      return block->template slice<S>(index);
+      return reader.slice(*block, index);
     }
   };
 
@@ -78,21 +107,32 @@ class IntegerMatmul : public IntegerTile<S, typename Block::Shape> {
   }
 
   [[gnu::noinline]] static void unpack(const Block* blocks, int count, UnpackedBlock* chunk) {
+    SliceReader<S, Block> reader;
 #pragma GCC unroll 1
     for (int b = 0; b < count; b++) {
+      reader.start(blocks[b]);
       chunk[b].factors.unpack(blocks[b].template factors<S>());
 #pragma GCC unroll 1
-      for (int slice = 0; slice < kSlices; slice++) chunk[b].slices[slice].unpack(blocks[b].template slice<S>(slice));
+      for (int slice = 0; slice < kSlices; slice++) chunk[b].slices[slice].unpack(reader.slice(blocks[b], slice));
     }
   }
 
  public:
-  static void multiply(const Matmul& matmul) {
-    if (matmul.tokens > kStreamTile) {
-      return in_runs<S, S::kPanelTile>(matmul, panel_bytes(matmul), reuse<1>, reuse<S::kPanelTile>);
-    }
+  static constexpr auto input_bytes = Tile::input_bytes;
+  static constexpr auto prepare = Sums::prepare;
+
+  static void multiply_one(const Matmul& matmul) {
     constexpr int kRuns = kSlowToUnpack ? 1 : S::kStreamRuns;
-    if (matmul.tokens == 1) return in_runs<S, kRuns>(matmul, panel_bytes(matmul), stream<1, 1>, stream<1, kRuns>);
+    in_runs<S, kRuns>(matmul, panel_bytes(matmul), stream<1, 1>, stream<1, kRuns>);
+  }
+
+  static void multiply_many(const Matmul& matmul) {
+    in_runs<S, S::kPanelTile>(matmul, panel_bytes(matmul), reuse<1>, reuse<S::kPanelTile>);
+  }
+
+  static void multiply(const Matmul& matmul) {
+    if (matmul.tokens > kStreamTile) return multiply_many(matmul);
+    if (matmul.tokens == 1) return multiply_one(matmul);
     KT_UNROLL(I, kStreamTile, {
       if (matmul.tokens == I + 1) stream<I + 1, 1>(matmul);
     });

@@ -30,7 +30,7 @@ struct IntegerSums {
   // A run is the steps that are summed before they are scaled: one group, or less where the sum could overflow.
   static constexpr int kRunSteps = S::min(Shape::kGroup / kStepColumns, Dot::kSafeSteps);
   static constexpr int kRunColumns = kRunSteps * kStepColumns, kSliceRuns = kSliceSteps / kRunSteps;
-  static_assert(kRunColumns % 16 == 0);
+  static_assert(kRunColumns % 8 == 0);
 
   // One token's int8 activations for one block. They share a scale over the same columns as the weights do.
   struct Input {
@@ -46,7 +46,7 @@ struct IntegerSums {
     Ints scales[Shape::kHasScales ? kGroups : 1];
     Ints min_pairs[Shape::kHasMins ? kGroups / 2 : 1];
 
-    KT_INLINE void unpack(const BlockFactors<S, Shape>& block) {
+    KT_INLINE void unpack(const auto& block) {
       KT_UNROLL(I, Shape::kFactors, { d[I] = block.d[I]; });
       if constexpr (Shape::kHasScales) {
         KT_UNROLL(Step, kGroups / 4, {

@@ -87,7 +87,13 @@ struct Neon : Simd {
   }
   template <const auto& Table>
   static KT_INLINE Ints lookup(Ints v) {
-    return KT_PARTS(Int4, vqtbl1q_u8(vld1q_u8(Table.codes), uint8x16_t(v.part[i])));
+    if constexpr (sizeof Table == 64) {
+      return KT_PARTS(Int4, vqtbl4q_u8(vld1q_u8_x4(Table.codes), uint8x16_t(v.part[i])));
+    } else if constexpr (sizeof Table == 32) {
+      return KT_PARTS(Int4, vqtbl2q_u8(vld1q_u8_x2(Table.codes), uint8x16_t(v.part[i])));
+    } else {
+      return KT_PARTS(Int4, vqtbl1q_u8(vld1q_u8(Table.codes), uint8x16_t(v.part[i])));
+    }
   }
   template <class Book>
   static KT_INLINE Ints gather(Ints v) {
@@ -129,6 +135,8 @@ struct Neon : Simd {
     asm volatile("" : "+w"(v));
     return v;
   }
+
+  static constexpr int widest_alike(int bits, int) { return bits < 8 ? 7 : 8; }
 
   // One int32 sum in each lane. SDOT takes signed bytes: narrow codes are such as they stand, and full bytes must
   // come through SignedBlock, which takes their zero point off.

@@ -139,7 +139,8 @@ struct Simd {
   static KT_INLINE Ints bits(Ints v) {
     return KT_PARTS(Int4(Word4(v.part[i]) >> (Shift > 0 ? Shift : 0) << (Shift < 0 ? -Shift : 0) & Mask));
   }
-  // The table's code for each byte, which is below 16.
+  static KT_INLINE Ints shift_right(Ints v, int count) { return KT_PARTS(Int4(Word4(v.part[i]) >> count)); }
+  // The table's code for each byte, which is below its 16, 32 or 64 entries.
   template <const auto& Table>
   [[gnu::noinline]] static Ints lookup(Ints v) {
     uint8_t bytes[sizeof v];
@@ -171,6 +172,9 @@ struct Simd {
     for (int i = 0; i < Count; i++) sum += codes[i];
     return sum;
   }
+
+  // The widest codes whose Dot, apart from start(), runs the same instructions on a group of this size.
+  static constexpr int widest_alike(int bits, int) { return bits; }
 
   // Sums of (code - Zero) * activation over each lane's four bytes. How a running sum is held is the set's own affair:
   // here it is two int16 in each lane while codes are narrow enough, since 16-bit multiplies are the cheap ones.
