@@ -24,7 +24,7 @@ from random_model import GLM_5, QWEN3_5_27B, write_deepseek, write_glm5, write_q
 
 from kt_machine.cpu import collect_cpu
 from ktransformers import LLM, _core
-from ktransformers.iqk_types import IQK_TYPES
+from ktransformers.quant_types.iqk import IQK_TYPES
 
 DEEP = 4096
 TUNED = ("Q2_K", "Q3_K", "Q5_K", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "IQ4_XS", "MXFP4")

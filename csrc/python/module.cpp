@@ -58,7 +58,7 @@ void bind_machine(nb::module_& m) {
       .def("spread", [](const Region& region, Pool& pool) { spread(pool, region); }, ReleaseGil());
 }
 
-// The Rows and Scales of ktransformers/quant_types.py.
+// The Rows and Scales of ktransformers/quant_types.
 using Bytes = nb::ndarray<const uint8_t, nb::ndim<2>, nb::device::cpu>;
 using PythonScales = std::tuple<Bytes, std::string, int, int, int, float>;
 using PythonRows = std::tuple<Bytes, std::optional<PythonScales>>;

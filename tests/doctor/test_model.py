@@ -16,8 +16,8 @@ from ktransformers.checkpoint.scan import scan
 from ktransformers.checkpoint.tensor import Entry, FileTensor
 from ktransformers.checkpoint.weight_file import WeightFile
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.iqk_types import IQK_TYPES
 from ktransformers.quant_types import factor_offsets
+from ktransformers.quant_types.iqk import IQK_TYPES
 from support.commands import kt
 from support.convert import write_gguf
 from support.hollow import DEEPSEEK_V3, deepseek_v3_tensors, write_hollow

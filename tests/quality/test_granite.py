@@ -13,8 +13,8 @@ from transformers import AutoTokenizer
 
 from ktransformers import LLM, _core
 from ktransformers.checkpoint.gguf.header import read_gguf
-from ktransformers.iqk_types import IQK_TYPES
 from ktransformers.quant_types import FLOAT_TYPES, SCALED_TYPES
+from ktransformers.quant_types.iqk import IQK_TYPES
 from support.commands import serving
 from support.convert import GRANITE, download
 from support.tiny import log_softmax, mean_kl, reference_logits

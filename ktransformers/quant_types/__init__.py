@@ -7,7 +7,7 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from ktransformers.iqk_types import IQK_COLUMNS, IQK_TYPES, dequantize_iqk
+from ktransformers.quant_types.iqk import IQK_COLUMNS, IQK_TYPES, dequantize_iqk
 
 FLOAT_TYPES = ("F32", "F16", "BF16")
 # By their numbers in a file. The last two are newer than the gguf package.
