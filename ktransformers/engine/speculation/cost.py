@@ -32,8 +32,8 @@ class StepCost:
         (last_sequences, last_tokens, last_seconds), self._last = self._last, (sequences, tokens, seconds)
         if sequences == last_sequences and tokens != last_tokens and min(seconds, last_seconds) > 0:
             spans = _SPANS[tokens - 1] - _SPANS[last_tokens - 1]
-            error = math.log2(seconds / last_seconds) - spans @ self._exponents
-            change = _LEARNING_RATE * min(max(error, -_MAX_ERROR), _MAX_ERROR) * spans / max(1, spans @ spans)
+            error = math.log2(seconds / last_seconds) - (spans * self._exponents).sum()
+            change = _LEARNING_RATE * min(max(error, -_MAX_ERROR), _MAX_ERROR) * spans / max(1, (spans**2).sum())
             self._exponents = np.maximum(0, self._exponents + change)
             self._tabulate()
         self._steps += 1
@@ -42,4 +42,5 @@ class StepCost:
             self._tabulate()
 
     def _tabulate(self) -> None:
-        self._costs: list[float] = np.exp2(_SPANS @ self._exponents).tolist()
+        # No matmul, since OpenBLAS calls mbind, for which a sandbox may kill the process.
+        self._costs: list[float] = np.exp2((_SPANS * self._exponents).sum(axis=1)).tolist()
