@@ -78,7 +78,7 @@ class Request:
         self.draft: list[int] = []  # guesses at its next tokens, which the running step verifies
         self.backup_slot: int | None = None  # has its recurrent state from before that draft
         self.is_replaying = False  # its state has gone back to that backup, so its last few tokens are uncomputed
-        self.may_draft = True
+        self.may_draft = True  # until a step with a draft gives a NaN
         self.num_drafted = self.num_accepted = 0
         # In pages, where its state and its window are kept for later requests, and whether several branch off there.
         self.resume_points: dict[int, bool] = {}

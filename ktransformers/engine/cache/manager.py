@@ -32,10 +32,7 @@ class CacheManager:
     def find(self, request: Request) -> Prefix:
         hashes = request.hashes.up_to(request.num_reusable, self.page_size)
         num_known = len(found := self.pages.find(hashes))
-        while found and not (
-            self.states.resumes_after(found[-1])
-            and (not self.windows or self.windows.resumes_after(hashes, len(found)))
-        ):
+        while found and not self._resumes_after(hashes, found):
             found.pop()
         return Prefix(hashes, found, num_known)
 
@@ -120,6 +117,10 @@ class CacheManager:
         if self.windows:
             self.windows.pool.trim(request.window_pages, request.window_start * self.page_size)
         request.to_restore = []
+
+    def _resumes_after(self, hashes: list[bytes], pages: list[int]) -> bool:
+        has_window = not self.windows or self.windows.resumes_after(hashes, len(pages))
+        return has_window and self.states.resumes_after(pages[-1])
 
     def _save_end(self, disk: DiskCache, request: Request) -> None:
         """What its next turn needs, with any pages that the disk has lost or skipped."""

@@ -70,12 +70,12 @@ class PagePool:
     def release(self, page: int, keep: bool = True) -> None:
         """Its contents last until the next `grow` or `trim`. Without `keep`, it is the first to be evicted."""
         if page not in self._ref_counts:
-            return heapq.heappush(self._free, page)
+            heapq.heappush(self._free, page)
+            return
         self._ref_counts[page] -= 1
         if not self._ref_counts[page]:
             self._idle[page] = None
             self._idle.move_to_end(page, last=keep)
-        return None
 
     def publish(self, pages: list[int], hashes: Sequence[bytes], first: int) -> None:
         """Puts full pages into the prefix cache, from `first` on. One that is there already replaces its duplicate."""
