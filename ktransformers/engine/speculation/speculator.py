@@ -13,6 +13,7 @@ from ktransformers.engine.speculation.ngrams import NgramDrafter
 from ktransformers.runner.step import MAX_NUM_SEQS, Runner, Step, StepResult
 
 _MIN_CHANCE = 0.05
+_MAX_STREAK = 32  # steps with drafts, after which one without shows what they cost
 
 
 class _Candidate(NamedTuple):
@@ -25,7 +26,7 @@ class Speculator:
     def __init__(self, recurrent: bool) -> None:
         self.cost, self._recurrent = StepCost(), recurrent
         self._ngrams: WeakKeyDictionary[Request, NgramDrafter] = WeakKeyDictionary()
-        self._mtp = MtpDrafter(self.cost)
+        self._mtp, self._streak = MtpDrafter(self.cost), 0
 
     def follow(
         self, runner: Runner, step: Step, result: StepResult, outcomes: Mapping[Request, Outcome], seconds: float | None
@@ -44,6 +45,11 @@ class Speculator:
     def drafts(self, limits: Mapping[Request, int]) -> dict[Request, list[int]]:
         """`limits` has every request that decodes in this step, with the longest draft that it may have."""
         guesses = {request: self._guess(request) for request, limit in limits.items() if limit > 0}
+        drafts = self._choose(guesses, limits) if self._streak < _MAX_STREAK else {}
+        self._streak = self._streak + 1 if drafts else 0
+        return drafts
+
+    def _choose(self, guesses: Mapping[Request, Guess], limits: Mapping[Request, int]) -> dict[Request, list[int]]:
         candidates = [
             own for request in guesses for own in self._candidates(request, guesses[request], limits[request])
         ]

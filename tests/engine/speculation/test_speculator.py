@@ -20,7 +20,7 @@ def prose(seed):
     return [source.randrange(12) for _ in range(1500)]
 
 
-def speedup(prompts, answers, cost, speculator=None, recurrent=False):
+def speedup(prompts, answers, cost, speculator=None, recurrent=False, limit=MAX_DRAFT):
     speculator, noise = speculator or Speculator(recurrent), random.Random(0)
     wholes = {
         Request(list(prompt), 10**6, print): prompt + answer for prompt, answer in zip(prompts, answers, strict=True)
@@ -29,7 +29,7 @@ def speedup(prompts, answers, cost, speculator=None, recurrent=False):
         request.num_computed = len(request.tokens) - 1
     spent = plain = 0
     while all(len(request.tokens) + MAX_DRAFT < len(whole) for request, whole in wholes.items()):
-        drafts = speculator.drafts(dict.fromkeys(wholes, MAX_DRAFT))
+        drafts = speculator.drafts(dict.fromkeys(wholes, limit))
         tokens = sum(request.num_uncomputed + len(drafts.get(request, ())) for request in wholes)
         speculator.cost.record(len(wholes), tokens, cost(tokens) * noise.lognormvariate(0, 0.1))
         spent += cost(tokens)
@@ -83,6 +83,11 @@ def test_it_backs_off_where_drafts_are_too_dear_and_tries_again_later():
         slowed = speedup([FILE], [half_right], lambda tokens: tokens**1.2, speculator)
     assert slowed > 0.95
     assert speedup([FILE], [FILE * 4], moe, speculator) > 2
+
+
+def test_the_cost_of_drafts_that_are_always_as_long_is_measured_too():
+    """So it is with an MTP layer. Here each is right, but costs more than the step that it saves."""
+    assert speedup([FILE + FILE[:40]], [FILE[40:] + FILE * 3], lambda tokens: tokens**1.6, limit=1) > 0.85
 
 
 @pytest.mark.parametrize("exponent", [0.1, 0.9])
