@@ -25,6 +25,7 @@ add_library(kt_native STATIC
   csrc/formats/q8_0.cpp
   csrc/kernels/dispatch.cpp
   csrc/kernels/portable/kernels.cpp
+  csrc/kernels/portable/pack.cpp
   csrc/ops/attention.cpp
   csrc/ops/convolution.cpp
   csrc/ops/embed.cpp
@@ -82,7 +83,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   endfunction()
   target_compile_definitions(kt_native PRIVATE KT_X86 KT_EMULATE_AVX512=$<BOOL:${KT_EMULATE_AVX512}>)
   kt_add_kernels(avx2/kernels.cpp ${KT_AVX2})
+  kt_add_kernels(avx2/pack.cpp ${KT_AVX2})
   kt_add_kernels(avx512/kernels.cpp ${KT_AVX512})
+  kt_add_kernels(avx512/pack.cpp ${KT_AVX512})
   kt_add_kernels(avx512/vnni.cpp ${KT_VNNI})
   kt_add_kernels(avx512/bfloat.cpp ${KT_BFLOAT})
 

@@ -5,7 +5,10 @@ import errno
 import mmap
 import os
 import resource
+from contextlib import suppress
 from pathlib import Path
+
+DIRECT_ALIGNMENT = 4096
 
 
 def read_at(descriptor: int, offset: int, size: int) -> bytes:
@@ -17,6 +20,20 @@ def read_into(descriptor: int, offset: int, buffer: memoryview) -> int:
     done = 0
     while done < len(buffer) and (count := os.preadv(descriptor, [buffer[done:]], offset + done)):
         done += count
+    return done
+
+
+def read_uncached(descriptor: int, offset: int, buffer: memoryview) -> int:
+    """read_into() that adds nothing to the page cache. The offset and the buffer must have DIRECT_ALIGNMENT."""
+    os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # no readahead past the bytes that are dropped below
+    with suppress(OSError):  # NOWAIT fails unless the byte is in the page cache, where it is quicker to reach
+        os.preadv(descriptor, [bytearray(1)], offset + len(buffer) // 2, os.RWF_NOWAIT)
+        return read_into(descriptor, offset, buffer)
+    done = 0
+    with suppress(OSError), os.fdopen(os.open(f"/proc/self/fd/{descriptor}", os.O_DIRECT), "rb", 0) as direct:
+        done = os.preadv(direct.fileno(), [buffer], offset)
+    done += read_into(descriptor, offset + done, buffer[done:])  # some file systems have no O_DIRECT
+    os.posix_fadvise(descriptor, offset, len(buffer), os.POSIX_FADV_DONTNEED)
     return done
 
 

@@ -48,6 +48,9 @@ template <class F>
 concept Quantized = requires { typename F::Stored; };
 
 template <class F>
+concept HasRowScale = requires { typename F::RowScale; };
+
+template <class F>
 concept EightBitFloats = requires { F::Block::kScales; };
 
 }  // namespace kt

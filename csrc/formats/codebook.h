@@ -81,7 +81,10 @@ struct Runs {
 
 // From a byte of signs for each of four runs. Each sign goes to its value's nibble, at the bit of its run.
 // With seven signs to a run, the top nibble stays free.
-KT_INLINE uint32_t sign_planes(uint32_t bytes) { return swap_places<1, 4>(swap_places<0, 3>(bytes)); }
+KT_INLINE auto sign_planes(auto bytes) { return swap_places<1, 4>(swap_places<0, 3>(bytes)); }
+
+// From seven signs for each run, under a nibble that stays where it is.
+KT_INLINE auto seven_sign_planes(auto word) { return sign_planes(spread<7>(word)) | (word & 0xf0000000); }
 
 // Where seven signs are stored, the eighth makes the number of minuses even.
 template <class S>

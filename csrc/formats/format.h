@@ -10,13 +10,13 @@ namespace kt {
 
 // A tensor of scales beside the codes, with one for each tile of the matrix.
 struct Scales {
-  using Read = float (*)(const std::byte* row, int index);
-  // Throws std::invalid_argument for an unknown type.
-  static Read reader(std::string_view type);
+  enum class Type { kF32, kF16, kBF16, kE8M0, kE4M3 };
+  // Throws std::invalid_argument for an unknown name.
+  static Type type_named(std::string_view name);
 
   const std::byte* data = nullptr;
   size_t stride = 0;
-  Read read = nullptr;
+  Type type = Type::kF32;
   int tile_rows = 1, tile_columns = 1;
   int first_row = 0;  // how far into its tile the first row of codes lies
   float second = 1;   // NVFP4's second scale, of the whole matrix
@@ -39,13 +39,12 @@ struct Format {
   int row_scale_bytes;               // before the blocks of each row in a file
   int block_columns, block_bytes;    // one block of a panel
 
-  bool takes_scales;
   // A format that has a codebook needs it before its first use. See codebook.h.
   size_t codebook_entries;
   void (*set_codebook)(const uint32_t* entries);
 
-  // Packs up to 16 rows, from `first` on. A panel that they do not fill must be zeroed beforehand.
-  void (*pack)(const StoredRows& stored, int first, int columns, std::byte* panel);
+  // Null unless the scales are a tensor of their own. Adds those of up to 16 rows, from `first` on, to packed codes.
+  void (*pack_scales)(const StoredRows& stored, int first, int columns, std::byte* panel);
   // Null unless the format is a float type.
   void (*to_floats)(const std::byte* stored, size_t count, float* out);
   // Null unless weights can be converted to this format.

@@ -30,9 +30,9 @@ struct MXFP4 {
     uint8_t nibbles[16];
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    block.nibbles.fill_row(row, [&](int step) KT_INLINED { return split_nibbles(stored.nibbles, step); });
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    block.nibbles.fill(rows, [&](int step) KT_INLINED { return split_nibbles(rows, stored.nibbles, step); });
   }
 };
 
@@ -45,10 +45,11 @@ struct MXFP4_PAIRS {
     uint8_t nibbles[16];
   };
 
-  static void pack(const Stored& stored, float scale, Block& block, int row) {
-    block.d[row] = exponent_of(scale);
-    set_paired_nibbles(block.nibbles, row, stored.nibbles);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    pack_paired_nibbles(stored.nibbles, rows, block.nibbles);
   }
+
+  static void set_scale(Block& block, int, int row, auto scale) { block.d[row] = convert<E8M0>(scale); }
 };
 
 struct NVFP4 {
@@ -76,15 +77,14 @@ struct NVFP4 {
     uint8_t nibbles[4][8];  // column i low, column i + 8 high
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
     for (int group = 0; group < 4; group++) {
-      block.d[group][row] = {static_cast<uint8_t>(stored.d[group] == 0x7f ? 0 : stored.d[group] & 0x7f)};
+      const auto d = rows.get(stored.d[group]);
+      rows.put(d == 0x7f ? d ^ d : d & 0x7f, block.d[group]);
     }
-    for (int slice = 0; slice < 2; slice++) {
-      block.nibbles[slice].fill_row(row, [&](int step) KT_INLINED {
-        return byte_fields<4>(stored.nibbles[2 * slice + step / 4] + step % 2 * 4, step / 2 % 2 * 4);
-      });
-    }
+    fill_slices(rows, block.nibbles, [&](int slice, int step) KT_INLINED {
+      return byte_fields<4>(rows.word(stored.nibbles[2 * slice + step / 4] + step % 2 * 4), step / 2 % 2 * 4);
+    });
   }
 };
 
@@ -102,10 +102,9 @@ struct NVFP4_SCALED {
     }
   };
 
-  static void pack(const Stored& stored, float scale, Block& block, int row) {
-    block.scale = scale;
-    NVFP4::pack(stored, block, row);
-  }
+  static void pack(const Stored& stored, const auto& rows, Block& block) { NVFP4::pack(stored, rows, block); }
+
+  static void set_scale(Block& block, int, int, auto scale) { block.scale = to_float(scale); }
 };
 
 // The same numbers as safetensors files hold them, with the groups' scales in a tensor of their own.
@@ -117,8 +116,13 @@ struct NVFP4_PAIRS {
     uint8_t nibbles[Block::kSlices][16];
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    KT_UNROLL(I, Block::kSlices, { set_paired_nibbles(block.nibbles[I], row, stored.nibbles[I]); });
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    KT_UNROLL(I, Block::kSlices, { pack_paired_nibbles(stored.nibbles[I], rows, block.nibbles[I]); });
+  }
+
+  static constexpr int kScaleColumns = Block::kGroup;
+  static void set_scale(Block& block, int group, int row, auto scale) {
+    if constexpr (std::is_same_v<decltype(scale), E4M3>) block.d[group][row] = scale;
   }
 };
 

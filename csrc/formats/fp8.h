@@ -16,35 +16,41 @@ struct Fp8Block {
   KT_INLINE typename S::Floats factor(int) const {
     return Scales == 1 ? S::splat(d[0]) : S::load(d);
   }
-  void set_scale(int, int row, float scale) { d[row % Scales] = scale * E4M3::kHalfScale; }
+  void set_scale(int, int row, auto scale) { d[row % Scales] = to_float(scale) * E4M3::kHalfScale; }
 };
 
-// A panel's rows share their scales, as those of a 128 x 128 block do.
-struct FP8 {
-  static constexpr const char* kName = "FP8";
-  using Block = Fp8Block<1>;
-};
+template <class Packed>
+struct Fp8 {
+  using Block = Packed;
+  static constexpr int kScaleColumns = Block::kGroup;
 
-struct FP8_ROWS {
-  static constexpr const char* kName = "FP8_ROWS";
-  using Block = Fp8Block<kPanelRows>;
+  static void set_scale(Block& block, int group, int row, auto scale) { block.set_scale(group, row, scale); }
 };
 
 // MXFP8: a power of two for every 32 columns of a row.
-struct FP8_MX {
+struct MxBlock {
+  static constexpr int kColumns = 128, kGroup = 32, kScales = kPanelRows;
+  E8M0 d[kColumns / kGroup][kPanelRows];
+  E4M3 values[kColumns][kPanelRows];
+
+  template <class S>
+  KT_INLINE typename S::Floats factor(int group) const {
+    return load_factors<S>(d[group]) * S::splat(E4M3::kHalfScale);
+  }
+  void set_scale(int group, int row, auto scale) { d[group][row] = convert<E8M0>(scale); }
+};
+
+// A panel's rows share their scales, as those of a 128 x 128 block do.
+struct FP8 : Fp8<Fp8Block<1>> {
+  static constexpr const char* kName = "FP8";
+};
+
+struct FP8_ROWS : Fp8<Fp8Block<kPanelRows>> {
+  static constexpr const char* kName = "FP8_ROWS";
+};
+
+struct FP8_MX : Fp8<MxBlock> {
   static constexpr const char* kName = "FP8_MX";
-
-  struct Block {
-    static constexpr int kColumns = 128, kGroup = 32, kScales = kPanelRows;
-    E8M0 d[kColumns / kGroup][kPanelRows];
-    E4M3 values[kColumns][kPanelRows];
-
-    template <class S>
-    KT_INLINE typename S::Floats factor(int group) const {
-      return load_factors<S>(d[group]) * S::splat(E4M3::kHalfScale);
-    }
-    void set_scale(int group, int row, float scale) { d[group][row] = exponent_of(scale); }
-  };
 };
 
 }  // namespace kt

@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <type_traits>
 
 namespace kt {
 
@@ -26,8 +27,6 @@ struct E4M3 {
 };
 
 inline float to_float(E8M0 value) { return std::bit_cast<float>(uint32_t{value.bits} << 23); }
-
-inline E8M0 exponent_of(float value) { return {static_cast<uint8_t>(std::bit_cast<uint32_t>(value) >> 23)}; }
 
 inline float to_float(float value) { return value; }
 
@@ -61,6 +60,23 @@ inline Half to_half(float value) {
     result = (magnitude - 0x38000000u + 0xfff + (magnitude >> 13 & 1)) >> 13;
   }
   return {static_cast<uint16_t>((bits >> 16 & 0x8000) | result)};
+}
+
+// Of a value that `To` holds exactly.
+template <class To, class From>
+To convert(From value) {
+  [[maybe_unused]] const uint32_t bits = std::bit_cast<uint32_t>(to_float(value));
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (std::is_same_v<To, Half>) {
+    return to_half(to_float(value));
+  } else if constexpr (std::is_same_v<To, BFloat>) {
+    return {static_cast<uint16_t>(bits >> 16)};
+  } else if constexpr (std::is_same_v<To, E8M0>) {
+    return {static_cast<uint8_t>(bits >> 23)};
+  } else {
+    return to_float(value);
+  }
 }
 
 }  // namespace kt

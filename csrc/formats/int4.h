@@ -32,19 +32,12 @@ struct Int4 {
     uint8_t nibbles[Columns / kSliceColumns][16];
   };
 
-  // The scale came from a Factor, so nothing is rounded.
-  static void pack(const Stored& stored, float scale, Block& block, int row) {
-    if constexpr (std::is_same_v<Factor, Half>) {
-      block.d[row] = to_half(scale);
-    } else if constexpr (std::is_same_v<Factor, BFloat>) {
-      block.d[row] = {static_cast<uint16_t>(std::bit_cast<uint32_t>(scale) >> 16)};
-    } else {
-      block.d[row] = scale;
-    }
-    for (int slice = 0; slice < Block::kSlices; slice++) {
-      set_paired_nibbles(block.codes[slice], row, stored.nibbles[slice]);
-    }
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    KT_UNROLL(I, Block::kSlices, { pack_paired_nibbles(stored.nibbles[I], rows, block.codes[I]); });
   }
+
+  // The scale came from a Factor, so nothing is rounded.
+  static void set_scale(Block& block, int, int row, auto scale) { block.d[row] = convert<Factor>(scale); }
 };
 
 struct INT4_BF16 : Int4<BFloat, 32> {

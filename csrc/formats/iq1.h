@@ -50,12 +50,12 @@ struct IQ1_S {
     uint16_t tops[8];  // three bits of each index, three of scale, and the sign
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    for (int slice = 0; slice < 8; slice++) {
-      block.indices[slice].row[row] = word_at(stored.indices[slice]);
-      block.tops[slice][row] = stored.tops[slice];
-    }
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    KT_UNROLL(I, 8, {
+      rows.copy(stored.indices[I], block.indices[I].row);
+      rows.copy(stored.tops[I], block.tops[I]);
+    });
   }
 };
 
@@ -97,15 +97,12 @@ struct IQ1_M {
     uint16_t scales[4];  // four of three bits, under a quarter of the factor
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    unsigned d = 0;
-    for (int i = 0; i < 4; i++) d |= stored.scales[i] >> 12 << 4 * i;
-    block.d[row] = {static_cast<uint16_t>(d)};
-    for (int i = 0; i < 3; i++) {
-      block.scales[i][row] = static_cast<uint16_t>((stored.scales[i] & 0xfff) | stored.scales[3] >> 4 * i << 12);
-    }
-    block.tops.fill_row(row, [&](int slice) KT_INLINED { return spread<4>(stored.tops[slice]); });
-    for (int slice = 0; slice < 8; slice++) block.indices[slice].row[row] = word_at(stored.indices[slice]);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    const auto scales = [&](int i) KT_INLINED { return rows.get(stored.scales[i]); };
+    rows.put(scales(0) >> 12 | scales(1) >> 12 << 4 | scales(2) >> 12 << 8 | scales(3) >> 12 << 12, block.d);
+    for (int i = 0; i < 3; i++) rows.put((scales(i) & 0xfff) | scales(3) >> 4 * i << 12, block.scales[i]);
+    block.tops.fill(rows, [&](int slice) KT_INLINED { return spread<4>(rows.get(stored.tops[slice])); });
+    KT_UNROLL(I, 8, { rows.copy(stored.indices[I], block.indices[I].row); });
   }
 };
 

@@ -46,13 +46,12 @@ struct IQ2_XXS {
     } slices[8];
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    for (int slice = 0; slice < 8; slice++) {
-      const uint32_t signs = word_at(stored.slices[slice].signs);
-      block.slices[slice].indices.row[row] = word_at(stored.slices[slice].indices);
-      block.slices[slice].signs.row[row] = sign_planes(spread<7>(signs)) | (signs & 0xf0000000);
-    }
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    KT_UNROLL(I, 8, {
+      rows.copy(stored.slices[I].indices, block.slices[I].indices.row);
+      rows.put(seven_sign_planes(rows.get(stored.slices[I].signs)), block.slices[I].signs.row);
+    });
   }
 };
 
@@ -89,22 +88,21 @@ struct IQ2_XS {
     uint8_t scales[8];
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    block.last_scales.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.scales + 4, step); });
-    uint32_t tops = 0;
-    for (int slice = 0; slice < 8; slice++) {
-      uint32_t indices = 0, uppers = 0;
-      for (int run = 0; run < 4; run++) {
-        indices |= uint32_t{stored.runs[slice][run][0]} << 8 * run;
-        uppers |= uint32_t{stored.runs[slice][run][1]} << 8 * run;
-      }
-      tops |= (uppers & 0x01010101) << slice;
-      block.slices[slice].indices.row[row] = indices;
-      block.slices[slice].signs.row[row] = sign_planes(uppers >> 1 & 0x7f7f7f7f) | word_at(stored.scales) >> 4 * slice
-                                                                                                                 << 28;
-    }
-    block.tops.lines[0].row[row] = tops;
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    block.last_scales.fill(rows, [&](int step) KT_INLINED { return paired_nibbles(rows, stored.scales + 4, step); });
+    // One byte of each of a slice's four runs.
+    const auto bytes = [&](int slice, int which) KT_INLINED {
+      const auto pair = [&](int run)
+                            KT_INLINED { return rows.word(stored.runs[slice][run]) >> 8 * which & 0x00ff00ff; };
+      return swap_places<3, 4>(pair(0) | pair(2) << 8);
+    };
+    KT_UNROLL(I, 8, {
+      const auto scale = rows.word(stored.scales) >> 4 * I << 28;
+      rows.put(bytes(I, 0), block.slices[I].indices.row);
+      rows.put(sign_planes(bytes(I, 1) >> 1 & 0x7f7f7f7f) | scale, block.slices[I].signs.row);
+    });
+    block.tops.fill(rows, [&](int slice) KT_INLINED { return bytes(slice, 1); });
   }
 };
 
@@ -140,14 +138,14 @@ struct IQ2_S {
     uint8_t scales[8];
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    block.scales.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.scales, step); });
-    for (int slice = 0; slice < 8; slice++) {
-      block.slices[slice].indices.row[row] = word_at(stored.indices[slice]);
-      block.slices[slice].signs.row[row] = sign_planes(word_at(stored.signs[slice]));
-    }
-    block.tops.fill_row(row, [&](int slice) KT_INLINED { return spread<2>(stored.index_tops[slice]); });
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    block.scales.fill(rows, [&](int step) KT_INLINED { return paired_nibbles(rows, stored.scales, step); });
+    KT_UNROLL(I, 8, {
+      rows.copy(stored.indices[I], block.slices[I].indices.row);
+      rows.put(sign_planes(rows.get(stored.signs[I])), block.slices[I].signs.row);
+    });
+    block.tops.fill(rows, [&](int slice) KT_INLINED { return spread<2>(rows.get(stored.index_tops[slice])); });
   }
 };
 

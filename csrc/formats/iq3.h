@@ -51,13 +51,12 @@ struct IQ3_XXS {
     uint8_t signs[8][4];  // seven for each run, and then the scale
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    for (int slice = 0; slice < 8; slice++) {
-      const uint32_t signs = word_at(stored.signs[slice]);
-      for (int i = 0; i < 2; i++) block.slices[slice].indices[i].row[row] = word_at(stored.indices[slice][i]);
-      block.slices[slice].signs.row[row] = sign_planes(spread<7>(signs)) | (signs & 0xf0000000);
-    }
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    KT_UNROLL(I, 8, {
+      for (int i = 0; i < 2; i++) rows.copy(stored.indices[I][i], block.slices[I].indices[i].row);
+      rows.put(seven_sign_planes(rows.get(stored.signs[I])), block.slices[I].signs.row);
+    });
   }
 };
 
@@ -96,14 +95,14 @@ struct IQ3_S {
     uint8_t indices[8][2][4], ninth_bits[8], signs[8][4], scales[4];
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    block.scales.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.scales, step); });
-    for (int slice = 0; slice < 8; slice++) {
-      for (int i = 0; i < 2; i++) block.slices[slice].indices[i].row[row] = word_at(stored.indices[slice][i]);
-      block.slices[slice].signs.row[row] = sign_planes(word_at(stored.signs[slice]));
-    }
-    block.tops.fill_row(row, [&](int i) KT_INLINED { return spread<1>(stored.ninth_bits[i / 2] >> i % 2 * 4); });
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    block.scales.fill(rows, [&](int step) KT_INLINED { return paired_nibbles(rows, stored.scales, step); });
+    KT_UNROLL(I, 8, {
+      for (int i = 0; i < 2; i++) rows.copy(stored.indices[I][i], block.slices[I].indices[i].row);
+      rows.put(sign_planes(rows.get(stored.signs[I])), block.slices[I].signs.row);
+    });
+    block.tops.fill(rows, [&](int i) KT_INLINED { return spread<1>(rows.get(stored.ninth_bits[i / 2]) >> i % 2 * 4); });
   }
 };
 

@@ -29,9 +29,9 @@ struct IQ4_NL {
     uint8_t nibbles[16];
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    block.nibbles.fill_row(row, [&](int step) KT_INLINED { return split_nibbles(stored.nibbles, step); });
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    block.nibbles.fill(rows, [&](int step) KT_INLINED { return split_nibbles(rows, stored.nibbles, step); });
   }
 };
 
@@ -67,14 +67,13 @@ struct IQ4_XS {
     uint8_t nibbles[8][16];
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    block.scale_tops[row] = stored.scale_tops;
-    block.scale_nibbles.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.scale_nibbles, step); });
-    for (int slice = 0; slice < 8; slice++) {
-      block.nibbles[slice].fill_row(row,
-                                    [&](int step) KT_INLINED { return split_nibbles(stored.nibbles[slice], step); });
-    }
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    rows.copy(stored.scale_tops, block.scale_tops);
+    block.scale_nibbles.fill(rows,
+                             [&](int step) KT_INLINED { return paired_nibbles(rows, stored.scale_nibbles, step); });
+    fill_slices(rows, block.nibbles,
+                [&](int slice, int step) KT_INLINED { return split_nibbles(rows, stored.nibbles[slice], step); });
   }
 };
 

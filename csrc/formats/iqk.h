@@ -12,7 +12,7 @@ struct Iqk2 {
   static constexpr Levels<16> kLevels{{-31, -13, 1, 17}, kZero};
   uint8_t crumbs[64];
 
-  KT_INLINE uint32_t step(int slice, int step) const { return split_crumbs(crumbs, slice, step); }
+  KT_INLINE auto step(const auto& rows, int slice, int step) const { return split_crumbs(rows, crumbs, slice, step); }
 };
 
 struct Iqk3 {
@@ -20,8 +20,8 @@ struct Iqk3 {
   static constexpr Levels<16> kLevels{{-63, -40, -23, -10, 1, 13, 28, 47}, kZero};
   uint8_t crumbs[64], third_bits[32];
 
-  KT_INLINE uint32_t step(int slice, int step) const {
-    return split_crumbs(crumbs, slice, step) | byte_fields<1>(third_bits + 4 * step, slice) << 2;
+  KT_INLINE auto step(const auto& rows, int slice, int step) const {
+    return split_crumbs(rows, crumbs, slice, step) | slice_bits(rows, third_bits, slice, step) << 2;
   }
 };
 
@@ -30,7 +30,7 @@ struct Iqk4 {
   static constexpr Levels<16> kLevels = kIq4Levels;
   uint8_t nibbles[8][16];
 
-  KT_INLINE uint32_t step(int slice, int step) const { return split_nibbles(nibbles[slice], step); }
+  KT_INLINE auto step(const auto& rows, int slice, int step) const { return split_nibbles(rows, nibbles[slice], step); }
 };
 
 struct Iqk5 {
@@ -41,9 +41,8 @@ struct Iqk5 {
       kZero};
   uint8_t nibbles[4][32], fifth_bits[32];
 
-  KT_INLINE uint32_t step(int slice, int step) const {
-    return byte_fields<4>(nibbles[slice / 2] + 4 * step, slice % 2 * 4) | byte_fields<1>(fifth_bits + 4 * step, slice)
-                                                                              << 4;
+  KT_INLINE auto step(const auto& rows, int slice, int step) const {
+    return slice_nibbles(rows, nibbles, slice, step) | slice_bits(rows, fifth_bits, slice, step) << 4;
   }
 };
 
@@ -57,8 +56,8 @@ struct Iqk6 {
       kZero};
   uint8_t nibbles[4][32], crumbs[64];
 
-  KT_INLINE uint32_t step(int slice, int step) const {
-    return byte_fields<4>(nibbles[slice / 2] + 4 * step, slice % 2 * 4) | split_crumbs(crumbs, slice, step) << 4;
+  KT_INLINE auto step(const auto& rows, int slice, int step) const {
+    return slice_nibbles(rows, nibbles, slice, step) | split_crumbs(rows, crumbs, slice, step) << 4;
   }
 };
 
@@ -163,10 +162,8 @@ struct IqkBlock : BlockShape<256, Scales::kGroup, Kind::kBits, Kind::kZero, Scal
     return {{{codes + index}}, groups.template flags_of<S>(index)};
   }
 
-  KT_INLINE void set_codes(int row, const Kind& stored) {
-    for (int slice = 0; slice < Shape::kSlices; slice++) {
-      codes[slice].fill_row(row, [&](int step) KT_INLINED { return stored.step(slice, step); });
-    }
+  KT_INLINE void set_codes(const auto& rows, const Kind& stored) {
+    fill_slices(rows, codes, [&](int slice, int step) KT_INLINED { return stored.step(rows, slice, step); });
   }
 };
 
@@ -181,11 +178,11 @@ struct IQ2_K {
     Iqk2 codes;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    block.groups.flags[row] = stored.flags;
-    block.groups.scales.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.scales, step); });
-    block.set_codes(row, stored.codes);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    rows.copy(stored.flags, block.groups.flags);
+    block.groups.scales.fill(rows, [&](int step) KT_INLINED { return paired_nibbles(rows, stored.scales, step); });
+    block.set_codes(rows, stored.codes);
   }
 };
 
@@ -200,11 +197,11 @@ struct IQ3_K {
     Iqk3 codes;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    block.groups.signs.row[row] = in_step_order<1>(stored.signs) | spread<4>(stored.flags) << 4;
-    block.groups.sizes.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.sizes, step); });
-    block.set_codes(row, stored.codes);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    rows.put(in_step_order<1>(rows.get(stored.signs)) | spread<4>(rows.get(stored.flags)) << 4, block.groups.signs.row);
+    block.groups.sizes.fill(rows, [&](int step) KT_INLINED { return paired_nibbles(rows, stored.sizes, step); });
+    block.set_codes(rows, stored.codes);
   }
 };
 
@@ -219,13 +216,13 @@ struct IqkWithSixBitScales {
     Kind codes;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    block.groups.flags[row] = stored.flags;
-    block.groups.scales.fill_row(row, [&](int step) KT_INLINED {
-      return paired_nibbles(stored.scale_nibbles, step) | spread<2>(stored.scale_tops[step]) << 4;
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    rows.copy(stored.flags, block.groups.flags);
+    block.groups.scales.fill(rows, [&](int step) KT_INLINED {
+      return paired_nibbles(rows, stored.scale_nibbles, step) | spread<2>(rows.get(stored.scale_tops[step])) << 4;
     });
-    block.set_codes(row, stored.codes);
+    block.set_codes(rows, stored.codes);
   }
 };
 
@@ -248,11 +245,11 @@ struct IQ6_K {
     Iqk6 codes;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    block.groups.flags[row] = stored.flags;
-    block.groups.scales.fill_row(row, [&](int step) KT_INLINED { return word_at(stored.scales[step]); });
-    block.set_codes(row, stored.codes);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    rows.copy(stored.flags, block.groups.flags);
+    block.groups.scales.fill(rows, [&](int step) KT_INLINED { return rows.get(stored.scales[step]); });
+    block.set_codes(rows, stored.codes);
   }
 };
 
@@ -266,10 +263,12 @@ struct IQ2_KS {
     Iqk2 codes;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.groups.flags[row] = stored.flags, block.groups.tops[row] = stored.scale_tops;
-    block.groups.nibbles.fill_row(row, [&](int step) KT_INLINED { return paired_nibbles(stored.scale_nibbles, step); });
-    block.set_codes(row, stored.codes);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.flags, block.groups.flags);
+    rows.copy(stored.scale_tops, block.groups.tops);
+    block.groups.nibbles.fill(rows,
+                              [&](int step) KT_INLINED { return paired_nibbles(rows, stored.scale_nibbles, step); });
+    block.set_codes(rows, stored.codes);
   }
 };
 
@@ -284,10 +283,11 @@ struct IQ3_KS {
     Iqk3 codes;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.groups.flags[row] = stored.flags, block.groups.tops[row] = stored.scale_tops;
-    block.groups.nibbles.lines[0].row[row] = word_at(stored.scale_nibbles);
-    block.set_codes(row, stored.codes);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.flags, block.groups.flags);
+    rows.copy(stored.scale_tops, block.groups.tops);
+    rows.copy(stored.scale_nibbles, block.groups.nibbles.lines[0].row);
+    block.set_codes(rows, stored.codes);
   }
 };
 
@@ -301,9 +301,9 @@ struct IqkWithByteScales {
     Kind codes;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.groups.scales.fill_row(row, [&](int step) KT_INLINED { return word_at(stored.scales[step]); });
-    block.set_codes(row, stored.codes);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    block.groups.scales.fill(rows, [&](int step) KT_INLINED { return rows.get(stored.scales[step]); });
+    block.set_codes(rows, stored.codes);
   }
 };
 
@@ -325,16 +325,19 @@ struct IQ4_KSS {
     uint8_t words[8][4][4];
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    IQ4_KS::Stored plain{};
-    for (int group = 0; group < 8; group++) {
-      for (int i = 0; i < 4; i++) {
-        const uint32_t word = word_at(stored.words[group][i]), upper = word & 0xfffefffe, codes = upper ^ upper >> 1;
-        plain.scales[group / 4][group % 4] |= ((word & 1) | (word >> 15 & 2)) << 2 * i;
-        std::memcpy(plain.codes.nibbles[group] + 4 * i, &codes, sizeof codes);
-      }
-    }
-    IQ4_KS::pack(plain, block, row);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    block.groups.scales.fill(rows, [&](int step) KT_INLINED {
+      decltype(rows.get(stored.words[0][0])) scales = {};
+      KT_UNROLL(I, 16, {
+        const auto word = rows.get(stored.words[4 * step + I / 4][I % 4]);
+        scales |= ((word & 1) | (word >> 15 & 2)) << 2 * I;
+      });
+      return scales;
+    });
+    fill_slices(rows, block.codes, [&](int slice, int step) KT_INLINED {
+      const auto upper = rows.get(stored.words[slice][step % 4]) & 0xfffefffe;
+      return byte_fields<4>(upper ^ upper >> 1, step / 4 * 4);
+    });
   }
 };
 

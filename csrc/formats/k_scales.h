@@ -11,12 +11,13 @@ struct ScalesAndMins {
   uint8_t mins[4];     // likewise
   uint8_t nibbles[4];  // the low bits of groups 4-7: scale low, min high
 
-  template <class Block>
-  void pack(Block& block, int row) const {
-    block.d[0][row] = d;
-    block.d[1][row] = dmin;
-    block.scales.set_row(row, {byte_fields<6>(scales, 0), byte_fields<4>(nibbles, 0) | byte_fields<2>(scales, 6) << 4,
-                               byte_fields<6>(mins, 0), byte_fields<4>(nibbles, 4) | byte_fields<2>(mins, 6) << 4});
+  KT_INLINE void pack(const auto& rows, auto& block) const {
+    rows.copy(d, block.d[0]);
+    rows.copy(dmin, block.d[1]);
+    block.scales.fill(rows, [&](int step) KT_INLINED {
+      const auto first = rows.word(step < 2 ? scales : mins);
+      return step % 2 ? byte_fields<4>(rows.word(nibbles), step / 2 * 4) | byte_fields<2>(first, 6) << 4 : first;
+    });
   }
 
   void set(const int (&scale)[8], const int (&min)[8]) {

@@ -1,6 +1,7 @@
 // The packed weight layout. A matrix is a run of panels of 16 rows, and a panel is a run of blocks along the columns.
 // Rows are interleaved so that a vector lane is an output row: a matmul needs no shuffle and no horizontal sum.
 // A block has the bits that its 16 rows have in the file, and any scale that the file keeps outside its blocks.
+// A format's pack(stored, rows, block) moves them there, for many rows at once: see RowWords in kernels/generic/pack.h.
 #pragma once
 
 #include <cstdint>
@@ -60,24 +61,17 @@ struct Codes {
   static constexpr int kLines = Bits * Steps / 8;
   Line lines[kLines];
 
-  // Takes the codes four to a word, as bytes.
-  KT_INLINE void set_row(int row, const uint32_t (&steps)[Steps]) {
-    uint32_t words[kLines] = {};
+  // word_of(step) gives the codes four to a word, as bytes.
+  KT_INLINE void fill(const auto& rows, auto word_of) {
+    decltype(word_of(0)) words[kLines] = {};
     KT_UNROLL(Step, Steps, {
+      const auto codes = word_of(Step);
       KT_UNROLL(Index, fields_of(Bits, Step).count, {
         constexpr Field field = fields_of(Bits, Step).at[Index];
-        words[field.line] |= (steps[Step] & field.mask()) << field.shift;
+        words[field.line] |= (codes & field.mask()) << field.shift;
       });
     });
-    for (int line = 0; line < kLines; line++) lines[line].row[row] = words[line];
-  }
-
-  // The same, from word_of(step).
-  template <class WordOf>
-  KT_INLINE void fill_row(int row, WordOf word_of) {
-    uint32_t steps[Steps];
-    KT_UNROLL(Step, Steps, { steps[Step] = word_of(Step); });
-    set_row(row, steps);
+    KT_UNROLL(I, kLines, { rows.put(words[I], lines[I].row); });
   }
 
   // One step of all rows, a byte a code, in the vector type of the instruction set S.
@@ -92,6 +86,12 @@ struct Codes {
   }
 };
 
+// word_of(slice, step) gives the codes. Unrolled, so that each place in the stored block is a constant.
+template <class Slice, int Slices>
+KT_INLINE void fill_slices(const auto& rows, Slice (&slices)[Slices], auto word_of) {
+  KT_UNROLL(I, Slices, { slices[I].fill(rows, [&](int step) KT_INLINED { return word_of(I, step); }); });
+}
+
 // Plain floats. BF16 keeps two columns in a lane, which is what the BF16 dot-product instructions take.
 template <class Value, int Columns>
 struct FloatBlock {
@@ -100,7 +100,7 @@ struct FloatBlock {
   Value values[kPanelRows][Columns];
 };
 
-// Four bytes of a file's block, which may lie at any address.
+// Four bytes that may lie at any address.
 KT_INLINE uint32_t word_at(const uint8_t* bytes) {
   uint32_t word;
   std::memcpy(&word, bytes, sizeof word);
@@ -109,46 +109,56 @@ KT_INLINE uint32_t word_at(const uint8_t* bytes) {
 
 // The same field of four bytes at once.
 template <int Width>
-KT_INLINE uint32_t byte_fields(const uint8_t* bytes, int shift) {
-  return word_at(bytes) >> shift & ((1u << Width) - 1) * 0x01010101u;
+KT_INLINE auto byte_fields(auto word, int shift) {
+  return word >> shift & ((1u << Width) - 1) * 0x01010101u;
 }
 
 // Four neighbouring fields of a word, lowest first, each in a byte of its own.
 template <int Width>
-KT_INLINE uint32_t spread(uint32_t fields) {
+KT_INLINE auto spread(auto fields) {
   constexpr uint32_t kOne = (1u << Width) - 1, kTwo = (1u << 2 * Width) - 1;
-  const uint32_t pairs = (fields & kTwo) | (fields >> 2 * Width & kTwo) << 16;
+  const auto pairs = (fields & kTwo) | (fields >> 2 * Width & kTwo) << 16;
   return (pairs & kOne * 0x00010001u) | (pairs >> Width & kOne * 0x00010001u) << 8;
 }
 
 // A step of 32 nibbles, in GGML's order: column i low, column i + 16 high.
-KT_INLINE uint32_t split_nibbles(const uint8_t* bytes, int step) {
-  return byte_fields<4>(bytes + step % 4 * 4, step / 4 * 4);
+KT_INLINE auto split_nibbles(const auto& rows, const uint8_t* bytes, int step) {
+  return byte_fields<4>(rows.word(bytes + step % 4 * 4), step / 4 * 4);
+}
+
+// A step of 256 nibbles, where a byte has one for each of two slices.
+KT_INLINE auto slice_nibbles(const auto& rows, const uint8_t (&bytes)[4][32], int slice, int step) {
+  return byte_fields<4>(rows.word(bytes[slice / 2] + 4 * step), slice % 2 * 4);
 }
 
 // A step of 256 two-bit codes. Each byte of a half has two bits for each of that half's four slices.
-KT_INLINE uint32_t split_crumbs(const uint8_t* bytes, int slice, int step) {
-  return byte_fields<2>(bytes + slice / 4 * 32 + 4 * step, slice % 4 * 2);
+KT_INLINE auto split_crumbs(const auto& rows, const uint8_t* bytes, int slice, int step) {
+  return byte_fields<2>(rows.word(bytes + slice / 4 * 32 + 4 * step), slice % 4 * 2);
+}
+
+// A step of 256 bits, where bit s of a byte is slice s's.
+KT_INLINE auto slice_bits(const auto& rows, const uint8_t* bytes, int slice, int step) {
+  return byte_fields<1>(rows.word(bytes + 4 * step), slice);
 }
 
 // A step of nibbles in the order of their columns.
-KT_INLINE uint32_t paired_nibbles(const uint8_t* bytes, int step) {
-  return spread<4>(bytes[2 * step] | bytes[2 * step + 1] << 8);
+KT_INLINE auto paired_nibbles(const auto& rows, const uint8_t* bytes, int step) {
+  return spread<4>(rows.word(bytes + step / 2 * 4) >> step % 2 * 16);
 }
 
 // Moves each bit of a word to the place whose number has its bits Low and High exchanged.
 template <int Low, int High>
-KT_INLINE uint32_t swap_places(uint32_t word) {
+KT_INLINE auto swap_places(auto word) {
   constexpr uint32_t kPlacesWithBit[] = {0xaaaaaaaa, 0xcccccccc, 0xf0f0f0f0, 0xff00ff00, 0xffff0000};
   constexpr uint32_t kMask = kPlacesWithBit[Low] & ~kPlacesWithBit[High];
   constexpr int kShift = (1 << High) - (1 << Low);
-  const uint32_t moved = (word ^ word >> kShift) & kMask;
+  const auto moved = (word ^ word >> kShift) & kMask;
   return word ^ (moved | moved << kShift);
 }
 
 // Deals a word's codes, which are in the order of their columns, to its four bytes in turn, as a line has them.
 template <int Bits>
-KT_INLINE uint32_t in_step_order(uint32_t word) {
+KT_INLINE auto in_step_order(auto word) {
   static_assert(Bits == 1 || Bits == 2 || Bits == 4);
   return Bits == 4   ? swap_places<2, 3>(swap_places<3, 4>(word))
          : Bits == 2 ? swap_places<2, 4>(swap_places<1, 3>(word))
@@ -156,8 +166,8 @@ KT_INLINE uint32_t in_step_order(uint32_t word) {
 }
 
 // 32 nibbles in the order of their columns.
-KT_INLINE void set_paired_nibbles(Codes<4>& codes, int row, const uint8_t* bytes) {
-  KT_UNROLL(I, 4, { codes.lines[I].row[row] = in_step_order<4>(word_at(bytes + 4 * I)); });
+KT_INLINE void pack_paired_nibbles(const uint8_t* bytes, const auto& rows, Codes<4>& codes) {
+  KT_UNROLL(I, 4, { rows.put(in_step_order<4>(rows.word(bytes + 4 * I)), codes.lines[I].row); });
 }
 
 static_assert(std::endian::native == std::endian::little, "model files and the packed layout are little-endian");

@@ -38,11 +38,9 @@ struct Q1_0 {
     uint8_t signs[Block::kSlices][4];
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    for (int slice = 0; slice < Block::kSlices; slice++) {
-      block.signs[slice].row[row] = in_step_order<1>(word_at(stored.signs[slice]));
-    }
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    KT_UNROLL(I, Block::kSlices, { rows.put(in_step_order<1>(rows.get(stored.signs[I])), block.signs[I].row); });
   }
 };
 

@@ -13,9 +13,9 @@ struct Q2_0 {
     uint8_t crumbs[4][4];  // in the order of their columns
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    KT_UNROLL(I, 4, { block.codes[I / 2].lines[I % 2].row[row] = in_step_order<2>(word_at(stored.crumbs[I])); });
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    KT_UNROLL(I, 4, { rows.put(in_step_order<2>(rows.get(stored.crumbs[I])), block.codes[I / 2].lines[I % 2].row); });
   }
 };
 

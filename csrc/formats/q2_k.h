@@ -14,13 +14,12 @@ struct Q2_K {
     Half d, dmin;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[0][row] = stored.d;
-    block.d[1][row] = stored.dmin;
-    block.scales.fill_row(row, [&](int step) KT_INLINED { return split_nibbles(stored.scales, step); });
-    for (int slice = 0; slice < 8; slice++) {
-      block.codes[slice].fill_row(row, [&](int step) KT_INLINED { return split_crumbs(stored.crumbs, slice, step); });
-    }
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d[0]);
+    rows.copy(stored.dmin, block.d[1]);
+    block.scales.fill(rows, [&](int step) KT_INLINED { return split_nibbles(rows, stored.scales, step); });
+    fill_slices(rows, block.codes,
+                [&](int slice, int step) KT_INLINED { return split_crumbs(rows, stored.crumbs, slice, step); });
   }
 };
 

@@ -16,17 +16,15 @@ struct Q3_K {
     Half d;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[0][row] = stored.d;
-    block.scales.fill_row(row, [&](int step) KT_INLINED {
-      return byte_fields<4>(stored.scale_nibbles + step % 2 * 4, step / 2 * 4) |
-             byte_fields<2>(stored.scale_tops, 2 * step) << 4;
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d[0]);
+    block.scales.fill(rows, [&](int step) KT_INLINED {
+      return byte_fields<4>(rows.word(stored.scale_nibbles + step % 2 * 4), step / 2 * 4) |
+             byte_fields<2>(rows.word(stored.scale_tops), 2 * step) << 4;
     });
-    for (int slice = 0; slice < 8; slice++) {
-      block.codes[slice].fill_row(row, [&](int step) KT_INLINED {
-        return split_crumbs(stored.crumbs, slice, step) | byte_fields<1>(stored.third_bits + 4 * step, slice) << 2;
-      });
-    }
+    fill_slices(rows, block.codes, [&](int slice, int step) KT_INLINED {
+      return split_crumbs(rows, stored.crumbs, slice, step) | slice_bits(rows, stored.third_bits, slice, step) << 2;
+    });
   }
 };
 

@@ -13,9 +13,9 @@ struct Q4_0 {
     uint8_t nibbles[16];
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    block.codes[0].fill_row(row, [&](int step) KT_INLINED { return split_nibbles(stored.nibbles, step); });
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    block.codes[0].fill(rows, [&](int step) KT_INLINED { return split_nibbles(rows, stored.nibbles, step); });
   }
 };
 
@@ -28,10 +28,10 @@ struct Q4_1 {
     uint8_t nibbles[16];
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[0][row] = stored.d;
-    block.d[1][row] = stored.offset;
-    block.codes.fill_row(row, [&](int step) KT_INLINED { return split_nibbles(stored.nibbles, step); });
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d[0]);
+    rows.copy(stored.offset, block.d[1]);
+    block.codes.fill(rows, [&](int step) KT_INLINED { return split_nibbles(rows, stored.nibbles, step); });
   }
 };
 

@@ -13,14 +13,10 @@ struct Q4_K {
     uint8_t nibbles[4][32];  // group 2i low, group 2i + 1 high
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    stored.header.pack(block, row);
-    for (int group = 0; group < 8; group++) {
-      uint32_t steps[kSliceSteps];
-      KT_UNROLL(Step, kSliceSteps,
-                { steps[Step] = byte_fields<4>(stored.nibbles[group / 2] + 4 * Step, group % 2 * 4); });
-      block.codes[group].set_row(row, steps);
-    }
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    stored.header.pack(rows, block);
+    fill_slices(rows, block.codes,
+                [&](int slice, int step) KT_INLINED { return slice_nibbles(rows, stored.nibbles, slice, step); });
   }
 
   static void quantize(const float* weights, Stored& stored);

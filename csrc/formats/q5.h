@@ -8,11 +8,9 @@ struct FiveBitCodes {
   uint8_t fifth_bits[4];  // bit i is column i's
   uint8_t nibbles[16];
 
-  void pack(Codes<5>& codes, int row) const {
-    codes.fill_row(row, [&](int step) KT_INLINED {
-      const uint32_t four_bits = word_at(fifth_bits) >> 4 * step & 15;
-      const uint32_t bit_per_byte = four_bits * 0x00204081u & 0x01010101u;  // bit i moves to bit 8 * i
-      return split_nibbles(nibbles, step) | bit_per_byte << 4;
+  KT_INLINE void pack(const auto& rows, Codes<5>& codes) const {
+    codes.fill(rows, [&](int step) KT_INLINED {
+      return split_nibbles(rows, nibbles, step) | (in_step_order<1>(rows.word(fifth_bits)) >> step & 0x01010101) << 4;
     });
   }
 };
@@ -26,9 +24,9 @@ struct Q5_0 {
     FiveBitCodes codes;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    stored.codes.pack(block.codes[0], row);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    stored.codes.pack(rows, block.codes[0]);
   }
 };
 
@@ -41,10 +39,10 @@ struct Q5_1 {
     FiveBitCodes codes;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[0][row] = stored.d;
-    block.d[1][row] = stored.offset;
-    stored.codes.pack(block.codes, row);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d[0]);
+    rows.copy(stored.offset, block.d[1]);
+    stored.codes.pack(rows, block.codes);
   }
 };
 

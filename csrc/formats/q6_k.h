@@ -11,25 +11,18 @@ struct Q6_K {
   // Each half of a block has four slices of 32 columns.
   struct Stored {
     uint8_t nibbles[2][2][32];  // slice i low, slice i + 2 high
-    uint8_t top_bits[2][32];    // two bits for each slice
-    uint8_t scales[16];         // two's complement
+    uint8_t top_bits[64];
+    uint8_t scales[16];  // two's complement
     Half d;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[0][row] = stored.d;
-    uint32_t scales[4];
-    std::memcpy(scales, stored.scales, sizeof scales);
-    block.scales.set_row(row, scales);
-    for (int slice = 0; slice < 8; slice++) {
-      const int half = slice / 4, i = slice % 4;
-      uint32_t steps[kSliceSteps];
-      KT_UNROLL(Step, kSliceSteps, {
-        steps[Step] = byte_fields<4>(stored.nibbles[half][i % 2] + 4 * Step, i / 2 * 4) |
-                      byte_fields<2>(stored.top_bits[half] + 4 * Step, 2 * i) << 4;
-      });
-      block.codes[slice].set_row(row, steps);
-    }
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d[0]);
+    block.scales.fill(rows, [&](int step) KT_INLINED { return rows.word(stored.scales + 4 * step); });
+    fill_slices(rows, block.codes, [&](int slice, int step) KT_INLINED {
+      return byte_fields<4>(rows.word(stored.nibbles[slice / 4][slice % 2] + 4 * step), slice % 4 / 2 * 4) |
+             split_crumbs(rows, stored.top_bits, slice, step) << 4;
+    });
   }
 };
 

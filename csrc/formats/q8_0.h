@@ -13,11 +13,9 @@ struct Q8_0 {
     uint8_t codes[32];  // two's complement
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    uint32_t steps[kSliceSteps];
-    for (int step = 0; step < kSliceSteps; step++) steps[step] = word_at(stored.codes + 4 * step) ^ 0x80808080u;
-    block.codes[0].set_row(row, steps);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    block.codes[0].fill(rows, [&](int step) KT_INLINED { return rows.word(stored.codes + 4 * step) ^ 0x80808080u; });
   }
 
   static void quantize(const float* weights, Stored& stored);

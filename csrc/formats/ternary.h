@@ -13,11 +13,10 @@ struct TQ2_0 {
     Half d;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    for (int slice = 0; slice < 8; slice++) {
-      block.codes[slice].fill_row(row, [&](int step) KT_INLINED { return split_crumbs(stored.crumbs, slice, step); });
-    }
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    fill_slices(rows, block.codes,
+                [&](int slice, int step) KT_INLINED { return split_crumbs(rows, stored.crumbs, slice, step); });
   }
 };
 
@@ -66,9 +65,9 @@ struct TQ1_0 {
     Half d;
   };
 
-  static void pack(const Stored& stored, Block& block, int row) {
-    block.d[row] = stored.d;
-    for (int line = 0; line < kLines; line++) block.lines[line].row[row] = word_at(stored.digits[line]);
+  static void pack(const Stored& stored, const auto& rows, Block& block) {
+    rows.copy(stored.d, block.d);
+    for (int line = 0; line < kLines; line++) rows.copy(stored.digits[line], block.lines[line].row);
   }
 };
 

@@ -117,8 +117,14 @@ std::string request_permission([[maybe_unused]] const std::string& name) {
 }
 
 const Kernels& find_kernels(const std::string& name) {
-  for (const KernelSet& set : kernel_sets()) {
-    if (set.name != name || !set.missing_features().empty()) continue;
+  // Found once, since CPUID is slow in a virtual machine.
+  static const std::vector<KernelSet> usable = [] {
+    std::vector<KernelSet> sets = kernel_sets();
+    std::erase_if(sets, [](const KernelSet& set) { return !set.missing_features().empty(); });
+    return sets;
+  }();
+  for (const KernelSet& set : usable) {
+    if (set.name != name) continue;
     const std::string refusal = request_permission(name);
     if (refusal.empty()) return *set.kernels;
     throw std::invalid_argument("the system refuses the permission to use " + name + ": " + refusal);

@@ -17,6 +17,8 @@ struct Matmul {
   float* out;
   size_t out_stride;
   const std::byte* next;  // the panels that the caller will want afterwards, to prefetch
+  // The panels are in cache, having just been packed. Then `next` has half as many bytes, to prefetch meanwhile.
+  bool just_packed = false;
 };
 
 struct MatmulKernel {
@@ -27,6 +29,23 @@ struct MatmulKernel {
   // out[column][row], for `count` columns from `first`, which is a multiple of 32.
   void (*read_columns)(const std::byte* panel, int first, int count, float* out);
 };
+
+// Up to 16 rows as a file stores them, to be packed into a panel. The missing rows become zeros.
+struct Pack {
+  const std::byte* rows;
+  size_t stride;
+  int count, columns;
+  const std::byte* end;  // of what may be read
+  std::byte* panel;
+  const std::byte* next;  // half as many bytes as the rows have, to prefetch meanwhile
+};
+
+// By format. Every instruction set gives the same bytes.
+struct Packers {
+  void (*pack[AllFormats::kCount])(const Pack& pack);
+};
+
+extern const Packers kPortablePackers, kAvx2Packers, kAvx512Packers;
 
 // See generic/peak.h. Both arrays have kPeakBytes.
 using Peak = double (*)(const void* words, int rounds, float* out);
@@ -67,6 +86,9 @@ struct Segment {
   int rows;
   float* partials;                   // [rows][partial_dim]
   KvDtype kv_dtype = KvDtype::kF16;  // with kInt8, the pages hold Int8Blocks
+  // Many threads can share a segment, with the same result. First each scores one page, and then each sums one strip.
+  int only_page = -1, only_strip = -1;
+  float* scores = nullptr;  // [rows][kSegmentTokens], between those two
 };
 
 // A partial result is the unnormalised sum of values, then the softmax's maximum and its sum, padded to a cache line.
@@ -104,6 +126,7 @@ struct Activation {
 
 struct Kernels {
   MatmulKernel matmuls[AllFormats::kCount];
+  const Packers* packers;
   void (*attend)(const Segment& segment);
   void (*attend_mla)(const MlaSegment& segment);
   // Folds the partial result of later tokens into that of earlier ones.

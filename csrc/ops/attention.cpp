@@ -45,17 +45,19 @@ class Attention : public Op {
     rope_->begin_step(context);
     plan(context);
 
-    // When every sequence has one token, only the task with its last segment reads the new key, so that one writes it.
+    // When every sequence has one token, only one task reads the new key, so that one writes it.
     const bool decodes = tokens == context.step.sequences();
     context.pool.for_each(decodes || !writes_ ? 0 : static_cast<int>(blocks_.size()), Pool::kAnySize,
                           [&](int block, int worker) { write_kv(context, blocks_[block], keys, values, worker); });
-    context.pool.for_each(static_cast<int>(tasks_.size()), 1, [&](int index, int worker) {
-      const Task& task = tasks_[index];
-      const Block& block = blocks_[task.block];
-      if (decodes && writes_ && task.first_segment + task.segments == block.segments)
-        write_kv(context, block, keys, values, worker);
-      attend(context, task, queries, y, worker);
-    });
+    const auto in_phase = [&](const std::vector<Task>& tasks, bool writes) {
+      context.pool.for_each(static_cast<int>(tasks.size()), 1, [&](int index, int worker) {
+        const Task& task = tasks[index];
+        if (writes && has_newest_key(context, task)) write_kv(context, blocks_[task.block], keys, values, worker);
+        attend(context, task, queries, y, worker);
+      });
+    };
+    in_phase(tasks_, decodes && writes_);
+    in_phase(sum_tasks_, false);
     context.pool.for_each(static_cast<int>(split_blocks_.size()) * group_, Pool::kAnySize, [&](int index, int) {
       join(context, blocks_[split_blocks_[index / group_]], index % group_, y);
     });
@@ -69,10 +71,17 @@ class Attention : public Op {
   };
 
   struct Task {
-    int block, first_segment, segments;  // counted from the block's first
+    int block, first_segment, segments;   // counted from the block's first
+    int only_page = -1, only_strip = -1;  // see Segment
   };
 
   int oldest_seen(int position) const { return std::max(0, position + 1 - window_); }
+
+  bool has_newest_key(const Context& context, const Task& task) const {
+    const Block& block = blocks_[task.block];
+    const int page = context.step.positions[block.first_token] % kSegmentTokens / kPageTokens;
+    return task.first_segment + task.segments == block.segments && (task.only_page < 0 || task.only_page == page);
+  }
 
   size_t head_halves() const {
     if (kv_dtype_ == KvDtype::kInt8) return 2 * (value_dim_ / kValueStrip) * sizeof(Int8Block) / sizeof(Half);
@@ -87,7 +96,7 @@ class Attention : public Op {
   void plan(const Context& context) {
     const Step& step = context.step;
     const int block_tokens = std::max(1, kBlockRows / group_);
-    blocks_.clear(), tasks_.clear(), split_blocks_.clear();
+    blocks_.clear(), tasks_.clear(), sum_tasks_.clear(), split_blocks_.clear();
     for (int sequence = 0; sequence < step.sequences(); sequence++) {
       for (int head = 0; head < kv_heads_; head++) {
         // The latest tokens cost the most, so they go first and the cheap ones even out the end.
@@ -101,19 +110,46 @@ class Attention : public Op {
     }
     // A decode step can have fewer blocks than there are threads to feed.
     const bool too_few = blocks_.size() < 2 * size_t(context.pool.threads());
+    const bool in_pieces = too_few && segments_leave_threads_idle(context);
     int partials = 0;
     for (int index = 0; index < static_cast<int>(blocks_.size()); index++) {
       Block& block = blocks_[index];
-      if (too_few && block.tokens == 1 && block.segments > 1) {
+      if (in_pieces || (too_few && block.tokens == 1 && block.segments > 1)) {
         block.first_partial = partials;
         partials += block.segments;
         split_blocks_.push_back(index);
-        for (int segment = 0; segment < block.segments; segment++) tasks_.push_back({index, segment, 1});
+        for (int segment = 0; segment < block.segments; segment++) {
+          in_pieces ? add_pieces(context, index, segment) : tasks_.push_back({index, segment, 1});
+        }
       } else {
         tasks_.push_back({index, 0, block.segments});
       }
     }
     context.workspace.intermediate.reshape(partials, group_ * partial_dim_);
+    if (in_pieces) context.workspace.scores.reserve<float>(size_t(partials) * group_ * kSegmentTokens);
+  }
+
+  // Whether a decode step's threads would wait so long for their last segments that another phase costs less.
+  bool segments_leave_threads_idle(const Context& context) const {
+    if (context.tokens() > context.step.sequences()) return false;
+    int64_t segments = 0, keys = 0, longest = 0;
+    for (const Block& block : blocks_) {
+      const int position = context.step.positions[block.first_token], seen = position + 1 - oldest_seen(position);
+      segments += block.segments, keys += seen, longest = std::max<int64_t>(longest, std::min(seen, kSegmentTokens));
+    }
+    const int64_t threads = context.pool.threads(), each = keys / threads;
+    const int64_t idle = divide_up(segments, threads) * longest - each;
+    return threads > kSegmentPages && idle > std::max<int64_t>(2 * kPageTokens, each / 8);
+  }
+
+  void add_pieces(const Context& context, int block, int segment) {
+    const int position = context.step.positions[blocks_[block].first_token];
+    const int start = (blocks_[block].first_segment + segment) * kSegmentTokens;
+    const int last_page = std::min(kSegmentTokens - 1, position - start) / kPageTokens;
+    for (int page = std::max(0, oldest_seen(position) - start) / kPageTokens; page <= last_page; page++) {
+      tasks_.push_back({block, segment, 1, page, -1});
+    }
+    for (int strip = 0; strip < value_dim_ / kValueStrip; strip++) sum_tasks_.push_back({block, segment, 1, -1, strip});
   }
 
   void write_kv(const Context& context, const Block& block, const Rows& keys, const Rows& values, int worker) const {
@@ -143,7 +179,7 @@ class Attention : public Op {
     float* total = context.scratch<float>(worker, 2, 2 * size_t(rows) * partial_dim_);
     float* latest = total + size_t(rows) * partial_dim_;
     if (block.first_partial >= 0) total = context.workspace.intermediate[block.first_partial + task.first_segment];
-    for (int row = 0; row < rows; row++) {
+    for (int row = 0; row < rows && task.only_strip < 0; row++) {
       rope_->apply(block.first_token + row / group_, head_of(queries, block, row), head_dim_, scale_,
                    rotated + row * head_dim_);
     }
@@ -168,7 +204,13 @@ class Attention : public Op {
                       .visible = visible + first_row,
                       .rows = end_row - first_row,
                       .partials = (index ? latest : total) + first_row * partial_dim_,
-                      .kv_dtype = kv_dtype_};
+                      .kv_dtype = kv_dtype_,
+                      .only_page = task.only_page,
+                      .only_strip = task.only_strip};
+      if (!sum_tasks_.empty()) {
+        segment.scores = context.workspace.scores.data<float>() +
+                         size_t(block.first_partial + task.first_segment) * rows * kSegmentTokens;
+      }
       for (int page = 0; page * kPageTokens < visible[end_row - 1].end; page++) {
         segment.pages[page] = head_page(context, block, start / kPageTokens + page);
       }
@@ -215,7 +257,7 @@ class Attention : public Op {
   const std::shared_ptr<SharedCache> cache_;
   bool writes_ = false;
   std::vector<Block> blocks_;
-  std::vector<Task> tasks_;
+  std::vector<Task> tasks_, sum_tasks_;  // the second phase is only for segments in pieces
   std::vector<int> split_blocks_;
 };
 

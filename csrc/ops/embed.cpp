@@ -77,7 +77,7 @@ class NgramEmbed : public Op {
 }  // namespace
 
 std::unique_ptr<Op> make_embed(Matrix table, float scale, Slot out) {
-  expect(table.panel(0, 0), "an embedding cannot be mapped");
+  expect(!table.is_mapped(), "an embedding cannot be mapped");
   return stateless([=](const Context& context) {
     const Rows& y = context.output(out, context.tokens(), table.columns());
     context.for_rows(y, [&](int row) {

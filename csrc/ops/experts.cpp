@@ -41,18 +41,30 @@ class Experts : public Op {
 
     Rows& hidden = context.workspace.intermediate;
     work_.sort(routing, gate_.experts());
-    if (work_.choices.empty()) return combine(context, residual, y);
+    if (work_.choices.empty()) return finish_deferred(context), combine(context, residual, y);
     hidden.reshape(static_cast<int>(work_.choices.size()), gate_.rows());
     inputs_.prepare(context, x, std::array{&gate_, &up_});
+    hidden_inputs_.reserve(context, hidden.count(), hidden.dim(), std::array{&down_}, context.workspace.next_inputs);
     work_.cut(inputs_.batch_tokens());
     activate(context, x.count(), hidden);
-    inputs_.prepare(context, hidden, std::array{&down_});
-    work_.cut(inputs_.batch_tokens());
+    work_.cut(hidden_inputs_.batch_tokens());
     combine(context, residual, y);
   }
 
  private:
   using Job = ExpertJobs::Job;
+
+  struct alignas(kCacheLine) Progress {
+    std::atomic<int> panels;
+  };
+
+  // Enough to keep the disk busy. All of a long prompt's experts might not fit in the page cache at once.
+  static constexpr int kJobsReadAhead = 16;
+
+  void read_ahead(int job) const {
+    if (job >= std::ssize(work_.jobs)) return;
+    for (const Matrix* weight : {&gate_, &up_, &down_}) weight->read_ahead(work_.jobs[job].expert);
+  }
 
   static void add_bias(const Context& context, const Matrix& weight, const Floats& bias, const Job& job,
                        const Strip& strip, float* tile) {
@@ -64,9 +76,13 @@ class Experts : public Op {
 
   void activate(const Context& context, int tokens, const Rows& hidden) {
     const int jobs = static_cast<int>(work_.jobs.size());
+    if (std::ssize(progress_) < jobs) progress_ = std::vector<Progress>(jobs);
+    for (int job = 0; job < jobs; job++) progress_[job].panels.store(0, std::memory_order_relaxed);
+    for (int job = 0; job < kJobsReadAhead; job++) read_ahead(job);
     for_strips(
         context, std::array{gate_.panels()}, jobs, tokens, [&](const Strip& strip, const Strip* next, int worker) {
           const Job& job = work_.jobs[strip.job];
+          if (strip.first_panel == 0) read_ahead(strip.job + kJobsReadAhead);
           const auto project = [&](const Matrix& weight, const Floats& bias, int buffer, const std::byte* then) {
             const std::byte* inputs[kMaxBatchTokens];
             for (int i = 0; i < job.count; i++) inputs[i] = inputs_.row(weight, work_.choices[job.first + i].token);
@@ -75,9 +91,9 @@ class Experts : public Op {
             add_bias(context, weight, bias, job, strip, tile);
             return tile;
           };
-          const float* gates = project(gate_, options_.gate_bias, 0, up_.panel(job.expert, strip.first_panel));
+          const float* gates = project(gate_, options_.gate_bias, 0, up_.start_of(job.expert, strip.first_panel));
           const float* ups = project(up_, options_.up_bias, 1,
-                                     next ? gate_.panel(work_.jobs[next->job].expert, next->first_panel) : nullptr);
+                                     next ? gate_.start_of(work_.jobs[next->job].expert, next->first_panel) : nullptr);
           const int rows = strip.rows_of(gate_);
           const auto out = [&](int i) { return hidden[job.first + i] + strip.first_row(); };
           const auto apply = [&](int i) {
@@ -89,37 +105,42 @@ class Experts : public Op {
             kt::activate(context.kernels, options_.activation, gate, up, rows, out(i));
           };
           for_scattered(job.count, rows, apply, out);
+          // Whoever completes a job's rows prepares them, which saves a phase.
+          if ((progress_[strip.job].panels += strip.panels) < gate_.panels()) return;
+          for (int row = job.first; row < job.first + job.count; row++)
+            hidden_inputs_.prepare_row(context, row, hidden[row]);
         });
   }
 
   // A task owns some output columns for all tokens and adds the experts in order. So there is no reduction phase,
   // and the sum does not depend on the threads or on the other tokens.
   void combine(const Context& context, const Rows* residual, const Rows& y) {
-    for_strips(
-        context, std::array{down_.panels()}, 1, y.count(), [&](const Strip& strip, const Strip* next, int worker) {
-          const int row = strip.first_row(), rows = strip.rows_of(down_);
-          float* tile = context.scratch<float>(worker, 0, kMaxBatchTokens * kStripRows);
-          float* sums = context.scratch<float>(worker, 1, size_t(y.count()) * rows);
-          std::fill_n(sums, size_t(y.count()) * rows, 0.0f);
-          for (size_t j = 0; j < work_.jobs.size(); j++) {
-            const Job& job = work_.jobs[j];
-            const std::byte* inputs[kMaxBatchTokens];
-            for (int i = 0; i < job.count; i++) inputs[i] = inputs_.row(down_, job.first + i);
-            const std::byte* then = j + 1 < work_.jobs.size() ? down_.panel(work_.jobs[j + 1].expert, strip.first_panel)
-                                    : next                    ? down_.panel(work_.jobs[0].expert, next->first_panel)
-                                                              : nullptr;
-            matmul_strip(context, worker, down_, job.expert, strip, inputs, job.count, tile, then);
-            add_bias(context, down_, options_.down_bias, job, strip, tile);
-            for (int i = 0; i < job.count; i++) {
-              const auto [token, rank, weight] = work_.choices[job.first + i];
-              float* sum = sums + size_t(token) * rows;
-              context.kernels.scale_add(tile + i * kStripRows, weight, sum, rows, sum);
-            }
-          }
-          for (int t = 0; t < y.count(); t++, sums += rows) {
-            context.kernels.scale_add(sums, scale_, residual ? (*residual)[t] + row : nullptr, rows, y[t] + row);
-          }
-        });
+    for_strips(context, std::array{down_.panels()}, 1, y.count(),
+               [&](const Strip& strip, const Strip* next, int worker) {
+                 const int row = strip.first_row(), rows = strip.rows_of(down_);
+                 float* tile = context.scratch<float>(worker, 0, kMaxBatchTokens * kStripRows);
+                 float* sums = context.scratch<float>(worker, 1, size_t(y.count()) * rows);
+                 std::fill_n(sums, size_t(y.count()) * rows, 0.0f);
+                 for (size_t j = 0; j < work_.jobs.size(); j++) {
+                   const Job& job = work_.jobs[j];
+                   const std::byte* inputs[kMaxBatchTokens];
+                   for (int i = 0; i < job.count; i++) inputs[i] = hidden_inputs_.row(down_, job.first + i);
+                   const std::byte* then = j + 1 < work_.jobs.size()
+                                               ? down_.start_of(work_.jobs[j + 1].expert, strip.first_panel)
+                                           : next ? down_.start_of(work_.jobs[0].expert, next->first_panel)
+                                                  : nullptr;
+                   matmul_strip(context, worker, down_, job.expert, strip, inputs, job.count, tile, then);
+                   add_bias(context, down_, options_.down_bias, job, strip, tile);
+                   for (int i = 0; i < job.count; i++) {
+                     const auto [token, rank, weight] = work_.choices[job.first + i];
+                     float* sum = sums + size_t(token) * rows;
+                     context.kernels.scale_add(tile + i * kStripRows, weight, sum, rows, sum);
+                   }
+                 }
+                 for (int t = 0; t < y.count(); t++, sums += rows) {
+                   context.kernels.scale_add(sums, scale_, residual ? (*residual)[t] + row : nullptr, rows, y[t] + row);
+                 }
+               });
   }
 
   const Slot x_, routing_, out_;
@@ -127,7 +148,8 @@ class Experts : public Op {
   const Matrix gate_, up_, down_;
   const ExpertOptions options_;
   const float scale_;
-  PreparedInputs inputs_;
+  PreparedInputs inputs_, hidden_inputs_;
+  std::vector<Progress> progress_;  // of each job
   ExpertJobs work_;
 };
 

@@ -1,6 +1,9 @@
 // The parts of a matmul that `linear` and `experts` share: preparing the inputs and dividing the work.
 #pragma once
 
+#include <functional>
+#include <utility>
+
 #include "ops/matrix.h"
 #include "ops/op.h"
 
@@ -9,9 +12,15 @@ namespace kt {
 // Rows of activations, prepared once for each format that will multiply them.
 class PreparedInputs {
  public:
-  // Uses the workspace's input buffers, so it ends the life of the previous one.
+  // Ends the life of the previous one in the same buffers, which by default are the workspace's `inputs`.
   // Each row of `x` counts as `parts` rows.
-  void prepare(const Context& context, const Rows& x, std::span<const Matrix* const> weights, int parts = 1);
+  void prepare(const Context& context, const Rows& x, std::span<const Matrix* const> weights, int parts = 1,
+               std::deque<Buffer>* buffers = nullptr);
+
+  // The same in two steps, for rows that are not there yet.
+  void reserve(const Context& context, int rows, int dim, std::span<const Matrix* const> weights,
+               std::deque<Buffer>& buffers);
+  void prepare_row(const Context& context, int index, const float* row) const;
 
   const std::byte* row(const Matrix& weight, int index) const {
     const Form& form = forms_[weight.format().index];
@@ -27,7 +36,8 @@ class PreparedInputs {
     size_t stride = 0;
   };
   Form forms_[AllFormats::kCount];
-  int batch_tokens_ = 0;
+  int formats_[AllFormats::kCount];
+  int format_count_ = 0, dim_ = 0, batch_tokens_ = 0;
 };
 
 inline constexpr int kMaxBatchTokens = 128;
@@ -58,44 +68,85 @@ void for_scattered(int tokens, int rows, const Body& body, const RowOf&... row_o
 // Writes out[tokens][kStripRows].
 inline void matmul_strip(const Context& context, int worker, const Matrix& weight, int expert, const Strip& strip,
                          const std::byte* const* inputs, int tokens, float* out, const std::byte* next) {
-  Buffer& scratch = context.workspace.per_worker[worker].panels;
-  context.kernels.matmuls[weight.format().index].multiply(
-      {weight.panels_at(expert, strip.first_panel, strip.panels, scratch), strip.panels, weight.columns(), inputs,
-       tokens, out, kStripRows, next});
+  weight.multiply(context.kernels, expert, strip.first_panel,
+                  {nullptr, strip.panels, weight.columns(), inputs, tokens, out, kStripRows, next},
+                  context.workspace.per_worker[worker].panels);
 }
 
-// One phase: calls body(strip, next, worker) for all panels of all jobs, each on the node that holds it.
+// The panels of some jobs, numbered through those that one node holds.
 // `panels` has the count of each job in a round, of which there are `rounds`.
-// `next` is the strip that the same worker does afterwards, or null.
+class Strips {
+ public:
+  Strips(std::span<const int> panels, int rounds, int node, int nodes) : panels_(panels), node_(node), nodes_(nodes) {
+    for (const int of_job : panels) period_ += Share::of(of_job, node, nodes).count;
+    count = rounds * period_;
+  }
+
+  int count;
+
+  // Calls body(strip, next) for the panels from `at` to `end`. `next` is the strip after it, or null.
+  template <class Body>
+  void for_each(int at, int end, const Body& body) const {
+    if (at >= end) return;
+    for (Strip strip = strip_at(at, end), next{}; at < end; strip = next) {
+      at += strip.panels;
+      if (at < end) next = strip_at(at, end);
+      body(strip, at < end ? &next : nullptr);
+    }
+  }
+
+ private:
+  Strip strip_at(int item, int end) const {
+    for (int job = 0, left = item % period_;; job++) {
+      const Share share = Share::of(panels_[job], node_, nodes_);
+      if (left < share.count) {
+        return {item / period_ * static_cast<int>(panels_.size()) + job, share.first + left,
+                std::min({kStripPanels, share.count - left, end - item})};
+      }
+      left -= share.count;
+    }
+  }
+
+  std::span<const int> panels_;
+  int node_, nodes_, period_ = 0;
+};
+
+// A `linear` op's matmul, which a later op runs in a phase of its own to save a synchronisation.
+// That is the next one with a matmul, so no op before it may read the result. The exception is a split of it into
+// heads.
+struct DeferredMatmul {
+  Slot out;  // of its first job
+  std::span<const int> panels;
+  std::function<const std::byte*(const Strip&)> start_of;
+  std::function<void(const Context&, const Strip&, const std::byte* next, int worker)> multiply;
+  int heads = 0;
+  std::function<void(int head)> split = nullptr;
+};
+
+// One phase: calls body(strip, next, worker) for all panels of all jobs, each on the node that holds it.
+// `next` is the strip that the same worker does afterwards, or null. A deferred matmul is finished too.
 template <class Body>
 void for_strips(const Context& context, std::span<const int> panels, int rounds, int tokens, const Body& body) {
   const int nodes = static_cast<int>(context.pool.nodes().size());
-  const auto in_a_round = [&](int node) {
-    int count = 0;
-    for (const int of_job : panels) count += Share::of(of_job, node, nodes).count;
-    return count;
-  };
+  const DeferredMatmul* deferred = std::exchange(context.workspace.deferred, nullptr);
+  const auto own = [&](int node) { return Strips(panels, rounds, node, nodes); };
+  const auto earlier = [&](int node) { return Strips(deferred ? deferred->panels : panels.first(0), 1, node, nodes); };
   // Decode is memory-bound and wants long streams. Prefill makes jobs of unequal cost, and wants small tasks.
   const int largest = tokens > 4 ? kStripPanels : Pool::kAnySize;
-  const auto count_of = [&](int node) { return rounds * in_a_round(node); };
+  const auto count_of = [&](int node) { return earlier(node).count + own(node).count; };
   context.pool.for_shares(count_of, largest, [&](int node, int at, int end, int worker) {
-    const int period = in_a_round(node);
-    const auto strip_at = [&](int item) {
-      for (int job = 0, left = item % period;; job++) {
-        const Share share = Share::of(panels[job], node, nodes);
-        if (left < share.count) {
-          return Strip{item / period * static_cast<int>(panels.size()) + job, share.first + left,
-                       std::min({kStripPanels, share.count - left, end - item})};
-        }
-        left -= share.count;
-      }
-    };
-    for (Strip strip = strip_at(at), next{}; at < end; strip = next) {
-      at += strip.panels;
-      if (at < end) next = strip_at(at);
-      body(strip, at < end ? &next : nullptr, worker);
-    }
+    const Strips first = earlier(node);
+    first.for_each(at, std::min(end, first.count), [&](const Strip& strip, const Strip* next) {
+      deferred->multiply(context, strip, next ? deferred->start_of(*next) : nullptr, worker);
+    });
+    own(node).for_each(std::max(0, at - first.count), end - first.count,
+                       [&](const Strip& strip, const Strip* next) { body(strip, next, worker); });
   });
+  for (int head = 0; deferred && head < deferred->heads; head++) deferred->split(head);
+}
+
+inline void finish_deferred(const Context& context) {
+  if (context.workspace.deferred) for_strips(context, {}, 0, 1, [](const Strip&, const Strip*, int) {});
 }
 
 }  // namespace kt

@@ -37,18 +37,29 @@ Matrix::Matrix(std::shared_ptr<Region> region, std::span<const size_t> offsets, 
   }
 }
 
-Matrix::Matrix(const Format& format, std::vector<StoredRows> experts, int columns)
+Matrix::Matrix(const Kernels& kernels, const Format& format, std::vector<StoredRows> experts, int columns)
     : format_(&format),
       experts_(static_cast<int>(experts.size())),
       rows_(experts.at(0).count),
       columns_(columns),
       panel_bytes_(format.panel_bytes(columns)),
-      mapped_(std::move(experts)) {
+      mapped_(std::move(experts)),
+      packers_(kernels.packers) {
   packed_bytes(format, experts_, rows_, columns_);
   for (const StoredRows& rows : mapped_) expect(rows.count == rows_, "the experts differ in size");
 }
 
-void Matrix::fill(Pool& pool, const Format& source, int expert, int first_row, const StoredRows& stored) {
+void Matrix::pack(const Packers& packers, const StoredRows& stored, int first_row, std::byte* panel,
+                  const std::byte* next) const {
+  const std::byte* end = stored.data + (stored.count - 1) * stored.stride + format_->stored_row_bytes(columns_);
+  const int rows = std::min(kPanelRows, stored.count - first_row);
+  packers.pack[format_->index](
+      {stored.data + first_row * stored.stride, stored.stride, rows, columns_, end, panel, next});
+  if (format_->pack_scales) format_->pack_scales(stored, first_row, columns_, panel);
+}
+
+void Matrix::fill(Pool& pool, const Kernels& kernels, const Format& source, int expert, int first_row,
+                  const StoredRows& stored) {
   const bool converts = &source != format_;
   expect(!converts || (source.to_floats && format_->from_floats), "no conversion between these formats");
   expect(region_ && expert >= 0 && expert < experts_ && first_row >= 0 && stored.count <= rows_ - first_row,
@@ -61,7 +72,7 @@ void Matrix::fill(Pool& pool, const Format& source, int expert, int first_row, c
     for (int first = begin * kPanelRows; first < end * kPanelRows; first += kPanelRows) {
       std::byte* to = panel(expert, (first_row + first) / kPanelRows);
       if (!converts) {
-        format_->pack(stored, first, columns_, to);
+        pack(*kernels.packers, stored, first, to, stored.data + (first + kPanelRows) * stored.stride);
         continue;
       }
       const int rows = std::min(kPanelRows, stored.count - first);
@@ -71,7 +82,7 @@ void Matrix::fill(Pool& pool, const Format& source, int expert, int first_row, c
         source.to_floats(stored.data + (first + row) * stored.stride, columns_, floats.reserve<float>(columns_));
         format_->from_floats(floats.data<float>(), columns_, quantized + row * stride);
       }
-      format_->pack({quantized, stride, rows, {}}, 0, columns_, to);
+      pack(*kernels.packers, {quantized, stride, rows, {}}, 0, to);
     }
   });
 }
@@ -83,13 +94,42 @@ const std::byte* Matrix::panels_at(int expert, int first, int count, Buffer& scr
     return start;
   }
   std::byte* packed = scratch.reserve<std::byte>(count * panel_bytes_);
-  if (columns_ % format_->block_columns || (first + count) * kPanelRows > rows_) {
-    std::fill_n(packed, count * panel_bytes_, std::byte{0});
-  }
-  for (int i = 0; i < count; i++) {
-    format_->pack(mapped_[expert], (first + i) * kPanelRows, columns_, packed + i * panel_bytes_);
-  }
+  for (int i = 0; i < count; i++) pack(*packers_, mapped_[expert], (first + i) * kPanelRows, packed + i * panel_bytes_);
   return packed;
+}
+
+void Matrix::multiply(const Kernels& kernels, int expert, int first, Matmul matmul, Buffer& scratch) const {
+  const auto multiply = kernels.matmuls[format_->index].multiply;
+  const int count = matmul.panel_count;
+  if (region_) {
+    matmul.panels = panels_at(expert, first, count, scratch);
+    return multiply(matmul);
+  }
+  // A few panels at a time stay in cache. Packing and multiplying each prefetch half of some later ones, so that the
+  // memory is never idle.
+  constexpr int kAhead = 2;
+  const int together = matmul.tokens == 1 ? 1 : 2;
+  const size_t stored_bytes = kPanelRows * mapped_[expert].stride;
+  const std::byte* next = matmul.next ? matmul.next : start_of(expert, first);
+  std::byte* packed = scratch.reserve<std::byte>(together * panel_bytes_);
+  matmul.panels = packed, matmul.just_packed = true;
+  for (int at = 0; at < count; at += together, matmul.out += together * kPanelRows) {
+    const int later = at + kAhead;
+    matmul.next = later < count ? start_of(expert, first + later) : next + (later - count) * stored_bytes;
+    matmul.panel_count = std::min(together, count - at);
+    for (int i = 0; i < matmul.panel_count; i++, matmul.next += stored_bytes / 2) {
+      pack(*packers_, mapped_[expert], (first + at + i) * kPanelRows, packed + i * panel_bytes_, matmul.next);
+    }
+    multiply(matmul);
+  }
+}
+
+void Matrix::read_ahead(int expert) const {
+  if (region_) return;
+  const StoredRows& stored = mapped_[expert];
+  os::read_ahead(stored.data, (rows_ - 1) * stored.stride + format_->stored_row_bytes(columns_));
+  if (const Scales& scales = stored.scales; scales.data)
+    os::read_ahead(scales.data, scales.of_row(rows_ - 1) - scales.data);
 }
 
 void Matrix::copy_panels(Pool& pool, std::span<const int> experts, size_t first, std::span<std::byte> out) const {

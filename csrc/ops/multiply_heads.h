@@ -25,7 +25,7 @@ void multiply_heads(const Context& context, const Matrix& weight, const Rows& x,
                for (int t = 0; t < tokens; t++) inputs[t] = prepared.row(weight, (first + t) * heads + head);
                float* tile = context.scratch<float>(worker, 0, tokens * kStripRows);
                matmul_strip(context, worker, weight, head, strip, inputs, tokens, tile,
-                            next ? weight.panel(next->job % heads, next->first_panel) : nullptr);
+                            next ? weight.start_of(next->job % heads, next->first_panel) : nullptr);
                for (int t = first; t < first + tokens; t++, tile += kStripRows) {
                  std::copy_n(tile, strip.rows_of(weight), out_of(t) + head * weight.rows() + strip.first_row());
                }

@@ -50,12 +50,16 @@ struct Scratch {
   Buffer panels;  // of a mapped matrix
 };
 
+struct DeferredMatmul;
+
 struct Workspace {
   std::vector<Rows> slots;
   std::vector<Scratch> per_worker;
-  std::deque<Buffer> inputs;  // activations in the form that the matmuls take
+  // Activations in the form that the matmuls take: for the running one, for the one after it, and for a deferred one.
+  std::deque<Buffer> inputs, next_inputs, deferred_inputs;
+  DeferredMatmul* deferred = nullptr;
   Rows intermediate;
-  Buffer scores;  // of an indexer
+  Buffer scores;  // of attention, or of an indexer
   // For MLA.
   Rows latents;
   Buffer expanded, rope_keys;

@@ -54,7 +54,12 @@ struct Projection {
   std::vector<Lora> loras;
 };
 
-std::unique_ptr<Op> make_linear(Slot x, std::vector<Projection> projections, float scale, std::optional<Slot> residual);
+// Beyond this many tokens, a synchronisation costs too little to be worth saving.
+inline constexpr int kMaxDeferredTokens = 8;
+
+// See DeferredMatmul for `may_defer`.
+std::unique_ptr<Op> make_linear(Slot x, std::vector<Projection> projections, float scale, std::optional<Slot> residual,
+                                bool may_defer);
 
 std::unique_ptr<Op> make_grouped_linear(Slot x, Matrix weight, Slot out);
 

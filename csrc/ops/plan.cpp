@@ -3,6 +3,7 @@
 #include <chrono>
 #include <utility>
 
+#include "ops/matmul.h"
 #include "runtime/numa.h"
 
 namespace kt {
@@ -66,6 +67,7 @@ StepResult Plan::run(const Step& step, std::span<const std::optional<Draw>> draw
   pool_->lead([&] {
     step.validate(kPageTokens, caches_.pages.count(), caches_.window_pages.count(), caches_.states.count());
     const Context context{*pool_, kernels_, step, ++steps_, caches_, workspace_};
+    workspace_.deferred = nullptr;  // of a step that failed
     nan_origins.assign(step.sequences(), NanCheck::kNoNan);
     auto last = std::chrono::steady_clock::now();
     const auto charge = [&](size_t op) {
@@ -80,7 +82,7 @@ StepResult Plan::run(const Step& step, std::span<const std::optional<Draw>> draw
       for (const GraphOutput& output : outputs) {
         if (output.op == op) copy_out(context.input(output.slot), output);
       }
-      if (nan_checks_[op]) nan_checks_[op]->check(context, nan_origins);
+      if (nan_checks_[op]) finish_deferred(context), nan_checks_[op]->check(context, nan_origins);
       charge(op);
     }
 

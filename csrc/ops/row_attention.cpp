@@ -24,6 +24,13 @@ class Run {
     plan();
     context_.pool.for_each(static_cast<int>(tasks_.size()), 1,
                            [&](int task, int worker) { attend(tasks_[task], worker); });
+    if (a_.then) {
+      return a_.then([&](int head) {
+        for (const Task& whole : joins_) {
+          if (head >= whole.first_head) join(whole, head - whole.first_head);
+        }
+      });
+    }
     context_.pool.for_each(static_cast<int>(joins_.size()) * kMlaHeads, Pool::kAnySize,
                            [&](int index, int) { join(joins_[index / kMlaHeads], index % kMlaHeads); });
   }

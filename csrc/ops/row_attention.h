@@ -22,6 +22,8 @@ struct RowAttention {
   std::span<const float> sinks;
   std::function<void(int row, int head, float* query)> load_query;  // scaled, and padded like the key
   std::function<float*(int row, int head)> result;                  // which may overwrite that head's query
+  // If set, it is called in place of the last phase. It must call finish(head) before it reads that head's results.
+  std::function<void(const std::function<void(int head)>& finish)> then = nullptr;
 };
 
 void attend_to_rows(const Context& context, const RowAttention& attention);

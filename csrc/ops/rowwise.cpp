@@ -1,6 +1,7 @@
 // The ops that treat each row alone and have no matmul.
 #include <numeric>
 
+#include "ops/matmul.h"
 #include "ops/ops.h"
 
 namespace kt {
@@ -100,13 +101,21 @@ std::unique_ptr<Op> make_split(Slot x, std::vector<int> dims, std::vector<Slot> 
     const int period = std::reduce(dims.begin(), dims.end()), groups = rows.dim() / period;
     expect(rows.dim() % period == 0, "the parts do not divide the input");
     for (size_t part = 0; part < outs.size(); part++) context.output(outs[part], rows.count(), groups * dims[part]);
-    context.for_rows(rows, [&](int row) {
-      const float* from = rows[row];
-      for (int group = 0; group < groups; group++) {
-        for (size_t part = 0; part < outs.size(); from += dims[part++]) {
-          std::copy_n(from, dims[part], context.input(outs[part])[row] + group * dims[part]);
-        }
+    const auto split = [&, period](int row, int group) {
+      const float* from = rows[row] + group * period;
+      for (size_t part = 0; part < outs.size(); from += dims[part++]) {
+        std::copy_n(from, dims[part], context.input(outs[part])[row] + group * dims[part]);
       }
+    };
+    if (DeferredMatmul* deferred = context.workspace.deferred; deferred && deferred->out == x) {
+      deferred->heads = groups;
+      deferred->split = [&rows, split](int head) {
+        for (int row = 0; row < rows.count(); row++) split(row, head);
+      };
+      return;
+    }
+    context.for_rows(rows, [&](int row) {
+      for (int group = 0; group < groups; group++) split(row, group);
     });
   });
 }

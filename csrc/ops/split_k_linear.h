@@ -14,7 +14,7 @@ class SplitKLinear : public Op {
   static constexpr int kTasks = 128, kMinColumns = 128;
 
   static bool suits(const Matrix& weight) {
-    const bool is_plain_floats = weight.format().to_floats && weight.panel(0, 0);
+    const bool is_plain_floats = weight.format().to_floats && !weight.is_mapped();
     return is_plain_floats && weight.panels() <= kTasks / 4 && weight.columns() >= 2 * kMinColumns &&
            weight.columns() % kMinColumns == 0;
   }

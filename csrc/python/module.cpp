@@ -15,6 +15,7 @@ namespace {
 void bind_machine(nb::module_& m) {
   m.attr("COMPILER") = KT_COMPILER;
   m.attr("HUGE_PAGE") = kHugePage;
+  m.attr("MAX_DEFERRED_TOKENS") = kMaxDeferredTokens;
   m.attr("MIN_EXPANDED_TOKENS") = kMinExpandedTokens;
   m.attr("PAGE_TOKENS") = kPageTokens;
   m.def("cpu_features", cpu_features);
@@ -39,7 +40,10 @@ void bind_machine(nb::module_& m) {
       ReleaseGil());
 
   nb::class_<Node>(m, "Node").def(nb::init<int, int, std::vector<int>>());
-  nb::class_<Pool>(m, "Pool").def(nb::init<std::vector<Node>>()).def("quiet_seconds", &Pool::quiet_seconds);
+  nb::class_<Pool>(m, "Pool")
+      .def(nb::init<std::vector<Node>>())
+      .def("quiet_seconds", &Pool::quiet_seconds)
+      .def("phases", &Pool::phases, ReleaseGil());
   nb::class_<Region>(m, "Region")
       .def(nb::init<size_t>())
       .def("bind",
@@ -71,7 +75,7 @@ const std::byte* first_byte(const Bytes& rows) {
 StoredRows checked(const PythonRows& given, const Format& format, int columns) {
   const auto& [codes, scales] = given;
   expect(codes.shape(1) == format.stored_row_bytes(columns), "the stored rows have the wrong length");
-  expect(scales.has_value() == format.takes_scales, "scales are missing or unwanted");
+  expect(scales.has_value() == (format.pack_scales != nullptr), "scales are missing or unwanted");
   StoredRows rows{first_byte(codes), size_t(codes.stride(0)), static_cast<int>(codes.shape(0)), {}};
   if (!scales) return rows;
   const auto& [values, type, tile_rows, tile_columns, first_row, second] = *scales;
@@ -80,8 +84,13 @@ StoredRows checked(const PythonRows& given, const Format& format, int columns) {
              values.shape(0) >= size_t(divide_up(first_row + rows.count, tile_rows)) &&
              values.shape(1) >= divide_up(columns, tile_columns) * size,
          "there are too few scales");
-  rows.scales = {
-      first_byte(values), size_t(values.stride(0)), Scales::reader(type), tile_rows, tile_columns, first_row, second};
+  rows.scales = {first_byte(values),
+                 size_t(values.stride(0)),
+                 Scales::type_named(type),
+                 tile_rows,
+                 tile_columns,
+                 first_row,
+                 second};
   return rows;
 }
 
@@ -104,11 +113,12 @@ void bind_weights(nb::module_& m) {
     return Matrix::share_bytes(find_format(format), experts, rows, columns, nodes);
   });
   m.def("panel_bytes", [](const std::string& format, int columns) { return find_format(format).panel_bytes(columns); });
-  m.def("mapped_matrix", [](const std::string& name, const std::vector<PythonRows>& given, int columns) {
-    std::vector<StoredRows> experts;
-    for (const PythonRows& rows : given) experts.push_back(checked(rows, find_format(name), columns));
-    return Matrix(find_format(name), std::move(experts), columns);
-  });
+  m.def("mapped_matrix",
+        [](const std::string& kernels, const std::string& name, const std::vector<PythonRows>& given, int columns) {
+          std::vector<StoredRows> experts;
+          for (const PythonRows& rows : given) experts.push_back(checked(rows, find_format(name), columns));
+          return Matrix(find_kernels(kernels), find_format(name), std::move(experts), columns);
+        });
   nb::class_<MmapGuard>(m, "MmapGuard")
       .def(
           "__init__",
@@ -139,9 +149,12 @@ void bind_weights(nb::module_& m) {
           ReleaseGil())
       .def(
           "fill",
-          [](Matrix& matrix, Pool& pool, const std::string& name, int expert, int first_row, const PythonRows& rows) {
+          [](Matrix& matrix, Pool& pool, const std::string& kernels, const std::string& name, int expert, int first_row,
+             const PythonRows& rows) {
             const Format& source = find_format(name);
-            pool.lead([&] { matrix.fill(pool, source, expert, first_row, checked(rows, source, matrix.columns())); });
+            const Kernels& own = find_kernels(kernels);
+            pool.lead(
+                [&] { matrix.fill(pool, own, source, expert, first_row, checked(rows, source, matrix.columns())); });
           },
           ReleaseGil());
 }

@@ -4,14 +4,16 @@
 #include <dlfcn.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #ifdef __linux__
 #include <sys/auxv.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 #endif
 
+#include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <new>
 #include <system_error>
 
@@ -43,6 +45,19 @@ void* map_memory(size_t bytes) {
 }
 
 void unmap_memory(void* memory, size_t bytes) { munmap(memory, bytes); }
+
+void read_ahead(const void* memory, size_t bytes) {
+  static const size_t kAdvice =
+      getenv("KT_RA") ? atoi(getenv("KT_RA")) << 10
+                      : 128 << 10;  // Linux ignores what exceeds the disk's readahead, which is rarely less
+  static const size_t page = sysconf(_SC_PAGESIZE);
+  const auto begin = reinterpret_cast<uintptr_t>(memory), end = begin + bytes;
+  unsigned char cached = 1;
+  mincore(reinterpret_cast<void*>((begin + bytes / 2) / page * page), 1, &cached);
+  for (uintptr_t at = begin / page * page; kAdvice && !(cached & 1) && at < end; at += kAdvice) {
+    madvise(reinterpret_cast<void*>(at), std::min(kAdvice, end - at), MADV_WILLNEED);
+  }
+}
 
 void install_sigbus_handler(bool (*repair)(uintptr_t address)) {
   repair_fault = repair;

@@ -14,6 +14,9 @@ void unmap_memory(void* memory, size_t bytes);
 // Asks for transparent huge pages. Small pages work too, so a refusal is ignored.
 void advise_huge_pages(void* memory, size_t bytes);
 
+// Starts to read a part of a mapped file from the disk, unless its middle is in the page cache.
+void read_ahead(const void* memory, size_t bytes);
+
 // When a node is full, kBind evicts its page cache and then fails, while kPreferred spills to another node.
 enum class NumaPolicy { kPreferred = 1, kBind = 2, kInterleave = 3 };  // Linux's MPOL_*
 // Applies to the pages that are not yet touched. False if the system denies it, or if the nodes' ids are negative.

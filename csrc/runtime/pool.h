@@ -43,7 +43,14 @@ class Pool {
   void lead(Job&& job) {
     const std::lock_guard lock(leadership_);
     const os::ScopedAffinity affinity(nodes_[0].cpus);
+    phase_items_.clear();
     job();
+  }
+
+  // The number of items in each phase of the last job. Each phase ends in a synchronisation.
+  std::vector<int> phases() {
+    const std::lock_guard lock(leadership_);
+    return phase_items_;
   }
 
   // Queues a job for a leader thread of the pool's own, and returns at once. Jobs run in order.
@@ -59,6 +66,7 @@ class Pool {
     for (size_t node = 0; node < nodes_.size(); node++) total += counts_[node] = count_of(static_cast<int>(node));
     if (total == 1) return body(static_cast<int>(std::ranges::find(counts_, 1) - counts_.begin()), 0, 1, 0);
     if (total == 0) return;
+    phase_items_.push_back(total);
     run_phase(largest, &body, [](const void* erased, int node, int begin, int end, int worker) {
       (*static_cast<const Body*>(erased))(node, begin, end, worker);
     });
@@ -111,7 +119,8 @@ class Pool {
 
   const std::vector<Node> nodes_;
   int threads_ = 0;
-  std::vector<int> counts_;    // of the current phase, by node
+  std::vector<int> counts_;  // of the current phase, by node
+  std::vector<int> phase_items_;
   std::vector<Queue> queues_;  // in the order of their nodes
   alignas(kCacheLine) std::atomic<unsigned> phase_{0};
   std::atomic<bool> stopping_{false};

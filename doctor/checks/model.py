@@ -113,7 +113,7 @@ def check_memory(model: Model, memory: Memory) -> Finding:
         "Attention's scores are float32, so they cannot overflow as fp16 does."
     )
     if mapped:
-        slower = f"So {format_bytes(mapped)} of experts will be mapped from disk, where they are several times slower."
+        slower = f"So {format_bytes(mapped)} of experts will be mapped from disk, and the rarely used will wait for it."
         return Finding("warn", f"{summary}. {slower} {cache}", cure)
     if cure:
         return Finding("warn", f"{summary}, which leaves little. {cache}", cure)

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import threading
 import weakref
 import zlib
 from collections.abc import Iterator
@@ -14,11 +15,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kt_machine.file_events import Watch
-from kt_machine.files import max_open_files, read_at, read_into
+from kt_machine.files import DIRECT_ALIGNMENT, max_open_files, read_at, read_into, read_uncached
 from ktransformers.checkpoint.remote import remote_file
 from ktransformers.errors import ModelError
 
 _SAMPLES, _SAMPLE_BYTES = 64, 4096
+_UNCACHED_BYTES = 64 << 10  # smaller tensors are a tiny part of a model, and share their pages
 _EVENT_SECONDS = 0.05  # `touch` sets the time a moment before its event is queued
 
 _held: "ContextVar[list[WeightFile] | None]" = ContextVar("held", default=None)
@@ -51,7 +53,7 @@ class WeightFile:
     def __init__(self, path: Path, descriptor: int) -> None:
         """`descriptor` is the one that the header is about to be read from."""
         self.path, self._stamp = path, _Stamp.of(os.fstat(descriptor))
-        self._remote = remote_file(path)
+        self._remote, self._checking = remote_file(path), threading.Lock()
         self._open: _OpenFile | None = None
         self._mapping: NDArray[np.uint8] | None = None
         # Some models have over a thousand shards, which is more than a process may have open.
@@ -78,11 +80,13 @@ class WeightFile:
     def read(self, offset: int, size: int) -> NDArray[np.uint8]:
         if self._remote:
             return np.frombuffer(bytearray(self._remote.read(offset, size)), np.uint8)
-        # Mapped pages would count toward the process's memory, beside their packed copy.
-        data, file = np.empty(size, np.uint8), self._open or self._reopened(watched=False)
-        done = read_into(file.descriptor, offset, data.data)
+        # Mapped or cached pages would take memory beside their packed copy.
+        file = self._open or self._reopened(watched=False)
+        skipped = offset % DIRECT_ALIGNMENT
+        data = _aligned_bytes(skipped + size)
+        done = (read_uncached if size >= _UNCACHED_BYTES else read_into)(file.descriptor, offset - skipped, data.data)
         self._check(file)
-        return data[:done]
+        return data[skipped : min(done, skipped + size)]
 
     def mapping(self) -> NDArray[np.uint8]:
         """All of the file, since a mapping for each expert would pass the system's limit on their number."""
@@ -119,14 +123,21 @@ class WeightFile:
         return _OpenFile(descriptor, self._stamp, Watch.of(descriptor) if watched else Watch())
 
     def _check(self, file: "_OpenFile") -> None:
-        if change := file.change():
-            raise self._changed(change)
+        with self._checking:
+            if change := file.change():
+                raise self._changed(change)
 
     def _changed(self, how: str) -> ModelError:
         return ModelError(
             f"{self.path} was {how} while it was in use. Load the model again once the file is whole. "
             "To replace a file that is in use, write the new one beside it and rename it with `mv`."
         )
+
+
+def _aligned_bytes(least: int) -> NDArray[np.uint8]:
+    size = least + -least % DIRECT_ALIGNMENT
+    room = np.empty(size + DIRECT_ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % DIRECT_ALIGNMENT :][:size]
 
 
 class _OpenFile:

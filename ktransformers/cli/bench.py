@@ -47,13 +47,15 @@ def bench(
     if not prompt and not generate:
         raise typer.BadParameter("--prompt and --generate are both 0, which leaves nothing to measure.")
 
+    from ktransformers.backends.cpu.roofline import mean_rates
     from ktransformers.cli.loading import loaded
-    from ktransformers.cli.timing import Stopwatch, gpu_figures_of, rates_of, time_speculation
+    from ktransformers.cli.timing import Stopwatch, gpu_figures_of, roofline_of, time_speculation
 
     with loaded(model, config) as result:
-        rates = rates_of(result) if profile else None
-        stopwatch = Stopwatch(result, depth, concurrency, max(prompt, generate), rates)
+        roofline = roofline_of(result) if profile else None
+        stopwatch = Stopwatch(result, depth, concurrency, max(prompt, generate), roofline)
         phases = {"prefill": stopwatch.prefill(prompt), "decode": stopwatch.decode(generate)}
+        rates = mean_rates(roofline.measured) if roofline else None
         of_gpus = gpu_figures_of(result) if as_json else None
         speculation = time_speculation(result.service, generate) if speculate != "off" else {}
     if as_json:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from kt_machine.bandwidth import bytes_to_time
 from kt_machine.memory import collect_memory
-from ktransformers.backends.cpu.roofline import Work, least_seconds, measure_rates
+from ktransformers.backends.cpu.roofline import Roofline, least_seconds, mean_rates
 from ktransformers.backends.cpu.runner import CpuRunner
 from ktransformers.engine.scheduler import step_size
 from ktransformers.errors import RequestError
@@ -35,11 +35,11 @@ class SpeculativeTiming(NamedTuple):
     accepted_tokens: int
 
 
-def rates_of(loaded: Loaded) -> Work | None:
+def roofline_of(loaded: Loaded) -> Roofline | None:
     """The machine's limits, unless a GPU shares the work."""
     if loaded.placement.shares:
         return None
-    return measure_rates(loaded.runner.weights.host, bytes_to_time(loaded.summary.threads, collect_memory()))
+    return Roofline(loaded.runner.weights.host, bytes_to_time(loaded.summary.threads, collect_memory()))
 
 
 def gpu_figures_of(loaded: Loaded) -> dict[str, Any] | None:
@@ -64,8 +64,10 @@ def time_speculation(service: Service, tokens: int) -> dict[str, SpeculativeTimi
 class Stopwatch:
     """Runs the steps that the engine would without speculation, on random tokens, as llama-bench does."""
 
-    def __init__(self, loaded: Loaded, depth: int, concurrency: int, longest: int, rates: Work | None = None) -> None:
-        self._placement, self._rates = loaded.placement, rates
+    def __init__(
+        self, loaded: Loaded, depth: int, concurrency: int, longest: int, roofline: Roofline | None = None
+    ) -> None:
+        self._placement, self._roofline = loaded.placement, roofline
         self._steps: list[Step] = []
         self._runner, self._vocabulary, self._depth = loaded.runner, loaded.service.vocabulary, depth
         self._random = random.Random(0)
@@ -113,14 +115,16 @@ class Stopwatch:
             return Timing(0.0, {}, {})
         run()  # the first run commits the memory
         before, durations = self._runner.seconds_by_op(), []
+        rates = [self._roofline.measure()] if self._roofline else []
         for _ in range(_REPETITIONS):
             self._steps.clear()
             start = time.perf_counter()
             run()
             durations.append(time.perf_counter() - start)
+            rates += [self._roofline.measure()] if self._roofline else []
         total = tokens * len(self._pages)
         spent = {op: (s - before[op]) / (total * _REPETITIONS) for op, s in self._runner.seconds_by_op().items()}
         graph, packings = self._placement.layout.graph.main, self._placement.packings
-        least = least_seconds(graph, packings, self._steps, self._rates) if self._rates else {}
+        least = least_seconds(graph, packings, self._steps, mean_rates(rates)) if rates else {}
         slowest_first = dict(sorted(spent.items(), key=lambda item: -item[1]))
         return Timing(total / statistics.mean(durations), slowest_first, {op: s / total for op, s in least.items()})

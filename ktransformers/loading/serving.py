@@ -148,7 +148,7 @@ def _check_placement(placement: Placement, model: str, config: EngineConfig, mem
     if placement.mapped_bytes:
         _log.warning(
             "The model needs %s and its KV cache, but %s of memory is available. So %s of experts stay mapped from "
-            "disk, where they are several times slower. A smaller quantization, or more memory, would let them load.",
+            "disk, and the rarely used ones will wait for it. A smaller quantization, or more memory, lets them load.",
             *map(format_bytes, (placement.footprint.loaded, memory.available, placement.mapped_bytes)),
         )
 

@@ -141,7 +141,7 @@ def test_without_inotify_the_time_shows_a_write(file, monkeypatch):
 
 @pytest.mark.parametrize("tokens", [20, MAX_BATCHED_TOKENS + 1], ids=["handed to the CPU", "streamed"])
 def test_a_file_that_is_cut_in_the_middle_of_a_step_on_a_device(file, tokens, open_gpu, monkeypatch):
-    runner = hybrid(build_graph(Checkpoint.open(file)), [open_gpu()], mapped=10**9, ring_bytes=1)
+    runner = hybrid(build_graph(Checkpoint.open(file)), [open_gpu()], mapped=True, ring_bytes=1)
     stage = runner.stages[0]
     monkeypatch.setattr(stage, "run", lambda *given, run=stage.run: cut(file) or run(*given))
     with pytest.raises(KTransformersError, match="was cut short"):

@@ -20,7 +20,7 @@ PAGE = CpuRunner.page_size
 EPSILON = float(np.finfo(np.float32).eps)
 
 
-def runner_for(body, inputs, kernels, threads=2, pages=64, quantize=None, workers=None, mapped=0, kv_dtype="f16"):
+def runner_for(body, inputs, kernels, threads=2, pages=64, quantize=None, workers=None, mapped=False, kv_dtype="f16"):
     """Token i stands for row i of every input. `body(builder, *values)` gives the value to return."""
     builder = Builder()
     values = [builder.embed(MemoryWeight.of(f"input{i}", rows)) for i, rows in enumerate(inputs)]

@@ -33,7 +33,7 @@ def layout_of(graph, first_layers, experts):
 
 
 def hybrid(
-    graph, devices, first_layers=(0,), experts=0, mapped=0, ring_bytes=0, step_tokens=2048, on=None, window_pages=0
+    graph, devices, first_layers=(0,), experts=0, mapped=False, ring_bytes=0, step_tokens=2048, on=None, window_pages=0
 ):
     """A step of over 512 tokens streams its experts."""
     from ktransformers.backends.cuda.runner import HybridRunner

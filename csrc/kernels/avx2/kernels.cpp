@@ -4,6 +4,6 @@
 
 namespace kt {
 
-constinit const Kernels kAvx2Kernels = kernel_table<Simd>(AllFormats{});
+constinit const Kernels kAvx2Kernels = kernel_table<Simd>(AllFormats{}, kAvx2Packers);
 
 }  // namespace kt

@@ -4,6 +4,6 @@
 
 namespace kt {
 
-constinit const Kernels kAvx512Kernels = kernel_table<Simd>(AllFormats{});
+constinit const Kernels kAvx512Kernels = kernel_table<Simd>(AllFormats{}, kAvx512Packers);
 
 }  // namespace kt

@@ -100,17 +100,25 @@ class AttentionKernels {
     };
 
     alignas(64) float scores[R][kSegmentTokens];
-    for (int page = first_page; page < pages; page++) {
+    const bool only_scores = segment.only_page >= 0, only_sums = segment.only_strip >= 0;
+    float* found = segment.scores ? segment.scores + first_row * kSegmentTokens : scores[0];
+    for (int page = first_page; page < pages && !only_sums; page++) {
+      if (only_scores && page != segment.only_page) continue;
       for (int lane = 0; lane < kWidth && page * kPageTokens + lane < tokens; lane += 16 * N) {
-        accumulate<R, N>(scores[0] + page * kPageTokens + lane, kSegmentTokens, [&](auto& sums) KT_INLINED {
+        accumulate<R, N>(found + page * kPageTokens + lane, kSegmentTokens, [&](auto& sums) KT_INLINED {
           Page::template add<true>(sums, queries, head_dim, head_dim, matrix(-1, page), lane, matrix(-1, page + 1));
         });
       }
     }
+    if (only_scores) return;
+    if (only_sums) std::memcpy(scores, found, sizeof scores);
+    const int begin = only_sums ? segment.only_strip * kWidth : 0, end = only_sums ? begin + kWidth : value_dim;
     for (int r = 0; r < R; r++) {
-      softmax(scores[r], segment.visible[first_row + r], tokens, partials + r * partial_dim + value_dim);
+      float unused[2];
+      softmax(scores[r], segment.visible[first_row + r], tokens,
+              begin ? unused : partials + r * partial_dim + value_dim);
     }
-    for (int column = 0; column < value_dim; column += 16 * N) {
+    for (int column = begin; column < end; column += 16 * N) {
       const int strip = column / kWidth;
       accumulate<R, N>(partials + column, partial_dim, [&](auto& sums) KT_INLINED {
         for (int page = first_page; page < pages; page++) {

@@ -24,9 +24,10 @@ constexpr MatmulKernel matmul_kernel() {
 }
 
 template <class S, class... Formats>
-constexpr Kernels kernel_table(FormatList<Formats...>) {
+constexpr Kernels kernel_table(FormatList<Formats...>, const Packers& packers) {
   return {
       .matmuls = {matmul_kernel<S, Formats>()...},
+      .packers = &packers,
       .attend = AttentionKernels<S>::attend,
       .attend_mla = MlaKernels<S>::attend,
       .merge = AttentionKernels<S>::merge,

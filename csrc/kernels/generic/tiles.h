@@ -40,27 +40,29 @@ class Prefetcher {
     at_ = begin + distance / parts;
     end_ = begin + bytes;
     jump_ = matmul.next ? address(matmul.next) + part * bytes - end_ : 0;
+    if (matmul.just_packed && matmul.next)
+      at_ = address(matmul.next) + part * bytes / 2, end_ = UINTPTR_MAX, pace_ /= 2;
     cross();
   }
 
   template <size_t Bytes>
   KT_INLINE void advance() {
-    KT_UNROLL(I, (Bytes + 63) / 64, { fetch(at_ + 64 * I); });
-    at_ += Bytes;
+    KT_UNROLL(I, (Bytes + 63) / 64, { fetch(at_ + pace_ * I); });
+    at_ += Bytes % 64 ? Bytes * pace_ / 64 : Bytes / 64 * pace_;
     cross();
   }
 
   // By at most a line.
   KT_INLINE void creep(size_t bytes) {
     fetch(at_);
-    at_ += bytes;
+    at_ += bytes * pace_ / 64;
     cross();
   }
 
   // Plans to advance by `bytes` over `shares` calls of advance_share().
   void spread(size_t bytes, int shares) {
-    owed_ = bytes;
-    share_ = (bytes / shares / 64 + 1) * 64;
+    owed_ = bytes * pace_ / 64;
+    share_ = (owed_ / shares / 64 + 1) * 64;
   }
 
   KT_INLINE void advance_share() {
@@ -84,6 +86,7 @@ class Prefetcher {
   }
 
   uintptr_t at_, end_, jump_;
+  size_t pace_ = 64;  // bytes fetched for each line that is read
   size_t owed_ = 0, share_ = 0;
 };
 
@@ -94,7 +97,7 @@ KT_INLINE void in_runs(Matmul matmul, size_t panel_bytes, void (*one)(const Matm
     Matmul first = matmul;
     first.panel_count = odd;
     matmul.panels += odd * panel_bytes, matmul.out += odd * kPanelRows, matmul.panel_count -= odd;
-    if (matmul.panel_count) first.next = matmul.panels;
+    if (matmul.panel_count && !matmul.just_packed) first.next = matmul.panels;
     one(first);
   }
   if (matmul.panel_count) several(matmul);

@@ -18,7 +18,7 @@ constexpr MatmulKernel neon_matmul() {
 
 template <class... Formats>
 constexpr Kernels neon_table(FormatList<Formats...>) {
-  Kernels kernels = kernel_table<Neon>(FormatList<>{});
+  Kernels kernels = kernel_table<Neon>(FormatList<>{}, kPortablePackers);
   ((kernels.matmuls[AllFormats::index_of<Formats>()] = neon_matmul<Formats>()), ...);
   return kernels;
 }

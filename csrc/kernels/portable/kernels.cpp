@@ -4,6 +4,6 @@
 
 namespace kt {
 
-constinit const Kernels kPortableKernels = kernel_table<Simd>(AllFormats{});
+constinit const Kernels kPortableKernels = kernel_table<Simd>(AllFormats{}, kPortablePackers);
 
 }  // namespace kt

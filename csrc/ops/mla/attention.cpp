@@ -1,4 +1,5 @@
 // Multi-head latent attention (MLA). Each sequence takes the form, absorbed or expanded, that costs it less in a step.
+#include "ops/matmul.h"
 #include "ops/mla/layer.h"
 
 namespace kt {
@@ -55,6 +56,7 @@ class Mla : public Op {
         const bool is_dense = !rows.selection || (*rows.selection)[last][0] > static_cast<float>(step.positions[last]);
         (step.tokens_of(sequence) >= kMinExpandedTokens && is_dense ? long_ : short_).push_back(sequence);
       }
+      if (std::ssize(short_) < step.sequences() && !(short_.empty() && long_.empty())) finish_deferred(context);
       if (!short_.empty()) attend_absorbed(context, layer, rows, short_);
       if (!long_.empty()) attend_expanded(context, layer, rows, long_);
     }

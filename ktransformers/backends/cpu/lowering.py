@@ -6,6 +6,7 @@ from dataclasses import astuple
 
 import numpy as np
 
+from ktransformers.backends.cpu.deferral import deferred_matmuls
 from ktransformers.backends.cpu.extension import core
 from ktransformers.backends.cpu.slots import Slots
 from ktransformers.graph import ops
@@ -25,9 +26,10 @@ def lower(
 ) -> core.Plan:
     plan = core.Plan(pool, kernels, len(slots.dims))
     add = _Lowering(plan, slots.of, matrices).add
+    deferred = deferred_matmuls(graph)
     block: list[core.OpOutput] = []
     for index, op in enumerate(graph.ops):
-        add(op)
+        add(op, op in deferred)
         block += [core.OpOutput(index, slots.of[value]) for value in op.outputs]
         if op in slots.block_ends:
             plan.nan_check(block)
@@ -42,7 +44,7 @@ class _Lowering:
         self._rope = functools.cache(lambda rope: core.Rope(*astuple(rope)))
         self._caches: dict[object, core.SharedCache] = {}
 
-    def add(self, op: ops.Op) -> None:
+    def add(self, op: ops.Op, may_defer: bool) -> None:
         plan, at, given = self._plan, self._slots, self._slot_if_any
         matrices = [self._matrices[weight.name] for weight in op.matrices]
         outs = [at[value] for value in op.outputs]
@@ -61,7 +63,7 @@ class _Lowering:
                 norm = core.NormOptions(op.dim, _floats(op.weight), _floats(op.bias), op.epsilon, scalar(op.scale))
                 plan.norm(at[op.x], norm, residual, out)
             case ops.Linear():
-                plan.linear(at[op.x], list(map(self._projection, op.projections, outs)), op.scale, residual)
+                plan.linear(at[op.x], list(map(self._projection, op.projections, outs)), op.scale, residual, may_defer)
             case ops.GroupedLinear():
                 plan.grouped_linear(at[op.x], matrices[0], out)
             case ops.Split():

@@ -34,7 +34,7 @@ class Packing:
         return core.packed_bytes(self.format, *self.shape)
 
 
-def plan_packing(graph: ops.Graph, quantize: str | None = None, mapped_bytes: int = 0) -> list[Packing]:
+def plan_packing(graph: ops.Graph, quantize: str | None = None, map_experts: bool = False) -> list[Packing]:
     """`quantize` is a format for the float matrices. Those that are already quantized, or mapped, stay as they are."""
     block_columns = core.formats()
     # Quantizing a router would change which experts run, and errors in the embedding or LM head show in the logits.
@@ -47,7 +47,7 @@ def plan_packing(graph: ops.Graph, quantize: str | None = None, mapped_bytes: in
     capped = {op.x for op in graph.ops if isinstance(op, ops.Sigmoid) and graph.logits in op.outputs}
     ends = [op for op in graph.ops if isinstance(op, ops.Embed) or op.outputs[0] in (graph.logits, *capped)]
     vocabulary = {weight.name for op in ends for weight in op.matrices}
-    mapped = _last_experts(graph, mapped_bytes) | ngram_tables(graph)
+    mapped = {weight.name for weight in _mappable(graph) if map_experts} | ngram_tables(graph)
     kept = routers | mapped | {weight.name for op in graph.ops for weight in op.adapter_matrices}
 
     def format_of(weight: Weight) -> str:
@@ -114,16 +114,6 @@ def bytes_read_per_token(graph: ops.Graph, packings: list[Packing]) -> Counter[s
 def ngram_tables(graph: ops.Graph) -> set[str]:
     """They can be larger than all other weights, and a token reads only a few rows, so they are always mapped."""
     return {weight.name for op in graph.ops if isinstance(op, ops.NgramEmbed) for weight in op.tables}
-
-
-def _last_experts(graph: ops.Graph, size: int) -> set[str]:
-    """The names of the fewest expert matrices, from the last layer back, whose mmap frees `size` bytes."""
-    names = set()
-    for weight in reversed(_mappable(graph)):
-        if size > 0 and weight.type in core.formats():
-            names.add(weight.name)
-            size -= Packing(weight, weight.type).packed_bytes
-    return names
 
 
 def _mappable(graph: ops.Graph) -> list[Weight]:

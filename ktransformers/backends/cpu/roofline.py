@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ktransformers.backends.cpu.deferral import deferred_matmuls, with_early_routers
 from ktransformers.backends.cpu.extension import core
 from ktransformers.backends.cpu.host import Host
 from ktransformers.backends.cpu.packing import Packing
@@ -29,12 +30,22 @@ class Work(NamedTuple):
     bfloat_multiply_adds: float = 0
 
 
-def measure_rates(host: Host, size: int) -> Work:
-    """`size` is the bytes to read, which must be far more than the caches hold."""
-    benchmark = DecodeBenchmark(host, size)
-    read = max(benchmark.plain_bytes_per_second(), benchmark.bytes_per_second("Q4_K"))
-    peaks = (max(core.peak_rate(host.pool, host.kernels, type) for _ in range(_RUNS)) for type in _TYPES)
-    return Work(read, *peaks)
+class Roofline:
+    def __init__(self, host: Host, size: int) -> None:
+        """`size` is the bytes to read, which must be far more than the caches hold."""
+        self._benchmark = DecodeBenchmark(host, size)
+        self._peaks = [max(core.peak_rate(host.pool, host.kernels, type) for _ in range(_RUNS)) for type in _TYPES]
+        self.measured: list[Work] = []
+
+    def measure(self) -> Work:
+        """A shared machine's memory bandwidth changes within seconds, so call it beside the work that it bounds."""
+        read = max(self._benchmark.plain_bytes_per_second(), self._benchmark.bytes_per_second("Q4_K"))
+        self.measured.append(Work(read, *self._peaks))
+        return self.measured[-1]
+
+
+def mean_rates(rates: Sequence[Work]) -> Work:
+    return Work(*np.mean(rates, axis=0).tolist())
 
 
 def least_seconds(
@@ -43,13 +54,15 @@ def least_seconds(
     """By op name, for the ops that have weights or state. Reading and multiplying are taken to overlap fully."""
     by_name = {packing.weight.name: packing for packing in packings}
     totals: dict[str, float] = defaultdict(float)
+    graph = with_early_routers(graph)
+    deferred = deferred_matmuls(graph)
     for step in steps:
         rows = len(step.tokens)
         for op in graph.ops:
             rows = len(step.output_rows) if isinstance(op, ops.SelectRows) else rows
             read, *multiplies = np.divide(_work(op, [by_name[w.name] for w in op.matrices], step, rows), rates)
             if seconds := max(read, sum(multiplies)):
-                totals[op.name] += float(seconds)
+                totals[(deferred.get(op, op) if rows <= core.MAX_DEFERRED_TOKENS else op).name] += float(seconds)
     return dict(totals)
 
 

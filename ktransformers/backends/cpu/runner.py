@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ktransformers.backends.cpu.deferral import with_early_routers
 from ktransformers.backends.cpu.extension import core
 from ktransformers.backends.cpu.host import reserving_memory
 from ktransformers.backends.cpu.lowering import lower
@@ -37,7 +38,7 @@ class CpuRunner:
         self.window, self.num_window_pages = graph.window, num_window_pages or num_pages
         self.recurrent, sizes = graph.state_bytes_per_sequence > 0, (num_pages, self.num_window_pages, num_state_slots)
         self.mtp = CpuPredictor(graph, weights, num_pages) if graph.has_mtp else None
-        self.graph = graph = graph.main
+        self.graph = graph = with_early_routers(graph.main)
         self._op_labels = [op.label for op in graph.ops]
         self._op_names = [*(op.name for op in graph.ops), "sample"]
         slots, host = assign_slots(graph), weights.host

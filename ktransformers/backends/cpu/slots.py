@@ -36,6 +36,14 @@ def assign_slots(graph: Graph) -> Slots:
 
 
 def _block_ends(graph: Graph) -> set[ops.Op]:
-    """The ops that add to the residual stream, those whose rows are about to be dropped, and the last."""
+    """The ops that add to the residual stream, those whose rows are about to be dropped, and the last.
+
+    A shared expert is in the block of the routed ones, which may run its last matmul.
+    """
     selected = {op.x for op in graph.ops if isinstance(op, ops.SelectRows)}
-    return {op for op in graph.ops if getattr(op, "residual", None) or op.outputs[0] in selected} | {*graph.ops[-1:]}
+    ends = {op for op in graph.ops if getattr(op, "residual", None) or op.outputs[0] in selected}
+    index_of = {value: index for index, op in enumerate(graph.ops) for value in op.outputs}
+    for index, op in enumerate(graph.ops):
+        if isinstance(op, ops.Experts):
+            ends.difference_update(graph.ops[index_of[op.x] + 1 : index])
+    return ends | {*graph.ops[-1:]}

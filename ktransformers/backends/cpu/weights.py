@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import closing
 
 import gguf
 import numpy as np
@@ -9,13 +10,12 @@ from numpy.typing import NDArray
 
 from kt_machine.files import disable_readahead
 from ktransformers.backends.cpu.arena import Arena
+from ktransformers.backends.cpu.chunks import read_chunks
 from ktransformers.backends.cpu.extension import core
 from ktransformers.backends.cpu.host import Host, reserving_memory
 from ktransformers.backends.cpu.packing import Packing
 from ktransformers.graph.weight import MappableFile
-from ktransformers.quant_types import PANEL_ROWS, Rows, stored_bytes
-
-_CHUNK_BYTES = 4 << 20  # read and packed while it is still in cache
+from ktransformers.quant_types import Rows
 
 
 class Weights:
@@ -24,19 +24,20 @@ class Weights:
     @reserving_memory()
     def __init__(self, packings: list[Packing], host: Host, advance: Callable[[int], None] = lambda _: None) -> None:
         """Calls `advance` with the number of bytes of each chunk that it reads."""
-        self.host, pool = host, host.pool
-        self.matrices: dict[str, core.Matrix] = {}
+        self.host = host
         self._mapped: list[Rows] = []
         self._guards: dict[MappableFile, core.MmapGuard] = {}
-        self.arena = Arena(host, [packing for packing in packings if not packing.mapped])
+        loaded = [packing for packing in packings if not packing.mapped]
+        self.arena = Arena(host, loaded)
         for packing in packings:
             _load_codebook(packing.format)
-            if packing.mapped:
-                matrix = self._map(packing)
-            else:
-                matrix = self.arena.take(packing)
-                _fill(matrix, packing, pool, advance)
-            self.matrices[packing.weight.name] = matrix
+        self.matrices = {packing.weight.name: self._map(packing) for packing in packings if packing.mapped}
+        with closing(read_chunks(loaded)) as chunks:
+            for (packing, expert, first_row, _), rows in chunks:
+                if (name := packing.weight.name) not in self.matrices:
+                    self.matrices[name] = self.arena.take(packing)
+                self.matrices[name].fill(host.pool, host.kernels, packing.weight.type, expert, first_row, rows)
+                advance(rows.codes.size)
 
     def check_files(self) -> None:
         """Call after each step: its results are worthless if a mapped file has changed."""
@@ -52,18 +53,7 @@ class Weights:
             for part in (codes, scales.values) if scales else (codes,):
                 disable_readahead(part.ctypes.data, part.nbytes)
         self._guards |= {f: core.MmapGuard(f.mapping()) for f in packing.weight.files if f not in self._guards}
-        return core.mapped_matrix(packing.format, views, columns)
-
-
-def _fill(matrix: core.Matrix, packing: Packing, pool: core.Pool, advance: Callable[[int], None]) -> None:
-    weight, (experts, rows, columns) = packing.weight, packing.shape
-    panels = max(1, _CHUNK_BYTES // stored_bytes(weight.type, columns) // PANEL_ROWS)
-    chunk_rows = panels * PANEL_ROWS if weight.in_file else rows
-    for expert in range(experts):
-        for first in range(0, rows, chunk_rows):
-            chunk = weight.rows(expert, first, min(chunk_rows, rows - first))
-            matrix.fill(pool, weight.type, expert, first, chunk)
-            advance(chunk.codes.size)
+        return core.mapped_matrix(self.host.kernels, packing.format, views, columns)
 
 
 @functools.cache

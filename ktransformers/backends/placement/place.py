@@ -1,6 +1,5 @@
 """Places a model in RAM and VRAM. Serving and inspecting use this same function."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -105,9 +104,8 @@ def _place(
         capacity = _fit_beside(vram, hardware.memory, footprint, trained_context, config.context)
     else:
         capacity = fit_in_memory(hardware.memory, footprint, trained_context, config.context, MAX_NUM_SEQS)
-    if capacity.mapped_bytes:
-        # Mapping a matrix frees less than its stored size if it was to be quantized, so then all are mapped.
-        packings = plan_packing(in_ram, quantize, sys.maxsize if quantize else capacity.mapped_bytes)
+    if capacity.maps_experts:
+        packings = plan_packing(in_ram, quantize, map_experts=True)
     if not vram:
         return Placement(layout, packings, footprint, capacity, windows=windows)
 

@@ -14,8 +14,6 @@ _STATE_SHARE = 0.25  # of the cache, at most, for the recurrent state of more th
 _MIN_SNAPSHOTS = 2  # that a conversation needs, or each of its turns is computed from the start
 _MIN_CONTEXT = 256
 _CONTEXT_WHEN_MAPPED = 32768
-# Mapping only what is missing would leave no page cache, and each use of an expert would wait for the disk.
-_MAPPED_PER_MISSING = 2
 
 
 class Footprint(NamedTuple):
@@ -37,7 +35,7 @@ class Capacity(NamedTuple):
     context: int  # tokens in one sequence
     cache_tokens: int  # in all sequences together
     sequences: int
-    mapped_bytes: int  # at least these, of the experts, must stay in their files
+    maps_experts: bool  # all of them, so that the page cache can keep the busiest of every layer
 
 
 def ways_to_fit(memory: Memory, needed: int) -> str:
@@ -63,7 +61,7 @@ def fit_in_memory(
         # The KV cache and the states get no more than they need, since the rest caches the experts' files.
         states = max(_MIN_SNAPSHOTS, int(wanted * _STATE_SHARE) // max(1, needs.per_sequence))
         caches = wanted + min(max_num_seqs - 1, states) * needs.per_sequence
-        mapped = min(needs.mappable, _MAPPED_PER_MISSING * (caches - room))
+        mapped = needs.mappable
         room = min(caches, int((memory.available - needs.loaded + mapped) * _CACHE_SHARE))
     if room < (smallest := min(_MIN_CONTEXT, context or trained_context) * per_token):
         needed, even = needs.loaded - mapped + smallest, ", even with its experts left on disk" if mapped else ""
@@ -82,4 +80,4 @@ def fit_in_memory(
         spare = int(min(room * _STATE_SHARE, room - (context or 0) * per_token, room - smallest))
     more = min(max_num_seqs - 1, spare // needs.per_sequence) if needs.per_sequence else max_num_seqs - 1
     cache_tokens = (room - more * needs.per_sequence) // per_token if needs.per_token else sys.maxsize
-    return Capacity(context or min(trained_context, cache_tokens), cache_tokens, 1 + more, mapped)
+    return Capacity(context or min(trained_context, cache_tokens), cache_tokens, 1 + more, bool(mapped))

@@ -67,7 +67,7 @@ def test_the_cache_rounds_to_float16_as_numpy_does(kernels):
         np.testing.assert_array_equal(y, values.astype(np.float16))
 
 
-@pytest.mark.parametrize("threads", [1, 5])
+@pytest.mark.parametrize("threads", [1, 5, 12])  # the last are enough to cut segments into pieces
 def test_chunking_pages_and_threads_do_not_change_a_bit(kernels, threads, random):
     inputs, body = make_inputs(random, 800, 6, 2, 48), attention(48, 0.3, make_rope(48))
     whole = compute(body, inputs, kernels)
@@ -132,7 +132,8 @@ def test_a_window_and_sinks(kernels, window, random):
     weights = softmax(np.concatenate([scores, np.broadcast_to(sinks[:, None, None], (4, 600, 1))], axis=-1))
     whole = compute(body, inputs, kernels)
     assert_within(whole, (weights[..., :-1] @ v).swapaxes(0, 1).reshape(600, -1), 1e-5)
-    np.testing.assert_array_equal(in_pieces(runner_for(body, inputs, kernels, threads=5), 600), whole)
+    for threads in (5, 12):
+        np.testing.assert_array_equal(in_pieces(runner_for(body, inputs, kernels, threads), 600), whole)
 
 
 def test_a_key_past_float16_does_not_vanish(kernels):

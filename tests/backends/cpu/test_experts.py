@@ -89,11 +89,11 @@ def test_gates_down_to_minus_a_thousand(kernels, format, random):
 
 
 @pytest.mark.parametrize("format", _core.formats())
-def test_mapped_experts_give_the_bits_of_packed_ones(format, random):
+def test_mapped_experts_give_the_bits_of_packed_ones(kernels, format, random):
     hidden, intermediate = (256, 256) if _core.formats()[format] > 1 else (131, 141)
     weights, inputs = make_weights(random, [format] * 3, hidden, intermediate), make_inputs(random, 9, hidden)
-    mapped = compute(fused(weights), inputs, "portable", mapped=2**40)
-    np.testing.assert_array_equal(mapped, compute(fused(weights), inputs, "portable"))
+    mapped = compute(fused(weights), inputs, kernels, mapped=True)
+    np.testing.assert_array_equal(mapped, compute(fused(weights), inputs, kernels))
 
 
 def test_biases_and_a_clamped_activation(kernels, random):

@@ -41,7 +41,7 @@ def streaming(runner):
     return runner
 
 
-@pytest.mark.parametrize(("resident", "mapped"), [(0, 0), (3, 0), (3, 10**9)])
+@pytest.mark.parametrize(("resident", "mapped"), [(0, False), (3, False), (3, True)])
 @pytest.mark.parametrize("family", ["gpt_oss", "deepseek_v3"])
 def test_a_long_step_streams_the_experts(family, resident, mapped, open_gpu):
     graph = invent_tiny(family, config={"num_hidden_layers": 4})
@@ -141,7 +141,7 @@ def repeating(token, count, first=0):
     ]
 
 
-@pytest.mark.parametrize(("mapped", "nodes"), [(0, 1), (0, 2), (10**9, 1)], ids=["loaded", "two nodes", "mapped"])
+@pytest.mark.parametrize(("mapped", "nodes"), [(False, 1), (False, 2), (True, 1)], ids=["loaded", "two nodes", "mapped"])
 def test_the_gpu_follows_the_traffic_and_the_results_stay_the_same(mapped, nodes, open_gpu):
     graph, host = model("gpt_oss")[0], Host("portable", [Workers(0, 1)] * nodes)
     runner, reference = (
@@ -181,5 +181,5 @@ def test_without_swapping_the_first_experts_stay(open_gpu):
 
 def test_beside_a_display_no_kernel_waits_for_experts_on_disk(stand_in, monkeypatch):
     monkeypatch.setenv("STAND_IN_WATCHDOG", "1")
-    graphs = [hybrid(model("mixtral")[0], [Device(0)], mapped=mapped).stages[0].graphs for mapped in (0, 10**9)]
+    graphs = [hybrid(model("mixtral")[0], [Device(0)], mapped=mapped).stages[0].graphs for mapped in (False, True)]
     assert list(map(bool, graphs)) == [True, False]

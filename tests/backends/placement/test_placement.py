@@ -26,10 +26,10 @@ def test_the_context_is_the_models_own_if_that_fits():
     assert fit(3 * GB, context=4096) == (4096, 14_400, 64, 0)
 
 
-def test_only_as_many_experts_are_mapped_as_leave_a_page_cache_for_them():
-    assert fit(3 * GB, mappable=GB).mapped_bytes == 0
-    assert fit(2_200_000_000, 4000, mappable=GB) == (4000, 4000, 64, 400_000_000)
-    assert fit(2 * GB, mappable=GB) == (14_400, 14_400, 64, GB)
+def test_experts_are_mapped_only_if_they_do_not_fit():
+    assert not fit(3 * GB, mappable=GB).maps_experts
+    assert fit(2_200_000_000, 4000, mappable=GB) == (4000, 4000, 64, True)
+    assert fit(2 * GB, mappable=GB) == (14_400, 14_400, 64, True)
 
 
 @pytest.mark.parametrize("context", [None, 30_000])
@@ -49,7 +49,7 @@ def test_recurrent_state_bounds_the_sequences_but_not_a_context_that_was_asked_f
 @pytest.mark.parametrize(("per_sequence", "sequences"), [(500_000, 64), (GB // 100, 6), (GB // 10, 3)])
 def test_experts_on_disk_leave_room_for_snapshots(per_sequence, sequences):
     capacity = fit(2 * GB, 4000, mappable=19 * GB // 10, per_sequence=per_sequence)
-    assert capacity.mapped_bytes > 0
+    assert capacity.maps_experts
     assert capacity[:3] == (4000, 4000, sequences)
 
 
