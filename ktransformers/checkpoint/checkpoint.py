@@ -11,7 +11,8 @@ from ktransformers.checkpoint.files import read_json
 from ktransformers.checkpoint.gguf.config import config_from_gguf
 from ktransformers.checkpoint.gguf.model import read_gguf_model
 from ktransformers.checkpoint.gguf.side_files import check_config_is_model, check_gguf_is_model
-from ktransformers.checkpoint.names import mtp_tensors, with_gguf_names, without_unused
+from ktransformers.checkpoint.mtp import mtp_tensors, mtp_tensors_beside
+from ktransformers.checkpoint.names import with_gguf_names, without_unused
 from ktransformers.checkpoint.safetensors.model import read_safetensors_model
 from ktransformers.checkpoint.safetensors.quantized import with_scales
 from ktransformers.checkpoint.tensor import FileTensor, Tensor
@@ -50,7 +51,10 @@ class Checkpoint:
 
     def with_mtp(self) -> "Checkpoint | None":
         """With the tensors of its layer for multi-token prediction, if it has one."""
-        if not (stored := mtp_tensors(self.stored, self.config)):
+        stored = mtp_tensors(self.stored, self.config)
+        if not stored and self.metadata:
+            stored = mtp_tensors_beside(self.path, self.metadata, self.config)
+        if not stored:
             return None
         own = _by_name(
             stored if self.converted else with_scales(cast(dict[str, FileTensor], stored), self.config), self.config

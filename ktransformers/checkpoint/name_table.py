@@ -30,7 +30,9 @@ _GLOBAL_TENSORS = {
 }
 # Modules of a layer, whose tensors end in .weight or .bias.
 _MODULES = {
-    **{part: f"nextn.{part.replace('.', '_')}" for part in ("eh_proj", "enorm", "hnorm", "shared_head.norm")},
+    **{part: f"nextn.{part}" for part in ("eh_proj", "e_proj", "h_proj", "enorm", "hnorm")},
+    "shared_head.norm": "nextn.shared_head_norm",
+    **{f"hyper_connection_mixer.{theirs}": f"nextn.hc_head_{ours}" for theirs, ours in _GATED_STREAMS.items()},
     "input_layernorm": "attn_norm",
     "post_attention_layernorm": "ffn_norm",
     "post_attention_norm": "ffn_norm",  # in some GGUF architectures
@@ -117,6 +119,10 @@ _MODULES = {
 _BY_FAMILY = {
     **{family: {"self_attn.q_norm": "attn_q_a_norm"} for family in ("deepseek_v4", "deepseek_v41")},
     "gemma4": dict.fromkeys(("post_attention_layernorm", "post_attention_norm"), "post_attention_norm"),
+    "mimo_v2_flash": {  # in its MTP layers
+        "pre_mlp_layernorm": "ffn_norm",
+        **dict.fromkeys(("final_layernorm", "layer_output_norm"), "nextn.shared_head_norm"),
+    },
 }
 # Tensors of a layer that belong to no module of their own.
 _TENSORS = {
@@ -139,6 +145,7 @@ _TENSORS = {
         for part in _MHC
         for theirs in (f"hc_{branch}_{part}", f"{branch}_hc.{part}")
     },
+    **{f"hc_head_{part}": f"nextn.hc_head_{part}.weight" for part in _MHC},
     "mlp.gate.tid2eid": "ffn_gate_tid2eid.weight",
     **{f"engram.{part}_weight": f"engram_{part}.weight" for part in "qk"},
     "ple.ple_embedding.layer_multipliers": "ple_multipliers",

@@ -17,14 +17,6 @@ ROUTED_EXPERTS = re.compile(r"blk\.\d+\.ffn_(gate|up|down)_exps\.weight")
 _T = TypeVar("_T")
 _MERGED = re.compile(r"(blk\.\d+\.)(attn_qkv_gate|ssm_beta_alpha|(hc_attn|hc_ffn)_down_inject)\.weight")
 _MTP_TENSOR = re.compile(r"eh_proj|enorm|hnorm|shared_head")
-_QWEN_MTP = re.compile(r"(?:model\.)?mtp\.(.+)")
-_QWEN_MTP_PARTS = {
-    "fc": "eh_proj",
-    "pre_fc_norm_embedding": "enorm",
-    "pre_fc_norm_hidden": "hnorm",
-    "norm": "shared_head.norm",
-}
-_NOT_OF_FIRST_MTP = re.compile(r"^layers\.|embed_tokens|shared_head[._]head|inv_freq")
 # What reads images and sound, MTP layers, and RoPE's frequencies, which follow from the config.
 _UNUSED_TENSORS = re.compile(
     r"(model\.)?((visual|vision|(vision|audio)_(tower|embedder|encoder)|embed_(vision|audio)|speech_embeddings"
@@ -45,23 +37,6 @@ def without_unused(tensors: Mapping[str, _T], config: Config) -> dict[str, _T]:
         for name, tensor in tensors.items()
         if not _UNUSED_TENSORS.fullmatch(name) and not (name in places and places[name][0] in mtp_layers)
     }
-
-
-def mtp_tensors(tensors: Mapping[str, Tensor], config: Config) -> dict[str, Tensor]:
-    """Those of the first MTP layer, named as the layer after the last. Its embedding and head are the model's own."""
-    count, found = config.values.get("num_hidden_layers"), {}
-    for name, tensor in tensors.items():
-        if qwen := _QWEN_MTP.fullmatch(name):
-            module, dot, kind = qwen[1].partition(".")
-            rest = (
-                qwen[1].removeprefix("layers.0.")
-                if module == "layers"
-                else _QWEN_MTP_PARTS.get(module, "") + dot + kind
-            )
-            name = f"model.layers.{count}.{rest}"
-        if (layer := LAYER.fullmatch(name)) and layer[1] == str(count) and not _NOT_OF_FIRST_MTP.search(layer[2]):
-            found[name] = tensor.named(name)
-    return found
 
 
 def with_gguf_names(tensors: Iterable[Tensor], config: Config) -> Iterator[Tensor]:

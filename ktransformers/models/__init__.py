@@ -64,12 +64,16 @@ FAMILIES = {
 _WITH_MTP = (
     "deepseek_v3",
     "deepseek_v32",
+    "deepseek_v4",
     "glm4_moe",
     "glm4_moe_lite",
+    "glm5_next",
     "glm_moe_dsa",
+    "mimo_v2_flash",
     "qwen3_5",
     "qwen3_5_moe",
     "qwen3_next",
+    "qwen4_exp",
 )
 
 

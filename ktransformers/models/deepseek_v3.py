@@ -5,6 +5,7 @@ from ktransformers.graph.ops import Graph
 from ktransformers.models.blocks.decoder import Decoder
 from ktransformers.models.blocks.feed_forward import deepseek_experts, is_dense, mlp
 from ktransformers.models.blocks.mla import Mla
+from ktransformers.models.blocks.mtp import Mtp
 
 
 def build(checkpoint: Checkpoint) -> Graph:
@@ -14,4 +15,4 @@ def build(checkpoint: Checkpoint) -> Graph:
     for layer in model.layers():
         x = attention(layer, x)
         x = mlp(layer, x) if is_dense(layer) else experts(layer, x)
-    return model.head(x, mtp=lambda layer, x: experts(layer, attention(layer, x)))
+    return model.head(x, mtp=Mtp(lambda layer, x: experts(layer, attention(layer, x))))

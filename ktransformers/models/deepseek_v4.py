@@ -5,6 +5,7 @@ from ktransformers.graph.ops import Graph
 from ktransformers.models.blocks.compressed_attention import CompressedAttention
 from ktransformers.models.blocks.decoder import Decoder
 from ktransformers.models.blocks.feed_forward import clamped_swiglu, deepseek_experts
+from ktransformers.models.blocks.mtp import Mtp, head_norm
 from ktransformers.models.blocks.streams import Mhc
 
 
@@ -16,4 +17,9 @@ def build(checkpoint: Checkpoint) -> Graph:
     for layer in model.layers():
         x = streams.attend(layer, streams.start(layer, x), attention.branch)
         x = streams.feed_forward(layer, x, experts.branch)
-    return model.head(streams.merged(x))
+    mtp = Mtp(
+        lambda layer, x: streams.feed_forward(layer, streams.attend(layer, x, attention.branch), experts.branch),
+        states=x,
+        before_head=lambda layer, x: head_norm(layer, streams.merged_in_mtp(layer, x)),
+    )
+    return model.head(streams.merged(x), mtp=mtp)

@@ -9,6 +9,7 @@ from ktransformers.models.blocks.feed_forward import clamped_swiglu, deepseek_ex
 from ktransformers.models.blocks.gated_delta import is_linear, kda
 from ktransformers.models.blocks.indexer import Indexer
 from ktransformers.models.blocks.mla import Mla
+from ktransformers.models.blocks.mtp import Mtp
 from ktransformers.models.blocks.streams import Mhc
 
 
@@ -20,4 +21,5 @@ def build(checkpoint: Checkpoint) -> Graph:
     for layer in model.layers():
         x = streams.attend(layer, streams.start(layer, x), kda if is_linear(layer) else attention.branch)
         x = streams.feed_forward(layer, x, mlp if is_dense(layer) else experts.branch)
-    return model.head(model.graph.sum_streams(x, model.hidden_size))
+    mtp = Mtp(lambda layer, x: experts(layer, attention(layer, x)))  # which has only one stream
+    return model.head(model.graph.sum_streams(x, model.hidden_size), mtp=mtp)

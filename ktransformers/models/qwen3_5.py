@@ -6,6 +6,7 @@ from ktransformers.models.blocks.attention import Attention
 from ktransformers.models.blocks.decoder import Decoder
 from ktransformers.models.blocks.feed_forward import mlp
 from ktransformers.models.blocks.gated_delta import GatedDelta, is_linear
+from ktransformers.models.blocks.mtp import Mtp
 
 
 def build(checkpoint: Checkpoint) -> Graph:
@@ -15,4 +16,4 @@ def build(checkpoint: Checkpoint) -> Graph:
     x = model.embed()
     for layer in model.layers():
         x = mlp(layer, delta(layer, x) if is_linear(layer) else attention(layer, x))
-    return model.head(x, mtp=lambda layer, x: mlp(layer, attention(layer, x)))
+    return model.head(x, mtp=Mtp(lambda layer, x: mlp(layer, attention(layer, x))))

@@ -6,6 +6,7 @@ from ktransformers.models.blocks.attention import Attention
 from ktransformers.models.blocks.decoder import Decoder
 from ktransformers.models.blocks.feed_forward import qwen_experts
 from ktransformers.models.blocks.gated_delta import GatedDelta, is_linear
+from ktransformers.models.blocks.mtp import Mtp
 
 
 def build(checkpoint: Checkpoint) -> Graph:
@@ -16,4 +17,4 @@ def build(checkpoint: Checkpoint) -> Graph:
     x = model.embed()
     for layer in model.layers():
         x = experts(layer, delta(layer, x) if is_linear(layer) else attention(layer, x))
-    return model.head(x, mtp=lambda layer, x: experts(layer, attention(layer, x)))
+    return model.head(x, mtp=Mtp(lambda layer, x: experts(layer, attention(layer, x))))

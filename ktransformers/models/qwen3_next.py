@@ -6,6 +6,7 @@ from ktransformers.models.blocks.attention import Attention
 from ktransformers.models.blocks.decoder import Decoder
 from ktransformers.models.blocks.feed_forward import is_qwen_dense, mlp, qwen_experts
 from ktransformers.models.blocks.gated_delta import GatedDelta, is_linear
+from ktransformers.models.blocks.mtp import Mtp
 
 
 def build(checkpoint: Checkpoint) -> Graph:
@@ -17,4 +18,4 @@ def build(checkpoint: Checkpoint) -> Graph:
     for layer in model.layers():
         x = delta(layer, x) if is_linear(layer) else attention(layer, x)
         x = mlp(layer, x) if is_qwen_dense(layer) else experts(layer, x)
-    return model.head(x, mtp=lambda layer, x: experts(layer, attention(layer, x)))
+    return model.head(x, mtp=Mtp(lambda layer, x: experts(layer, attention(layer, x))))

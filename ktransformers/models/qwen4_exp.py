@@ -7,6 +7,7 @@ from ktransformers.models.blocks.decoder import Decoder
 from ktransformers.models.blocks.feed_forward import qwen_experts
 from ktransformers.models.blocks.gated_delta import GatedDelta, is_linear
 from ktransformers.models.blocks.indexer import qwen_indexer
+from ktransformers.models.blocks.mtp import Mtp
 from ktransformers.models.blocks.ngrams import add_ple
 from ktransformers.models.blocks.streams import GatedStreams
 
@@ -22,4 +23,9 @@ def build(checkpoint: Checkpoint) -> Graph:
             layer, add_ple(layer, streams.start(layer, x)), (delta if is_linear(layer) else attention).branch
         )
         x = streams.feed_forward(layer, x, experts.branch)
-    return model.head(streams.merged(x), is_normed=True)
+    mtp = Mtp(
+        lambda layer, x: streams.feed_forward(layer, streams.attend(layer, x, attention.branch), experts.branch),
+        states=x,
+        before_head=streams.merged_in_mtp,
+    )
+    return model.head(streams.merged(x), is_normed=True, mtp=mtp)

@@ -131,13 +131,16 @@ class CachePart(Protocol):
 
 
 class Predictor(Protocol):
-    """A model's layer for multi-token prediction (MTP). It has its own part of every page."""
+    """A model's layer for multi-token prediction (MTP). It has its own part of every page and state."""
 
     def predict(self, step: Step, states: NDArray[np.float32]) -> tuple[StepResult, NDArray[np.float32]]:
         """Each row has a position's state and the token after it, and guesses the token after that.
 
         Also returns each output's state, from which a further guess can go on. At most MAX_BATCHED_TOKENS rows.
         """
+
+    def fork_state(self, slot: int) -> int:
+        """A slot with a copy of the layer's recurrent state, for rows that the sequence may not keep."""
 
 
 class Runner(Protocol):

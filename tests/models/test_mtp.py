@@ -12,8 +12,16 @@ from ktransformers import LLM
 from ktransformers.config import EngineConfig
 from ktransformers.loading.loader import ModelLoader
 from ktransformers.loading.serving import load
+from ktransformers.runner.step import SequenceChunk, Step
 from support.hybrid import TENSOR_CORES, agrees, cpu_runner, hybrid
-from support.mtp import MTP_FAMILIES, draft_logits, draft_logits_of, reference_draft_logits, save_with_mtp
+from support.mtp import (
+    MTP_FAMILIES,
+    NEWER_MTP_FAMILIES,
+    draft_logits,
+    draft_logits_of,
+    reference_draft_logits,
+    save_with_mtp,
+)
 from support.tiny import VOCABULARY, errors_by_token
 
 TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 70).tolist()
@@ -24,6 +32,23 @@ def folder(tmp_path_factory):
     return save_with_mtp(tmp_path_factory.mktemp("mtp"), "deepseek_v3")
 
 
+@pytest.fixture(scope="module", params=NEWER_MTP_FAMILIES)
+def newer(request, tmp_path_factory):
+    return save_with_mtp(tmp_path_factory.mktemp("mtp"), request.param)
+
+
+def graph_with_mtp(model):
+    return ModelLoader(str(model), EngineConfig(), Machine().cpu).graph_with_mtp
+
+
+def assert_same_answers(model):
+    found = []
+    for speculate in ("auto", "off"):
+        with LLM(model, speculate=speculate) as llm:
+            found.append((llm.generate(TOKENS, 40, 1, seed=1, ignore_eos=True), llm.logits(TOKENS).tobytes()))
+    assert found[0] == found[1]
+
+
 @pytest.mark.parametrize("family", MTP_FAMILIES)
 def test_the_drafts_are_those_of_the_reference_and_change_no_answer(family, tmp_path):
     errors = errors_by_token(
@@ -31,16 +56,27 @@ def test_the_drafts_are_those_of_the_reference_and_change_no_answer(family, tmp_
     )
     assert np.median(errors) < 2e-3
     assert (errors > 5e-3).sum() <= 3  # a float16 cache may flip a near-tie in a router
-    found = []
-    for speculate in ("auto", "off"):
-        with LLM(tmp_path, speculate=speculate) as llm:
-            found.append((llm.generate(TOKENS, 40, 1, seed=1, ignore_eos=True), llm.logits(TOKENS).tobytes()))
-    assert found[0] == found[1]
+    assert_same_answers(tmp_path)
+
+
+def test_a_window_state_or_streams_give_the_same_drafts_in_any_steps_and_change_no_answer(newer):
+    runner, pages = cpu_runner(graph_with_mtp(newer)), range(3)
+    in_steps = draft_logits_of(runner, TOKENS)
+    states = runner.run(Step.of([SequenceChunk(TOKENS[:-1], 0, pages, [None])])).token_states
+    at_once, further = runner.mtp.predict(Step.of([SequenceChunk(TOKENS[1:], 0, pages, [None] * 69)]), states)
+    assert agrees(in_steps, at_once.logits)
+    assert further.shape == states.shape
+    assert_same_answers(newer)
+
+
+def test_a_gpu_gives_the_same_drafts_with_a_window_state_or_streams(newer, open_gpu):
+    runner = hybrid(graph := graph_with_mtp(newer), [open_gpu(TENSOR_CORES)], [1], 3)
+    assert agrees(draft_logits_of(runner, TOKENS[:59]), draft_logits_of(cpu_runner(graph), TOKENS[:59]))
 
 
 @pytest.mark.parametrize(("family", "first_layers", "experts"), [("deepseek_v3", [0, 1], 5), ("qwen3_5", [3], 0)])
 def test_a_gpu_gives_the_same_drafts(family, first_layers, experts, open_gpu, tmp_path):
-    graph = ModelLoader(str(save_with_mtp(tmp_path, family)), EngineConfig(), Machine().cpu).graph_with_mtp
+    graph = graph_with_mtp(save_with_mtp(tmp_path, family))
     runner = hybrid(graph, [open_gpu(TENSOR_CORES) for _ in first_layers], first_layers, experts)
     assert agrees(draft_logits_of(runner, TOKENS[:40]), draft_logits_of(cpu_runner(graph), TOKENS[:40]))
 
@@ -61,6 +97,13 @@ def test_the_layer_is_loaded_only_if_it_is_wanted_and_costs_no_other_weight_its_
         return loader.place_for_serving(replace(machine.memory, available=available), []).layout.graph.has_mtp
 
     assert (has_mtp(), has_mtp(speculate="off"), has_mtp(spare=0)) == (True, False, False)
+
+
+def test_a_dspark_draft_in_the_place_of_the_layer_is_skipped_without_a_warning(tmp_path, caplog):
+    tensors = load_file(file := save_with_mtp(tmp_path, "deepseek_v4") / "model.safetensors")
+    save_file({name.replace(".e_proj.", ".main_proj."): own for name, own in tensors.items()}, file)
+    assert graph_with_mtp(tmp_path) is None
+    assert not caplog.text
 
 
 def test_a_faulty_layer_is_left_out_with_a_warning(tmp_path, caplog):

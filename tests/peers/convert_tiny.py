@@ -1,5 +1,6 @@
 """Runs llama.cpp's converter on tiny models: `convert_tiny.py LLAMA_CPP_SOURCE FOLDER...` writes each FOLDER.gguf.
 
+DeepSeek-V4's MTP layer goes to a file of its own, mtp-FOLDER.gguf.
 The converter knows tokenizers by their hashes, so it is told which pre-tokenizer theirs has. All else is its own work.
 """
 
@@ -23,8 +24,9 @@ def with_our_vocabulary(*arguments, find=converter.get_model_class, **options):
     return kind
 
 
-def convert(folder):
-    sys.argv = ["convert", folder, "--outtype", "f32", "--outfile", f"{folder}.gguf"]
+def convert(folder, prefix=""):
+    file = Path(folder).with_name(f"{prefix}{Path(folder).name}.gguf")
+    sys.argv = ["convert", folder, "--outtype", "f32", "--outfile", str(file), *["--mtp"] * bool(prefix)]
     sys.stderr = Path(f"{folder}.log").open("w")  # noqa: SIM115
     converter.main()
 
@@ -33,6 +35,7 @@ transformers.AutoTokenizer.from_pretrained = transformers.PreTrainedTokenizerFas
 transformers.AutoConfig.from_pretrained = None  # so it reads config.json, whose layer types transformers would rename
 converter.get_model_class = with_our_vocabulary
 for folder in folders:  # the converter keeps a model's state in its classes
-    process = multiprocessing.get_context("fork").Process(target=convert, args=[folder])
-    process.start()
-    process.join()
+    for prefix in ("", "mtp-") if folder.endswith("deepseek_v4_mtp") else ("",):
+        process = multiprocessing.get_context("fork").Process(target=convert, args=[folder, prefix])
+        process.start()
+        process.join()

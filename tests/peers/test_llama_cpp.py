@@ -15,6 +15,7 @@ import llama_cpp
 import numpy as np
 import pytest
 from gguf.scripts.gguf_new_metadata import MetadataDetails, copy_with_new_metadata
+from safetensors.numpy import load_file, save_file
 
 from kt_machine.machine import Machine
 from ktransformers.checkpoint.combine import open_model
@@ -24,7 +25,7 @@ from ktransformers.runner.step import SequenceChunk, Step
 from support.convert import ARCHITECTURES, Type, write_gguf
 from support.families import EVERY_FAMILY, ROUTED, yarn
 from support.graphs import prefill_then_decode
-from support.mtp import MTP_FAMILIES, draft_logits, save_with_mtp
+from support.mtp import MTP_FAMILIES, NEWER_MTP_FAMILIES, draft_logits, save_with_mtp
 from support.published_layout import save_as_published
 from support.tiny import VOCABULARY, errors_by_token, reference_logits, save_tiny
 
@@ -54,7 +55,8 @@ CONVERTED = {
         {"enable_moe_block": False, "num_kv_shared_layers": 0, "hidden_size_per_layer_input": 0},
     ),
 }
-WITH_MTP = {f"{family}_mtp": family for family in MTP_FAMILIES if family != "deepseek_v3"}  # whose layer it drops
+# The converter drops DeepSeek-V3's layer.
+WITH_MTP = {f"{family}_mtp": family for family in (*MTP_FAMILIES, *NEWER_MTP_FAMILIES) if family != "deepseek_v3"}
 DENSE = {family: {"index_topk": 512} for family in ("deepseek_v32", "glm_moe_dsa")}  # its MTP layer has no indexer
 
 
@@ -94,12 +96,23 @@ def assert_close(name, logits, expected):
     assert (errors > 5e-3).sum() <= 6
 
 
+def save_mtp(folder, family, for_converter):
+    """llama.cpp needs DeepSeek-V4's experts in FP4, and the Q, K and V of MiMo's layer fused, as V2.5 has them."""
+    save_with_mtp(folder, family, fp4=for_converter, **OPTIONS.get(family, {}), **DENSE.get(family, {}))
+    if for_converter and family == "mimo_v2_flash":
+        tensors = load_file(file := folder / "model.safetensors")
+        for name in (f"model.mtp.layers.{layer}.self_attn.{{}}_proj.weight" for layer in range(3)):
+            tensors[name.format("qkv")] = np.vstack([tensors.pop(name.format(part)) for part in "qkv"])
+        save_file(tensors, file)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def converted(tmp_path_factory, request):
     root = tmp_path_factory.mktemp("converted")
     names = {item.callspec.params["name"] for item in request.session.items if "converted" in item.fixturenames}
     folders = [
-        save_with_mtp(root / name, WITH_MTP[name], **OPTIONS.get(WITH_MTP[name], {}), **DENSE.get(WITH_MTP[name], {}))
+        save_mtp(root / name, WITH_MTP[name], for_converter=True)
         if name in WITH_MTP
         else save_as_published(root / name, CONVERTED[name][0], fp4=True, **CONVERTED[name][1])
         for name in names
@@ -124,16 +137,16 @@ def test_what_the_converter_writes(name, converted, tmp_path):
     assert_close(f"{name} against llama.cpp", ours[: LENGTHS.get(name)], theirs[: LENGTHS.get(name)])
 
 
-def drafts_in_llama_cpp(path, keys):
+def drafts_in_llama_cpp(path, path_of_layer, keys):
     """Its model gives each token's state, and its MTP layer takes that with the next token."""
     settings, count = llama_cpp.llama_model_default_params(), len(TOKENS) - 1
     settings.load_mtp, settings.kv_overrides = True, (told := (llama_cpp.llama_model_kv_override * (len(keys) + 1))())
     for override, (key, value) in zip(told, keys.items(), strict=False):
         override.key, override.tag, override.value.val_i64 = key.encode(), llama_cpp.LLAMA_KV_OVERRIDE_TYPE_INT, value
-    model = llama_cpp.llama_model_load_from_file(bytes(path), settings)
-    dim = llama_cpp.llama_model_n_embd(model)
+    model, of_layer = (llama_cpp.llama_model_load_from_file(bytes(own), settings) for own in (path, path_of_layer))
+    dim = llama_cpp.llama_model_n_embd_out(model)
 
-    def run(kind, tokens, states=None):
+    def run(model, kind, tokens, states=None):
         options = llama_cpp.llama_context_default_params()
         options.n_ctx, options.n_threads, options.n_threads_batch, options.ctx_type = 512, 2, 2, kind
         options.type_k = options.type_v = llama_cpp.GGML_TYPE_F32  # with float16, it rounds the queries too
@@ -150,17 +163,26 @@ def drafts_in_llama_cpp(path, keys):
         assert llama_cpp.llama_process(context, llama_cpp.LLAMA_PROCESS_TYPE_DECODE, batch) == 0
         return context
 
-    states = llama_cpp.llama_get_embeddings_nextn(run(llama_cpp.LLAMA_CONTEXT_TYPE_DEFAULT, TOKENS[:-1]))
-    context = run(llama_cpp.LLAMA_CONTEXT_TYPE_MTP, TOKENS[1:], states := np.ctypeslib.as_array(states, (count, dim)))
+    states = llama_cpp.llama_get_embeddings_nextn(run(model, llama_cpp.LLAMA_CONTEXT_TYPE_DEFAULT, TOKENS[:-1]))
+    states = np.ctypeslib.as_array(states, (count, dim))
+    context = run(of_layer, llama_cpp.LLAMA_CONTEXT_TYPE_MTP, TOKENS[1:], states)
     return states.copy(), np.ctypeslib.as_array(llama_cpp.llama_get_logits(context), (count, VOCABULARY)).copy()
 
 
 @pytest.mark.parametrize("name", WITH_MTP)
-def test_the_mtp_layer_that_the_converter_writes(name, converted):
+def test_the_mtp_layer_that_the_converter_writes(name, converted, tmp_path):
     """The model and the layer are compared apart, since the layer magnifies the rounding of the model's KV cache."""
-    file, pages = converted / f"{name}.gguf", range(10)
-    assert_close(f"{name} against its safetensors", draft_logits(file, TOKENS), draft_logits(converted / name, TOKENS))
-    states, theirs = drafts_in_llama_cpp(file, TOLD.get(WITH_MTP[name], {}))
+    family, folder, pages = (
+        WITH_MTP[name],
+        save_mtp(tmp_path / "floats", WITH_MTP[name], for_converter=False),
+        range(10),
+    )
+    file = file_of_layer = converted / f"{name}.gguf"
+    if family == "deepseek_v4":
+        names = file.name, f"mtp-{file.name}"
+        file, file_of_layer = (in_float32(converted / own).rename(tmp_path / own) for own in names)
+    assert_close(f"{name} against its safetensors", draft_logits(file, TOKENS), draft_logits(folder, TOKENS))
+    states, theirs = drafts_in_llama_cpp(file, file_of_layer, TOLD.get(family, {}))
     loaded = load(str(file), EngineConfig(), Machine())
     with closing(loaded.service.engine):
         ours = loaded.runner.run(Step.of([SequenceChunk(TOKENS[:-1], 0, pages, [None])])).token_states

@@ -14,7 +14,7 @@ from ktransformers.backends.cpu.slots import assign_slots
 from ktransformers.backends.cpu.weights import Weights
 from ktransformers.graph.ops import TOKEN_STATES, Graph
 from ktransformers.runner.sampling import Draw
-from ktransformers.runner.step import CachePart, Indices, SequenceChunk, Step, StepResult
+from ktransformers.runner.step import MAX_NUM_SEQS, CachePart, Indices, SequenceChunk, Step, StepResult
 
 
 class InputRows(NamedTuple):
@@ -67,6 +67,8 @@ class CpuRunner:
 
     def copy_state(self, source: int, target: int) -> None:
         self._plan.copy_state(source, target)
+        if self.mtp:
+            self.mtp.layer.copy_state(source, target)
 
     def sample(self, draw: Draw, logits: NDArray[np.float32]) -> int:
         return self._sampler.sample([core_draw(draw)], logits.copy())[0]
@@ -83,7 +85,7 @@ class CpuRunner:
 
 
 class MtpInput:
-    """Looks up the tokens' embeddings, in RAM, and puts them before the states."""
+    """Looks up the tokens' embeddings, in RAM, and puts them before each residual stream of the states."""
 
     def __init__(self, graph: Graph, weights: Weights) -> None:
         self._lookup = CpuRunner(Graph(graph.ops[:1], {"logits": graph.inputs["embeddings"]}), weights, 1)
@@ -91,17 +93,24 @@ class MtpInput:
     def __call__(self, tokens: Indices, states: NDArray[np.float32]) -> NDArray[np.float32]:
         pages = [0] * -(-len(tokens) // core.PAGE_TOKENS)
         step = Step.of([SequenceChunk(tokens.tolist(), 0, pages, [None] * len(tokens))])
-        return np.hstack([self._lookup.run(step).logits, states])
+        embeddings = self._lookup.run(step).logits
+        streams = np.hsplit(states, states.shape[1] // embeddings.shape[1])
+        return np.hstack([part for stream in streams for part in (embeddings, stream)])
 
 
 class CpuPredictor:
     def __init__(self, graph: Graph, weights: Weights, num_pages: int) -> None:
-        self._input, self.layer = MtpInput(graph, weights), CpuRunner(graph.mtp, weights, num_pages)
+        """It has room for any sequence's window pages, state and fork. Only those in use take memory."""
+        self._input, self.layer = MtpInput(graph, weights), CpuRunner(graph.mtp, weights, num_pages, 2 * MAX_NUM_SEQS)
 
     def predict(self, step: Step, states: NDArray[np.float32]) -> tuple[StepResult, NDArray[np.float32]]:
         joined = InputRows(np.arange(len(states), dtype=np.int32), self._input(step.tokens, states))
         result, found = self.layer.forward(step, {"joined": joined}, ["hidden_states"])
         return result, found["hidden_states"]
+
+    def fork_state(self, slot: int) -> int:
+        self.layer.copy_state(slot, fork := MAX_NUM_SEQS + slot)
+        return fork
 
 
 def core_draw(draw: Draw) -> core.Draw:

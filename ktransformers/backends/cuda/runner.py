@@ -17,6 +17,7 @@ from ktransformers.backends.cuda.device import TENSOR_ATTENTION, Device, gpu_fai
 from ktransformers.backends.cuda.mtp import GpuPredictor
 from ktransformers.backends.cuda.offload import CpuSide
 from ktransformers.backends.cuda.rates import ExpertRates, measure_expert_rates
+from ktransformers.backends.cuda.sampling import sample_step
 from ktransformers.backends.cuda.schedule import read_later
 from ktransformers.backends.cuda.stage import Passed, Rows, Sizes, Stage
 from ktransformers.backends.cuda.weights import WeightStore
@@ -97,11 +98,10 @@ class HybridRunner:
         core.check_step(step.arrays, self.num_pages, self.num_window_pages, self.num_state_slots)
         replay = replay and all(stage.can_replay(step) for stage in self.stages)
         values, faults, suspects = self._forward(step, replay)
-        logits = values[self.graph.logits]
         with self._timed("sample"):
-            kept = logits[is_kept := np.array(step.keeps_logits, bool)]
-            tokens = self.handoff.sample([core_draw(draw) if draw else None for draw in step.draws], logits)
+            tokens, kept = sample_step(self.handoff, step, values[self.graph.logits])
         if NOT_FINITE in tokens or not np.isfinite(kept).all():
+            is_kept = np.array(step.keeps_logits, bool)
             faulty = np.zeros(len(is_kept), bool)
             faulty[is_kept] = ~np.isfinite(kept).all(1)
             faulty[np.array([draw is not None for draw in step.draws], bool)] = np.equal(tokens, NOT_FINITE)
@@ -115,7 +115,7 @@ class HybridRunner:
         if self._first_layers:
             self._first_layers.copy_state(source, target)
         with gpu_failures():
-            for stage in self.stages:
+            for stage in [*self.stages, self.mtp.stage] if self.mtp else self.stages:
                 stage.caches.copy_state(source, target)
 
     def sample(self, draw: Draw, logits: Rows) -> int:

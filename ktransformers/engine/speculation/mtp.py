@@ -29,6 +29,7 @@ class _Rows(NamedTuple):
     """Consecutive positions of a request, each with its state and the token after it."""
 
     request: Request
+    state_slot: int
     position: int
     states: States
     tokens: list[int]
@@ -62,15 +63,19 @@ class MtpDrafter:
         for request, states in kept.items():
             if tokens := request.tokens[request.num_computed + 1 : ends[request] + 1]:
                 guesses = depth > 0 and request in decoding
-                rows.append(_Rows(request, request.num_computed, states[: len(tokens)], tokens, guesses))
+                rows.append(
+                    _Rows(request, request.state_slot, request.num_computed, states[: len(tokens)], tokens, guesses)
+                )
         found: dict[Request, list[int]] = {}
-        for _ in range(max(1, depth)):
+        for number in range(max(1, depth)):
+            if number == 1:  # from here on, the rows are guesses themselves
+                rows = [own._replace(state_slot=predictor.fork_state(own.state_slot)) for own in rows]
             began, further = time.monotonic(), [more for some in _within_steps(rows) for more in _run(predictor, some)]
             if further and step_seconds:
                 self._share += _SMOOTHING * ((time.monotonic() - began) / step_seconds - self._share)
             for own in further:
                 found.setdefault(own.request, []).extend(own.tokens)
-            rows = [own for own in further if own.position < len(own.request.pages) * page_size]
+            rows = [own for own in further if own.position < _reserved_pages(own.request) * page_size]
         self._guesses = {
             request: self._acceptance[request].guess(len(request.tokens), tokens, range(len(_PRIORS)))
             for request, tokens in found.items()
@@ -90,13 +95,20 @@ class MtpDrafter:
         return min(len(_PRIORS), max(range(len(_PRIORS) + 1), key=rate) + (self._steps % _PROBES_EVERY == 0))
 
 
+def _reserved_pages(request: Request) -> int:
+    return min(len(request.pages), len(request.window_pages or request.pages))
+
+
 def _run(predictor: Predictor, rows: list[_Rows]) -> list[_Rows]:
     """Returns the rows from which the next guesses would go on."""
-    chunks = (SequenceChunk(own.tokens, own.position, own.request.pages, [_GREEDY] * own.guesses) for own in rows)
+    chunks = (
+        SequenceChunk(tokens, position, request.pages, [_GREEDY] * guesses, slot, window_pages=request.window_pages)
+        for request, slot, position, _, tokens, guesses in rows
+    )
     result, states = predictor.predict(Step.of(chunks), np.concatenate([own.states for own in rows]))
     guessing = zip((own for own in rows if own.guesses), result.tokens, states, strict=True)
     return [
-        _Rows(own.request, own.position + len(own.tokens), state[None], [token], True)
+        own._replace(position=own.position + len(own.tokens), states=state[None], tokens=[token])
         for own, token, state in guessing
         if token != NOT_FINITE
     ]
@@ -107,9 +119,8 @@ def _within_steps(rows: list[_Rows]) -> Iterator[list[_Rows]]:
     if sum(len(own.tokens) for own in rows) <= MAX_BATCHED_TOKENS:
         yield from [rows] if rows else ()
         return
-    for request, position, states, tokens, guesses in rows:
+    for request, slot, position, states, tokens, guesses in rows:
         for first in range(0, len(tokens), MAX_BATCHED_TOKENS):
             end = first + MAX_BATCHED_TOKENS
-            yield [
-                _Rows(request, position + first, states[first:end], tokens[first:end], guesses and end >= len(tokens))
-            ]
+            is_last = end >= len(tokens)
+            yield [_Rows(request, slot, position + first, states[first:end], tokens[first:end], guesses and is_last)]

@@ -78,7 +78,7 @@ class Graph:
 
     @property
     def mtp(self) -> Graph:
-        """Its input "joined" is the next token's embedding, and then a token's state."""
+        """Its input "joined" is a token's state, with the next token's embedding before each residual stream."""
         own = self.ops[len(self.main.ops) :]
         outputs = {name: self.outputs[f"mtp_{name}"] for name in ("logits", "hidden_states")}
         return Graph(own, outputs, {"joined": own[0].outputs[0]})

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-import numpy as np
-
 from ktransformers.checkpoint.config import Config
 from ktransformers.graph.ops import Rope, Value
 from ktransformers.models.blocks.decoder import Decoder, Layer
@@ -79,15 +77,11 @@ class Attention:
         graph, count = layer.graph, len(selections)
         if count == 1:
             return graph.sparse_attention(*qkv, self._head_dim, scale, selections[0])
-        # Each group of heads attends alone, and its result is added at its place in the row.
-        places = graph.split(layer.constant(np.eye(count).ravel().tolist(), qkv[0]), *[count] * count)
-        queries, keys, values = (graph.split(each, *[each.dim // count] * count) for each in qkv)
-        mixed = None
-        for n, selection in enumerate(selections):
-            own = graph.sparse_attention(queries[n], keys[n], values[n], self._head_dim, scale, selection)
-            mixed = graph.add_to_streams(own, count, places[n], residual=mixed)
-        assert mixed
-        return mixed
+        # Each group of heads attends alone.
+        groups = zip(*(graph.split(each, *[each.dim // count] * count) for each in qkv), selections, strict=True)
+        return layer.concatenate(
+            [graph.sparse_attention(q, k, v, self._head_dim, scale, own) for q, k, v, own in groups]
+        )
 
     def _project(self, layer: Layer, x: Value, shares_kv: bool) -> tuple[Value, ...]:
         q, kv = self._heads * self._head_dim * (1 + self.gated), self._kv_heads * self._head_dim

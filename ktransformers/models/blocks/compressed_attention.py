@@ -62,6 +62,8 @@ class CompressedAttention:
 
     def _ratio(self, layer: Layer) -> int:
         config = self._config
+        if layer.is_mtp:
+            return 0
         if config.values.get("layer_types") is None or config.values.get("compress_ratios") is not None:
             return config.counts("compress_ratios", self._model.num_layers)[layer.number]
         kind = config.for_layer("layer_types", layer.number, *_RATES)

@@ -11,7 +11,7 @@ from ktransformers.checkpoint.views import derived
 from ktransformers.errors import ModelError
 from ktransformers.graph.builder import Builder
 from ktransformers.graph.memory_weight import MemoryWeight
-from ktransformers.graph.ops import TOKEN_STATES, Graph, Projection, Value
+from ktransformers.graph.ops import Graph, Projection, Value
 
 
 class Decoder:
@@ -28,7 +28,7 @@ class Decoder:
         self.num_layers, self.hidden_size = self.config.count("num_hidden_layers"), self.config.count("hidden_size")
         self.epsilon = self.config.number("rms_norm_eps", epsilon)
         self._norms_are_offsets = norms_are_offsets
-        self.has_mtp = f"blk.{self.num_layers}.nextn.eh_proj.weight" in checkpoint
+        self.has_mtp = f"blk.{self.num_layers}.nextn.enorm.weight" in checkpoint
         self._table = checkpoint.take("token_embd.weight", self.config.count("vocab_size"), self.hidden_size)
 
     def embed(self, scale: float = 1.0) -> Value:
@@ -42,35 +42,24 @@ class Decoder:
             yield Layer(self, self.graph, number)
         self.graph.layer = None
 
-    def head(self, x: Value, scale: float = 1.0, is_normed: bool = False, mtp: "Block | None" = None) -> Graph:
+    def head(self, x: Value, scale: float = 1.0, is_normed: bool = False, mtp: "AddsMtp | None" = None) -> Graph:
         """The output "hidden_states" is after the final norm, as transformers' last_hidden_state is.
 
-        `mtp` is the body of the layer for multi-token prediction, for a checkpoint that has one.
+        `mtp` adds the layer for multi-token prediction, for a checkpoint that has one.
         """
         tied = self.config.flag("tie_word_embeddings") and "output.weight" not in self.checkpoint
         output = Projection(self._table) if tied else self.projection("output", *self._table.shape)
         normed = x if is_normed else self.norm("output_norm", x)
-        others = {TOKEN_STATES: normed} if self.has_mtp else {}
-        normed = self.graph.select_rows(normed) if self.has_mtp else normed
-        logits = self.graph.linear("head", normed, output, scale)
+        rows = self.graph.select_rows(normed) if self.has_mtp else normed
+        logits = self.graph.linear("head", rows, output, scale)
         if self.config.values.get("final_logit_softcapping"):  # cap * tanh(logits / cap)
             cap = self.config.number("final_logit_softcapping")
             logits = self.graph.sigmoid(logits, 2 / cap, 2 * cap, -cap)
-        if self.has_mtp and mtp:
-            others |= self._predict(mtp, output)
-        return self.graph.finish(logits, hidden_states=normed, **others)
-
-    def _predict(self, body: "Block", output: Projection) -> dict[str, Value]:
-        """From a token's state and the next token's embedding, it predicts the token after that."""
-        graph, layer, dim = self.graph, Layer(self, self.graph, self.num_layers), self.hidden_size
-        graph.layer = self.num_layers - 1  # so that it goes to the device that has the head
-        first, second = (self.norm_weight(f"blk.{layer.number}.nextn.{name}", dim) for name in ("enorm", "hnorm"))
-        weight = derived(first, lambda own: np.concatenate([own, second.floats()], axis=-1), (2 * dim,))
-        joined = graph.rms_norm(graph.input(2 * dim), weight, self.epsilon, "mtp_norm", dim)
-        x = body(layer, layer.add("mtp_input", "nextn.eh_proj", joined, None))
-        has_norm = layer.find("nextn.shared_head_norm.weight")
-        normed = layer.norm("nextn.shared_head_norm", x) if has_norm else self.norm("output_norm", x)
-        return {"mtp_hidden_states": normed, "mtp_logits": graph.linear("head", normed, output)}
+        if not (self.has_mtp and mtp):
+            return self.graph.finish(logits, hidden_states=rows)
+        self.graph.layer = self.num_layers - 1  # so that it goes to the device that has the head
+        others = mtp(Layer(self, self.graph, self.num_layers), normed, output)
+        return self.graph.finish(logits, hidden_states=rows, **others)
 
     def norm(self, name: str, x: Value, dim: int | None = None, epsilon: float | None = None) -> Value:
         """`dim` is head_dim, for a norm of each head."""
@@ -101,6 +90,10 @@ class Layer:
     graph: Builder
     number: int
 
+    @property
+    def is_mtp(self) -> bool:
+        return self.number == self.model.num_layers
+
     def find(self, name: str) -> Tensor | None:
         return self.model.checkpoint.tensors.get(f"blk.{self.number}.{name}")
 
@@ -125,6 +118,15 @@ class Layer:
         zeros, bias = MemoryWeight.of("zeros", np.zeros(len(values))), MemoryWeight.of("constant", np.array(values))
         return self.graph.layer_norm(some, zeros, bias, 1.0)
 
+    def concatenate(self, parts: Sequence[Value]) -> Value:
+        """Equally wide values, side by side. Each is added at its place in the row."""
+        graph, count, row = self.graph, len(parts), None
+        places = graph.split(self.constant(np.eye(count).ravel().tolist(), parts[0]), *[count] * count)
+        for part, place in zip(parts, places, strict=True):
+            row = graph.add_to_streams(part, count, place, residual=row)
+        assert row
+        return row
+
     def ignore(self, *prefixes: str) -> None:
         """For the weights that some files hold although this layer has no use for them."""
         self.model.checkpoint.ignore(*(f"blk.{self.number}.{prefix}" for prefix in prefixes))
@@ -141,3 +143,5 @@ class Layer:
 
 
 Block = Callable[[Layer, Value], Value]
+# Takes the MTP layer, every token's row after the final norm, and the LM head. Returns the graph's outputs for MTP.
+AddsMtp = Callable[[Layer, Value, Projection], dict[str, Value]]

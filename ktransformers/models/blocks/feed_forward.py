@@ -89,7 +89,7 @@ class Experts:
 def _routes_by_token(layer: Layer) -> bool:
     """DeepSeek-V4's first layers have a table of each token's experts."""
     config = layer.model.config
-    if config.values.get("mlp_layer_types") is None or layer.number == layer.model.num_layers:  # it omits an MTP layer
+    if config.values.get("mlp_layer_types") is None or layer.is_mtp:  # which that list omits
         return layer.number < config.count("num_hash_layers", 0, least=0)
     return config.for_layer("mlp_layer_types", layer.number, "dense", "sparse", "moe", "hash_moe") == "hash_moe"
 

@@ -28,7 +28,7 @@ class Indexer:
 
     def _is_shared(self, layer: Layer) -> bool:
         config, number = self._config, layer.number
-        if number == layer.model.num_layers:  # the MTP layer, which runs apart
+        if layer.is_mtp:  # which runs apart
             return False
         if config.values.get("indexer_types") is not None:
             return config.for_layer("indexer_types", number, "full", "shared") == "shared"

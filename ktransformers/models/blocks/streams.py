@@ -34,9 +34,13 @@ class Mhc(_Streams):
     def feed_forward(self, layer: Layer, x: Value, branch: Branch) -> Value:
         return self._connect(layer, "ffn", x, branch, lambda value: value)
 
-    def merged(self, x: Value) -> Value:
-        weights = self._reading if self.lagged else self._weights("output_hc", x, 1)[0]
+    def merged(self, x: Value, name: str = "output_hc") -> Value:
+        weights = self._reading if self.lagged else self._weights(name, x, 1)[0]
         return self._graph.sum_streams(x, self.model.hidden_size, weights)
+
+    def merged_in_mtp(self, layer: Layer, x: Value) -> Value:
+        has_own = layer.find("nextn.hc_head_fn.weight")
+        return self.merged(x, f"blk.{layer.number}.nextn.hc_head") if has_own else self.merged(x)
 
     def _connect(self, layer: Layer, part: str, x: Value, branch: Branch, kept: Callable[[Value], Value]) -> Value:
         own, writing, mixing = self._weights(f"blk.{layer.number}.hc_{part}", x, 3)
@@ -73,6 +77,9 @@ class GatedStreams(_Streams):
 
     def merged(self, x: Value) -> Value:
         return self._read("output_hc", x, writes=False)[0]
+
+    def merged_in_mtp(self, layer: Layer, x: Value) -> Value:
+        return self._read(f"blk.{layer.number}.nextn.hc_head", x, writes=False)[0]
 
     def _read(self, name: str, x: Value, writes: bool) -> tuple[Value, ...]:
         model, graph, rank = self.model, self._graph, self.model.config.count("hc_lowrank")
