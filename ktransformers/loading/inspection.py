@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from doctor.checks.gpu import check_use
@@ -62,7 +63,7 @@ def probe(model: str, experts: str | None, reads_weights: bool, adapters: Sequen
                 graph = loader.base_graph
                 facts |= _shape(checkpoint, graph)
                 with stage("adapters"):
-                    _ = loader.graph  # the later stages describe the model without adapters
+                    _ = loader.graph
                     facts["adapters"] = [name for name, _ in named]
                 with stage("types"):
                     on_cpu, packings = graph, plan_packing(graph)
@@ -96,12 +97,15 @@ def _shape(checkpoint: Checkpoint, graph: ops.Graph) -> dict[str, Any]:
 
 def _place(loader: ModelLoader, machine: Machine, gpus: GpuChoice, facts: dict[str, Any]) -> Placement:
     cards = cards_of(machine.driver, gpus.usable)
-    placement = loader.place(loader.base_graph, machine.memory, cards)
+    if "adapters" in facts["faults"]:
+        placement = loader.place(loader.base_graph, machine.memory, cards)
+    else:
+        placement = loader.place_for_serving(machine.memory, cards)
     needed, context, trained = placement.footprint.loaded, placement.capacity.context, loader.checkpoint.config.context
     is_short = placement.mapped_bytes or context < min(trained, USEFUL_CONTEXT)
     cure = ways_to_fit(machine.memory, needed) if is_short else None
     facts["needs"] = needed, placement.mapped_bytes, context, trained, cure
-    facts["placement"] = describe(placement)
+    facts |= {"placement": describe(placement), "kv_bytes_per_token": placement.layout.graph.kv_bytes_per_token}
     if cards and not placement.shares:
         facts["unused_gpu"] = too_small(cards), TOO_SMALL_CURE
     elif (finding := check_use(machine.driver, *gpus)).is_fault:
@@ -110,7 +114,8 @@ def _place(loader: ModelLoader, machine: Machine, gpus: GpuChoice, facts: dict[s
 
 
 def _cpu_work(placement: Placement) -> ops.Graph:
-    layout = placement.layout
+    """In a step without drafts."""
+    layout = replace(placement.layout, graph=placement.layout.graph.main)
     return layout.graph.with_ops((*layout.cpu_ops, *layout.routed_on_gpus))
 
 

@@ -54,6 +54,9 @@ def test_deepseek_r1_from_its_headers(tmp_path):
     assert says(report["model.memory"], "It needs 675.8 GB, and 512.0 GB is available", "GB of experts will be mapped")
     assert says(report["model.types"], "FP8 669.9 GB")
     assert says(report["model.speed"], "A token reads 38.2 GB")
+    report = doctor(folder, env={"KT_TEST_ROOT": staged_memory(tmp_path / "root", 900 * 10**9)})
+    assert says(report["model.memory"], "It needs 687.6 GB", "71.4 kB each")  # with the MTP layer, as served
+    assert says(report["model.speed"], "A token reads 38.2 GB")
     report = doctor(folder, env={"KT_TEST_ROOT": staged_memory(tmp_path / "root", 16 * 10**9)})
     assert faults(report) == {"model.memory": "fail"}
     assert says(report["model.memory"], "even with its experts left on disk")
