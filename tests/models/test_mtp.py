@@ -13,6 +13,7 @@ from ktransformers.config import EngineConfig
 from ktransformers.loading.loader import ModelLoader
 from ktransformers.loading.serving import load
 from ktransformers.runner.step import SequenceChunk, Step
+from support.convert import write_gguf
 from support.hybrid import TENSOR_CORES, agrees, cpu_runner, hybrid
 from support.mtp import (
     MTP_FAMILIES,
@@ -22,7 +23,7 @@ from support.mtp import (
     reference_draft_logits,
     save_with_mtp,
 )
-from support.tiny import VOCABULARY, errors_by_token
+from support.tiny import VOCABULARY, errors_by_token, save_tiny
 
 TOKENS = np.random.default_rng(0).integers(0, VOCABULARY, 70).tolist()
 
@@ -97,6 +98,28 @@ def test_the_layer_is_loaded_only_if_it_is_wanted_and_costs_no_other_weight_its_
         return loader.place_for_serving(replace(machine.memory, available=available), []).layout.graph.has_mtp
 
     assert (has_mtp(), has_mtp(speculate="off"), has_mtp(spare=0)) == (True, False, False)
+
+
+def test_a_gguf_takes_the_layer_from_an_mtp_file_of_its_own_sizes_beside_it(tmp_path):
+    folder, count = save_with_mtp(tmp_path / "model", "glm4_moe"), 2
+    tensors = load_file(folder / "model.safetensors")
+    names = {"eh_proj": "eh_proj", "enorm": "enorm", "hnorm": "hnorm", "shared_head.norm": "shared_head_norm"}
+    own = {
+        f"blk.{count}.nextn.{new}.weight": tensors[f"model.layers.{count}.{old}.weight"] for old, new in names.items()
+    }
+    deeper = save_tiny(tmp_path / "deeper", "glm4_moe", num_hidden_layers=count + 1)
+
+    def write(name, is_layer, edit=lambda writer: None):
+        def change(tensors):
+            return {name: each for name, each in (tensors | own).items() if name.startswith("blk.2.") == is_layer}
+
+        return write_gguf(deeper, tmp_path / name, edit=edit, change=change)
+
+    model = write("model.gguf", False, lambda writer: writer.add_block_count(count))
+    write("mtp-another.gguf", True, lambda writer: writer.add_expert_count(8))
+    assert graph_with_mtp(model) is None
+    write("mtp-model.gguf", True)
+    assert agrees(draft_logits(model, TOKENS), draft_logits(folder, TOKENS))
 
 
 def test_a_dspark_draft_in_the_place_of_the_layer_is_skipped_without_a_warning(tmp_path, caplog):
