@@ -45,18 +45,19 @@ class PredictingRunner(HashingRunner):
             for position, token in enumerate(chunk.tokens, chunk.first_position):
                 self.next_tokens[chunk.pages[position // 4], position % 4] = token
             known = [states[begin, 1], *self.next_tokens[chunk.pages].ravel()[: position + 1]]
-            self._check_window_and_state(chunk, tuple(known[1:]))
+            self._check_window_and_state(chunk, tuple(known))
             tokens += [following(known) ^ (not self.is_right(position))] * len(chunk.outputs)
         self.guessed += len(tokens)
         return StepResult(tokens, None, {}), states[step.output_rows] + (1, 0)
 
-    def _check_window_and_state(self, chunk, seen):
-        first = chunk.first_position
+    def _check_window_and_state(self, chunk, known):
+        first, seen = chunk.first_position, known[1:]
         assert not (self.recurrent and first) or self.layer_states[chunk.state] == hash(seen[:first])
         self.layer_states[chunk.state] = hash(seen)
         for position in range(max(0, first + 1 - self.window), len(seen)) if self.window else ():
             place, own = (chunk.window_pages[position // 4], position % 4), hash(seen[: position + 1])
             assert position >= first or self.layer_windows[place] == own
+            assert chunk.state >= 64 or self.windows[place] == hash(known[: position + 1])  # the model's own page
             self.layer_windows[place] = own
 
 
