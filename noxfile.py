@@ -262,6 +262,13 @@ def restart(session: nox.Session) -> None:
 
 
 @nox.session
+def memory(session: nox.Session) -> None:
+    """Loading, and models that are larger than RAM. Arguments after `--` go to benchmarks/memory.py."""
+    install(session, "test")
+    session.run("python", "benchmarks/memory.py", *session.posargs)
+
+
+@nox.session
 def targets(session: nox.Session) -> None:
     """Each kind of work beside ik_llama.cpp and its target. Arguments after `--` go to benchmarks/targets.py."""
     install(session, "test")

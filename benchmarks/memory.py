@@ -4,22 +4,24 @@ Run it on an idle machine with no swap. Only ratios within one run mean anything
 """
 
 import argparse
+import ctypes
 import json
 import mmap
 import os
 import re
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 from compare import KT, PHASES, output_of
+from numpy.typing import NDArray
 from random_model import VOCABULARY, write_qwen3
+from targets import TEXT
 
 from kt_machine.machine import Machine
 from kt_machine.memory import collect_memory
@@ -27,12 +29,13 @@ from ktransformers.backends.cpu.packing import plan_packing
 from ktransformers.backends.cpu.runner import CpuRunner
 from ktransformers.backends.cpu.weights import Weights
 from ktransformers.config import EngineConfig
+from ktransformers.graph import ops
 from ktransformers.loading.loader import ModelLoader
 from ktransformers.runner.step import SequenceChunk, Step
+from ktransformers.tokenizer.tokenizer import Tokenizer
 
 TYPES = ("Q4_K", "Q6_K", "Q8_0", "Q4_0", "MXFP4", "Q2_K", "IQ4_XS", "IQ3_XXS", "IQ2_XXS", "IQ1_S", "IQ4_K")
 _READ_BYTES, _READERS = 16 << 20, 4
-_HOLD = "import sys; held = b'1' * int(sys.argv[1]); print(flush=True); sys.stdin.read()"
 
 
 def spread(values: Sequence[float]) -> str:
@@ -98,14 +101,12 @@ def mapped(model: Path, options: argparse.Namespace) -> None:
         print(f"| {type} | {spread([seconds(on_disk, first) / seconds(loaded, first) for first in firsts])} |")
 
 
-@contextmanager
-def only_available(size: int) -> Iterator[None]:
-    """Another process holds the rest of the memory, which needs no privilege."""
-    command = [sys.executable, "-c", _HOLD, str(collect_memory().available - size)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
-        assert holder.stdout
-        holder.stdout.readline()
-        yield
+def hold_all_but(size: int) -> list[NDArray[np.uint8]]:
+    """Takes the rest of the available memory. Unlike a cgroup's limit, that needs no privilege."""
+    held = []
+    while (excess := collect_memory().available - size) > 0:
+        held.append(np.ones(min(excess + _READ_BYTES, 1 << 30), np.uint8))
+    return held
 
 
 def limited(model: Path, options: argparse.Namespace) -> None:
@@ -128,10 +129,11 @@ def limited(model: Path, options: argparse.Namespace) -> None:
         output = output_of(options.llama, "-m", model, *counts, "--repack", 0, "-lm", "mmap", "-o", "json")
         return dict(zip(PHASES, map(float, re.findall(r'"avg_ts": ([\d.]+)', output)), strict=True))
 
+    held = []
     print("| Memory available | Prefill speed | Ratio | Decode speed | Ratio |\n|---|---|---|---|---|")
     for name, available in {"The file's size and 0.2 GB": size + 200_000_000, "Half of the file": size // 2}.items():
-        with only_available(available):
-            rounds = [(ours(), theirs()) for _ in range(options.rounds)]
+        held += hold_all_but(available)
+        rounds = [(ours(), theirs()) for _ in range(options.rounds)]
         cells = (
             f"{statistics.median(a[phase] for a, _ in rounds):.1f} | {spread([a[phase] / b[phase] for a, b in rounds])}"
             for phase in PHASES
@@ -139,11 +141,40 @@ def limited(model: Path, options: argparse.Namespace) -> None:
         print(f"| {name} | {' | '.join(cells)} |")
 
 
+def cached_share(rows: NDArray[np.uint8]) -> float:
+    flags, address = np.zeros(rows.size // mmap.PAGESIZE, np.uint8), rows.ctypes.data // mmap.PAGESIZE * mmap.PAGESIZE
+    ctypes.CDLL(None).mincore(ctypes.c_void_p(address), ctypes.c_size_t(flags.size * mmap.PAGESIZE), flags.ctypes)
+    return float(np.mean(flags & 1))
+
+
+def busiest(_: Path, options: argparse.Namespace) -> None:
+    """Which experts of a real model are in RAM after a prompt and 256 decoded tokens, with room for about half."""
+    loader = ModelLoader(str(options.model), EngineConfig(speculate="off"), Machine().cpu)
+    routed = [op for op in loader.graph.ops if isinstance(op, ops.Experts)]
+    routings = {str(op.layer): op.routing for op in routed}
+    graph = replace(loader.graph, outputs={**loader.graph.outputs, **routings})
+    runner = CpuRunner(graph, Weights(plan_packing(graph, None, True), loader.start_threads()), 16)
+    tokens, counts = Tokenizer.of(loader.checkpoint).encode(TEXT), np.zeros((len(routed), routed[0].count))
+    drop_from_cache(options.model)
+    _held = hold_all_but(options.model.stat().st_size // 2)
+    runner.run(Step.of([SequenceChunk(tokens[:256], 0, range(16), [None])]))
+    for position in range(256, 512):
+        step = Step.of([SequenceChunk([tokens[position]], position, range(16), [None])])
+        for layer, rows in enumerate(runner.forward(step, {}, list(routings))[1].values()):
+            counts[layer, rows[0, : routed[0].top_k].astype(int)] += 1
+    ups = (op.up.weight for op in routed)
+    cached = np.array([cached_share(up.rows(e, 0, up.shape[1], True).codes) for up in ups for e in range(up.shape[0])])
+    print("| Experts, by their traffic | Share of the choices | In RAM |\n|---|---|---|")
+    for number, experts in enumerate(np.array_split(np.argsort(-counts, None), 4), 1):
+        print(f"| Quarter {number} | {counts.flat[experts].sum() / counts.sum():.0%} | {cached[experts].mean():.0%} |")
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (loading, mapped, limited)}
+    parts = {part.__name__: part for part in (loading, mapped, limited, busiest)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--llama", default="llama-bench", help="llama.cpp's, built for this processor")
+    parser.add_argument("--model", type=Path, default=Path("build/models/granite-bf16.gguf"), help="for busiest")
     parser.add_argument("--types", nargs="+", default=TYPES)
     parser.add_argument("--folder", help="on the disk to measure")
     parser.add_argument("--rounds", type=int, default=3)

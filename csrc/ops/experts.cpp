@@ -46,6 +46,7 @@ class Experts : public Op {
     inputs_.prepare(context, x, std::array{&gate_, &up_});
     hidden_inputs_.reserve(context, hidden.count(), hidden.dim(), std::array{&down_}, context.workspace.next_inputs);
     work_.cut(inputs_.batch_tokens());
+    read_ahead(context);
     activate(context, x.count(), hidden);
     work_.cut(hidden_inputs_.batch_tokens());
     combine(context, residual, y);
@@ -58,12 +59,14 @@ class Experts : public Op {
     std::atomic<int> panels;
   };
 
-  // Enough to keep the disk busy. All of a long prompt's experts might not fit in the page cache at once.
-  static constexpr int kJobsReadAhead = 16;
-
-  void read_ahead(int job) const {
-    if (job >= std::ssize(work_.jobs)) return;
-    for (const Matrix* weight : {&gate_, &up_, &down_}) weight->read_ahead(work_.jobs[job].expert);
+  // Page faults would read a few scattered experts in small requests, and with much of their neighbours.
+  // A prompt uses most experts, for which Linux's own readahead is faster.
+  void read_ahead(const Context& context) const {
+    const std::array weights{&gate_, &up_, &down_};
+    const int jobs = static_cast<int>(work_.jobs.size());
+    if (!gate_.is_mapped() || 2 * jobs > gate_.experts()) return;
+    context.pool.for_each(3 * jobs, Pool::kAnySize,
+                          [&](int item, int) { weights[item % 3]->read_ahead(work_.jobs[item / 3].expert); });
   }
 
   static void add_bias(const Context& context, const Matrix& weight, const Floats& bias, const Job& job,
@@ -78,11 +81,9 @@ class Experts : public Op {
     const int jobs = static_cast<int>(work_.jobs.size());
     if (std::ssize(progress_) < jobs) progress_ = std::vector<Progress>(jobs);
     for (int job = 0; job < jobs; job++) progress_[job].panels.store(0, std::memory_order_relaxed);
-    for (int job = 0; job < kJobsReadAhead; job++) read_ahead(job);
     for_strips(
         context, std::array{gate_.panels()}, jobs, tokens, [&](const Strip& strip, const Strip* next, int worker) {
           const Job& job = work_.jobs[strip.job];
-          if (strip.first_panel == 0) read_ahead(strip.job + kJobsReadAhead);
           const auto project = [&](const Matrix& weight, const Floats& bias, int buffer, const std::byte* then) {
             const std::byte* inputs[kMaxBatchTokens];
             for (int i = 0; i < job.count; i++) inputs[i] = inputs_.row(weight, work_.choices[job.first + i].token);

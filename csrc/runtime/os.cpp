@@ -13,7 +13,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdlib>
 #include <new>
 #include <system_error>
 
@@ -47,15 +46,16 @@ void* map_memory(size_t bytes) {
 void unmap_memory(void* memory, size_t bytes) { munmap(memory, bytes); }
 
 void read_ahead(const void* memory, size_t bytes) {
-  static const size_t kAdvice =
-      getenv("KT_RA") ? atoi(getenv("KT_RA")) << 10
-                      : 128 << 10;  // Linux ignores what exceeds the disk's readahead, which is rarely less
   static const size_t page = sysconf(_SC_PAGESIZE);
   const auto begin = reinterpret_cast<uintptr_t>(memory), end = begin + bytes;
   unsigned char cached = 1;
   mincore(reinterpret_cast<void*>((begin + bytes / 2) / page * page), 1, &cached);
-  for (uintptr_t at = begin / page * page; kAdvice && !(cached & 1) && at < end; at += kAdvice) {
-    madvise(reinterpret_cast<void*>(at), std::min(kAdvice, end - at), MADV_WILLNEED);
+  if (cached & 1) return;
+  // Linux cuts each call short at the disk's largest request. The second pass gets what the first has left out.
+  for (const size_t size : {1 << 20, 128 << 10}) {
+    for (uintptr_t at = begin / page * page; at < end; at += size) {
+      madvise(reinterpret_cast<void*>(at), std::min(size, end - at), MADV_WILLNEED);
+    }
   }
 }
 
