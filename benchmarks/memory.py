@@ -75,10 +75,13 @@ def loading(model: Path, options: argparse.Namespace) -> None:
     size, rounds = model.stat().st_size, []
     for _ in range(options.rounds):
         drop_from_cache(model)
-        disk, ours = seconds_to_read(model), runner_of(model)[1]
+        disk, first = seconds_to_read(model), runner_of(model)[1]
+        # A virtual machine's host takes back memory that lies unused, and is slow to provide it again.
+        np.ones(2 * size, np.uint8)
+        again = runner_of(model)[1]
         cached = int(output_of("fincore", "--bytes", "--noheadings", "--output", "RES", model))
-        rounds.append((size / disk / 1e9, size / ours / 1e9, disk / ours, cached / 1e6))
-    names = "the disk, in GB/s", "loading, in GB/s", "their ratio", "left in the page cache, in MB"
+        rounds.append((size / disk / 1e9, disk / first, disk / again, cached / 1e6))
+    names = "the disk, in GB/s", "loading, over that", "into memory that was just in use", "left cached, in MB"
     for name, values in zip(names, zip(*rounds, strict=True), strict=True):
         print(f"{name}: {spread(values)}")
 

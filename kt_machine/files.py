@@ -27,7 +27,8 @@ def read_uncached(descriptor: int, offset: int, buffer: memoryview) -> int:
     """read_into() that adds nothing to the page cache. The offset and the buffer must have DIRECT_ALIGNMENT."""
     os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # no readahead past the bytes that are dropped below
     with suppress(OSError):  # NOWAIT fails unless the byte is in the page cache, where it is quicker to reach
-        os.preadv(descriptor, [bytearray(1)], offset + len(buffer) // 2, os.RWF_NOWAIT)
+        for quarter in (1, 2, 3):  # several, since an earlier look may have brought one page there
+            os.preadv(descriptor, [bytearray(1)], offset + len(buffer) * quarter // 4, os.RWF_NOWAIT)
         return read_into(descriptor, offset, buffer)
     done = 0
     with suppress(OSError), os.fdopen(os.open(f"/proc/self/fd/{descriptor}", os.O_DIRECT), "rb", 0) as direct:

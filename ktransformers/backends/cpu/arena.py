@@ -8,8 +8,8 @@ from ktransformers.backends.cpu.extension import core
 from ktransformers.backends.cpu.host import Host
 from ktransformers.backends.cpu.packing import Packing
 
-# A chunk spans a huge page or two. Only by committing far ahead can all threads share the work of zeroing them.
-_COMMIT_BYTES = 256 << 20
+# For each thread, so that all share the work of zeroing huge pages. With more, the disk would have to wait for that.
+_COMMIT_BYTES = 2 * core.HUGE_PAGE
 _SAFE_SHARE = 0.8  # of a node's available memory
 
 
@@ -20,19 +20,24 @@ class Arena:
         self.sizes = [sum(of_matrix[node] for of_matrix in shares) for node in range(self._nodes)]
         *starts, end = accumulate((size + -size % core.HUGE_PAGE for size in self.sizes), initial=0)
         self._region = core.Region(end)
-        self._next, self._committed = starts, list(starts)
+        self._last, self._next, self._committed = starts, starts, list(starts)
+        self._step = _COMMIT_BYTES * host.threads
         self._ends = [start + size for start, size in zip(starts, self.sizes, strict=True)]
         bound = [self._bind(node, id) for node, id in enumerate(host.nodes) if self._nodes > 1]
         self.is_bound = all(bound)
 
     def take(self, packing: Packing) -> core.Matrix:
         matrix = core.Matrix(self._region, self._next, packing.format, *packing.shape)
-        for node, size in enumerate(self._shares(packing)):
-            self._next[node] += size
-            while (at := self._committed[node]) < self._next[node]:
-                self._region.commit(self._pool, node, at, min(_COMMIT_BYTES, self._ends[node] - at))
-                self._committed[node] += _COMMIT_BYTES
+        self._last = self._next
+        self._next = [at + size for at, size in zip(self._next, self._shares(packing), strict=True)]
         return matrix
+
+    def commit(self, part: float) -> None:
+        """Takes the memory of so much of the last matrix's experts, on their nodes. Call it before they are filled."""
+        for node, (start, end) in enumerate(zip(self._last, self._next, strict=True)):
+            while (at := self._committed[node]) < start + part * (end - start):
+                self._region.commit(self._pool, node, at, min(self._step, self._ends[node] - at))
+                self._committed[node] += self._step
 
     def _shares(self, packing: Packing) -> list[int]:
         return core.share_bytes(packing.format, *packing.shape, self._nodes)

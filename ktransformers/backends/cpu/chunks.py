@@ -9,7 +9,7 @@ from ktransformers.backends.cpu.packing import Packing
 from ktransformers.quant_types import PANEL_ROWS, Rows, stored_bytes
 
 _CHUNK_BYTES = 4 << 20
-_READERS = 8
+_READERS, _AHEAD = 8, 16  # chunks
 _THREAD_BYTES = 64 << 10  # a smaller chunk takes less time to read than to hand over
 
 
@@ -40,7 +40,7 @@ def read_chunks(packings: Iterable[Packing]) -> Generator[tuple[Chunk, Rows], No
             # Rows that are computed can be a whole matrix, of which only one should be in memory.
             is_ahead = chunk.packing.weight.in_file and chunk.size >= _THREAD_BYTES
             waiting.append((chunk, readers.submit(chunk.read) if is_ahead else None))
-            if len(waiting) > _READERS:
+            if len(waiting) > _AHEAD:
                 yield oldest()
         while waiting:
             yield oldest()

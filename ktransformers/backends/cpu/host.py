@@ -15,6 +15,7 @@ _refusal_of = functools.cache(refusal_of)
 class Host:
     def __init__(self, kernels: str, workers: Sequence[Workers]) -> None:
         self.kernels, self.nodes = kernels, [group.node for group in workers]
+        self.threads = sum(group.threads for group in workers)
         # A child process tries first, since a seccomp filter may kill the process that asks.
         self.binding_refusal, self.pinning_refusal = (
             _refusal_of(permission) if len(workers) > 1 else None for permission in ("binding", "pinning")

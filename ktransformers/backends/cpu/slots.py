@@ -45,5 +45,5 @@ def _block_ends(graph: Graph) -> set[ops.Op]:
     index_of = {value: index for index, op in enumerate(graph.ops) for value in op.outputs}
     for index, op in enumerate(graph.ops):
         if isinstance(op, ops.Experts):
-            ends.difference_update(graph.ops[index_of[op.x] + 1 : index])
+            ends.difference_update(graph.ops[index_of.get(op.x, index) + 1 : index])  # a GPU may compute x
     return ends | {*graph.ops[-1:]}

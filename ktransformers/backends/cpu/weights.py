@@ -36,6 +36,7 @@ class Weights:
             for (packing, expert, first_row, _), rows in chunks:
                 if (name := packing.weight.name) not in self.matrices:
                     self.matrices[name] = self.arena.take(packing)
+                self.arena.commit((expert + 1) / packing.shape[0])
                 self.matrices[name].fill(host.pool, host.kernels, packing.weight.type, expert, first_row, rows)
                 advance(rows.codes.size)
 

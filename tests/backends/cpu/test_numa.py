@@ -62,6 +62,7 @@ def test_the_memory_does_not_grow_with_the_nodes(nodes):
     memory = arena.Arena(host, packings)
     for packing in packings:
         memory.take(packing)
+        memory.commit(1)
     assert process_status(os.getpid(), "RssAnon") - before == pytest.approx(size, rel=0.03)
     assert max(memory.sizes) < 1.01 * size / nodes
 

@@ -141,7 +141,9 @@ def repeating(token, count, first=0):
     ]
 
 
-@pytest.mark.parametrize(("mapped", "nodes"), [(False, 1), (False, 2), (True, 1)], ids=["loaded", "two nodes", "mapped"])
+@pytest.mark.parametrize(
+    ("mapped", "nodes"), [(False, 1), (False, 2), (True, 1)], ids=["loaded", "two nodes", "mapped"]
+)
 def test_the_gpu_follows_the_traffic_and_the_results_stay_the_same(mapped, nodes, open_gpu):
     graph, host = model("gpt_oss")[0], Host("portable", [Workers(0, 1)] * nodes)
     runner, reference = (
