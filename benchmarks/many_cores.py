@@ -5,7 +5,7 @@ The step runs on that many threads, which gives each phase's items. An item take
 
 import heapq
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -25,7 +25,7 @@ THREADS = (32, 96, 128, 192)
 # Attention divides worst just past a whole round of tasks, which is one past a multiple of 256.
 DEPTHS = (1, 64, *(256 * segments + past for segments in (*range(1, 66), *range(96, 513, 32)) for past in (0, 1)))
 
-Phase = list[tuple[int, float]]  # for each kind of item: their number, and the bytes of all together
+Phase = Sequence[tuple[int, float]]  # for each kind of item: their number, and the bytes of all together
 
 
 def q4_k(rows: int, columns: int) -> int:
@@ -34,7 +34,12 @@ def q4_k(rows: int, columns: int) -> int:
 
 def qwen3(items: list[int], depth: int) -> list[Phase]:
     cache = depth * 4 * 128 * 2 * 2
-    attention = [[cache], [cache, 0], [cache / 2, cache / 2, 0]][len(items) - 6]
+    forms: list[list[float]] = [
+        [cache],
+        [cache, 0],
+        [cache / 2, cache / 2, 0],
+    ]  # whole heads, segments, and pieces of those
+    attention = forms[len(items) - 6]
     sizes = q4_k(5120, 2048), *attention, q4_k(2048, 4096), 128 * 2048 * 4, 16 * q4_k(768, 2048), 8 * q4_k(2048, 768)
     return [[pair] for pair in zip(items, sizes, strict=True)]
 

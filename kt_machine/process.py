@@ -1,5 +1,6 @@
 """Limits and priorities of processes. Where the system refuses one, the process runs on without it."""
 
+import ctypes
 import os
 import resource
 import signal
@@ -7,6 +8,8 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+
+from kt_machine.system import ROOT, counter, read
 
 
 def disable_core_dumps() -> None:
@@ -39,6 +42,16 @@ def lower_priority(pid: int, niceness: int) -> None:
     """Makes another process that much nicer than this one."""
     with suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, pid, os.nice(0) + niceness)
+
+
+def return_free_memory() -> None:
+    """glibc keeps what a program has freed, unless it is asked."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def resident_bytes() -> int:
+    return counter(read(ROOT / "proc/self/status"), "VmRSS") or 0
 
 
 def call_in_forked_child(function: Callable[[], object]) -> None:

@@ -26,6 +26,7 @@ class EngineConfig:
     adapters: tuple[tuple[str, str], ...] = ()  # each LoRA adapter's name and folder
     cache_dir: str | None = None
     cache_size: float = DEFAULT_CACHE_GB
+    shares_memory: bool = False  # with other models, so its KV cache holds no more than one context
 
     def __post_init__(self) -> None:
         if not _is_none_or_in_range(self.threads, 1, MAX_THREADS):

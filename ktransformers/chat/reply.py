@@ -5,11 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-Kind = Literal["reasoning", "text", "call", "arguments"]
+Kind = Literal["reasoning", "text", "call", "arguments", "progress"]
 
 
 class Part(NamedTuple):
-    """A piece of a stream, never empty. A `call` has a tool's whole name, and pieces of its JSON arguments follow."""
+    """A piece of a stream, never empty. A `call` has a tool's whole name, and pieces of its JSON arguments follow.
+
+    A `progress` comes only where it is asked for, and says how much of the prompt is read. It is not in the answer.
+    """
 
     kind: Kind
     text: str
@@ -32,6 +35,8 @@ class Block:
 def joined(parts: Iterable[Part]) -> list[Block]:
     blocks: list[Block] = []
     for kind, text in parts:
+        if kind == "progress":
+            continue
         if kind == "arguments":
             blocks[-1].arguments += text
         elif blocks and blocks[-1].kind == kind != "call":

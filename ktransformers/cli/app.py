@@ -2,8 +2,9 @@ from typing import Annotated
 
 import typer
 
-from ktransformers.cli import bench, serve, train
+from ktransformers.cli import bench, train
 from ktransformers.cli.chat import command as chat
+from ktransformers.cli.serve import command as serve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (serve.serve, chat.chat, bench.bench, train.train):

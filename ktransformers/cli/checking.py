@@ -4,20 +4,23 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
+from doctor.finding import Finding
 from doctor.preflight import faults_in
-from doctor.registry import FOR_TRAINING, FOR_TRAINING_ON_A_GPU
+from doctor.registry import FOR_TRAINING, FOR_TRAINING_ON_A_GPU, run_checks, select
 from doctor.report import Page
 from kt_machine.machine import Machine
 from ktransformers.config import EngineConfig
 from ktransformers.errors import MachineError
 
 
-def check_machine(machine: Machine, checks: Sequence[str], purpose: str) -> None:
-    faults = Page(sys.stderr).findings(faults_in(checks, machine).items())
+def check_machine(machine: Machine, checks: Sequence[str], purpose: str) -> dict[str, Finding]:
+    findings = dict(run_checks(machine, select(checks)))
+    faults = Page(sys.stderr).findings((check, found) for check, found in findings.items() if found.is_fault)
     if any(fault.status == "fail" for fault in faults):
         raise MachineError(f"This machine cannot {purpose} until that is fixed. --skip-doctor tries anyway.")
     if not faults:
         print(f"doctor   no faults in {len(checks)} checks", file=sys.stderr, flush=True)
+    return findings
 
 
 def check_for_training(machine: Machine, config: EngineConfig) -> EngineConfig:

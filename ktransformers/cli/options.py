@@ -1,8 +1,9 @@
 """The argument and the flags that the commands share."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,11 +14,22 @@ MODEL_HELP = (
     "A GGUF file, a folder of GGUF or safetensors files, or a hub id: org/name, org/name@revision or "
     "org/name-GGUF:Q4_K_M."
 )
+_MODELS_OWN = "  [default: the model's]"
+
+
+def token_count(text: str) -> int:
+    if not (found := re.fullmatch(r"(-?\d{1,12})([km]?)", text.strip().lower(), re.ASCII)):
+        raise typer.BadParameter(f"Give a number of tokens, such as 8192 or 32k, not {text!r}.")
+    return int(found[1]) * {"": 1, "k": 1 << 10, "m": 1 << 20}[found[2]]
+
 
 Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Compute threads.  [default: the physical cores]")]
 Context = Annotated[
-    int | None, typer.Option(metavar="N", help="Context length: prompt and answer together.  [default: what fits]")
+    int | None,
+    typer.Option(
+        metavar="N", parser=token_count, help="Context length, such as 32k: prompt and answer.  [default: what fits]"
+    ),
 ]
 Device = Annotated[
     str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where to compute. cuda fails if no GPU can be used.")
@@ -40,7 +52,36 @@ KvCache = Annotated[
 Speculate = Annotated[
     str, typer.Option(metavar="auto|off", help="Guess tokens ahead where that is faster. Answers do not change.")
 ]
+Verbose = Annotated[bool, typer.Option("--verbose", help="Show each prompt as the model gets it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+Temperature = Annotated[float | None, typer.Option(metavar="X", help=f"0 takes the likeliest token.{_MODELS_OWN}")]
+TopP = Annotated[float | None, typer.Option(metavar="X", help=f"The probability that is sampled from.{_MODELS_OWN}")]
+TopK = Annotated[int | None, typer.Option(metavar="N", help=f"How many tokens are sampled from.{_MODELS_OWN}")]
+MinP = Annotated[float | None, typer.Option(metavar="X", help=f"The least share of the top probability.{_MODELS_OWN}")]
+RepetitionPenalty = Annotated[float | None, typer.Option(metavar="X", help=f"1 turns it off.{_MODELS_OWN}")]
+PresencePenalty = Annotated[float | None, typer.Option(metavar="X", help="For a token that the answer already has.")]
+FrequencyPenalty = Annotated[float | None, typer.Option(metavar="X", help="For each time that the answer has it.")]
+DryMultiplier = Annotated[
+    float | None, typer.Option(metavar="X", help="Turns DRY on, against repeated phrases. Try 0.8.")
+]
+DryBase = Annotated[float | None, typer.Option(metavar="X", help="How fast DRY's penalty grows.  [default: 1.75]")]
+DryAllowedLength = Annotated[int | None, typer.Option(metavar="N", help="Tokens that DRY lets repeat.  [default: 2]")]
+MaxTokens = Annotated[int | None, typer.Option(metavar="N", help=f"The longest answer.{_MODELS_OWN}")]
+SAMPLING_FLAGS = (
+    *("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty"),
+    *("dry_multiplier", "dry_base", "dry_allowed_length", "max_tokens"),
+)
+
+
+def sampling_from(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a command's parameters that are sampling flags and are given."""
+    if given := {name: flags[name] for name in SAMPLING_FLAGS if flags[name] is not None}:
+        from ktransformers.frontend.params import SamplingParams
+
+        with as_flags():
+            SamplingParams().updated(**given)
+    return given
 
 
 def config_from(

@@ -149,6 +149,8 @@ class Engine:
         for request, count in self._scheduler.next_batch(self._speculator.drafts if self._speculator else None):
             try:
                 batch[request] = chunk_of(request, count)
+                if not request.timeline:
+                    self._note_progress(request)
             except GenerationError as error:
                 self._emit(request, Event(error=error))
         return batch
@@ -169,12 +171,19 @@ class Engine:
             for request in batch:
                 self._emit(request, Event(error=GenerationError(f"The model failed to run: {error!r}. {cure}")))
             return
-        if 0 < len(prefills) < len(batch):
+        if prefills and (len(prefills) < len(batch) or self._scheduler.expects_urgent):
             self._scheduler.prefill_budget.record(sum(prefills), seconds)
         for request, outcome in outcomes.items():
             self._scheduler.commit(request, outcome.kept, outcome.rejected)
+            if request.timeline[-1][1] < request.num_computed < request.prompt_length:
+                self._note_progress(request)
             for event in outcome.events:
                 self._emit(request, event)
+
+    def _note_progress(self, request: Request) -> None:
+        request.timeline.append((time.monotonic(), request.num_computed))
+        if request.reports_progress:
+            self._emit(request, Event())
 
     def _emit(self, request: Request, event: Event) -> None:
         try:

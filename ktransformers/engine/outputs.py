@@ -25,11 +25,9 @@ class Outcome(NamedTuple):
 def chunk_of(request: Request, count: int) -> SequenceChunk:
     """A draft's rows return their logits, since a grammar's mask and the penalties depend on what is accepted."""
     start, end = request.num_computed, request.num_computed + count
-    outputs: list[Draw | None] = []
-    if not request.max_tokens:
-        outputs = [None] * (end - max(start, request.num_scored))
-    elif count == request.num_uncomputed:
-        outputs = [_next_draw(request), *[None] * len(request.draft)]
+    outputs: list[Draw | None] = [None] * _rows_to_score(request, count)
+    if request.max_tokens and count == request.num_uncomputed:
+        outputs += [_next_draw(request), *[None] * len(request.draft)]
     tokens = request.tokens[start:end] + request.draft
     return SequenceChunk(
         tokens, start, request.pages, outputs, request.state_slot, request.adapter, request.window_pages
@@ -39,7 +37,7 @@ def chunk_of(request: Request, count: int) -> SequenceChunk:
 def apply_result(runner: Runner, batch: Mapping[Request, SequenceChunk], result: StepResult) -> dict[Request, Outcome]:
     outcomes, tokens, row = {}, iter(result.tokens), 0
     for sequence, (request, chunk) in enumerate(batch.items()):
-        token = next(tokens) if any(chunk.outputs[:1]) else None
+        token = next(tokens) if any(chunk.outputs) else None
         first, row = row, row + sum(draw is None or draw.keeps_logits for draw in chunk.outputs)
         count, logits, fault = len(chunk.tokens), result.logits[first:row], result.faults.get(sequence)
         if fault and request.draft:  # which may be to blame, so the step is repeated without one
@@ -47,17 +45,30 @@ def apply_result(runner: Runner, batch: Mapping[Request, SequenceChunk], result:
             outcomes[request] = Outcome([], 0, count)
         elif fault:
             outcomes[request] = Outcome([_not_finite(fault)], 0)
-        elif token is not None:
-            events = _verify(runner, request, token, logits)
-            rejected = len(chunk.outputs) - len(events)
-            outcomes[request] = Outcome(events, 0) if events[-1].error else Outcome(events, count - rejected, rejected)
-        elif len(logits):
-            request.num_scored = request.num_computed + count
-            finish: Finish | None = "length" if request.num_scored == len(request.tokens) else None
-            outcomes[request] = Outcome([Event(logits=logits, finish=finish)], count)
         else:
-            outcomes[request] = Outcome([], count)
+            scored = _rows_to_score(request, count - len(request.draft))
+            events, rejected = [_score(request, logits[:scored])] if scored else [], 0
+            if token is not None:
+                events += (drawn := _verify(runner, request, token, logits[scored:]))
+                rejected = len(chunk.outputs) - scored - len(drawn)
+            failed = events and events[-1].error
+            outcomes[request] = Outcome(events, 0) if failed else Outcome(events, count - rejected, rejected)
     return outcomes
+
+
+def _rows_to_score(request: Request, count: int) -> int:
+    start = request.num_computed
+    return max(0, min(start + count, request.num_to_score) - max(start, request.num_scored))
+
+
+def _score(request: Request, logits: _Logits) -> Event:
+    following = request.tokens[request.num_scored + 1 : request.num_scored + 1 + len(logits)]
+    request.num_scored += len(logits)
+    finish: Finish | None = None if request.max_tokens or request.is_scoring else "length"
+    if not request.scores_prompt:
+        return Event(logits=logits, finish=finish)
+    found = [Logprobs.of(row, token, request.logprobs or 0) for row, token in zip(logits, following, strict=False)]
+    return Event(prompt_logprobs=found, finish=finish)
 
 
 def _verify(runner: Runner, request: Request, token: int, logits: _Logits) -> list[Event]:

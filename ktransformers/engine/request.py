@@ -1,7 +1,7 @@
 """A request is a list of tokens and how many of them are computed. Prefill and decode differ only in the rest."""
 
 import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
@@ -48,6 +48,7 @@ class Event(NamedTuple):
     finish: Finish | None = None
     error: GenerationError | None = None
     logprobs: Logprobs | None = None
+    prompt_logprobs: Sequence[Logprobs] = ()  # of the next of the prompt's tokens, of which the first has none
 
 
 @dataclass(eq=False)
@@ -61,12 +62,18 @@ class Request:
     logprobs: int | None = None  # how many top logprobs to report beside each sampled token's
     adapter: int = 0  # as SequenceChunk.adapter
     cache_salt: str = ""  # it shares the prefix cache only with requests that have the same
+    scores_prompt: bool = False  # it wants the logprobs of its prompt's tokens, and never their logits
+    is_urgent: bool = False  # someone is typing, so other prompts wait for it
+    reports_progress: bool = False  # with an empty event whenever its timeline grows
 
     def __post_init__(self) -> None:
         self.hashes = PrefixHashes(self.tokens, self.adapter, self.cache_salt)
         self.prompt_length = len(self.tokens)
         self.seed = secrets.randbits(64) if self.sampling.seed is None else int(self.sampling.seed)
         self.num_computed = 0  # tokens that are in the KV cache
+        # The first tokens, whose logits it wants.
+        self.num_to_score = self.prompt_length if not self.max_tokens else (self.prompt_length - 1) * self.scores_prompt
+        self.timeline: list[tuple[float, int]] = []  # time.monotonic and num_computed, while its prompt is read
         self.num_scored = 0  # rows of logits emitted, which a recomputation must not repeat
         self.num_cached_tokens: int | None = None  # found in the prefix cache, once it has started
         self.pages: list[int] = []
@@ -94,9 +101,13 @@ class Request:
         return self.num_uncomputed == 1 or self.is_replaying
 
     @property
+    def is_scoring(self) -> bool:
+        return self.num_scored < self.num_to_score
+
+    @property
     def num_reusable(self) -> int:
         """The first tokens, whose logits it does not need."""
-        return len(self.tokens) - 1 if self.max_tokens else self.num_scored
+        return self.num_scored if self.is_scoring else len(self.tokens) - 1
 
     @property
     def num_generated(self) -> int:

@@ -1,5 +1,7 @@
 """Continuous batching with chunked prefill: which tokens of which requests make up the next step."""
 
+import math
+import time
 from collections.abc import Callable, Collection, Mapping
 from itertools import takewhile
 
@@ -10,6 +12,10 @@ from ktransformers.runner.step import MAX_BATCHED_TOKENS
 
 # Takes each decoding request with the most tokens that it may draft, and returns the drafts.
 Drafter = Callable[[Mapping[Request, int]], Mapping[Request, list[int]]]
+
+# For so long after an urgent request, steps stay short, since the next one has to wait for the step that is running.
+URGENT_SECONDS = 120.0
+MAX_PAUSE_SECONDS = 2.0  # of the other prompts, for urgent requests
 
 
 def step_size(waiting: int, long_steps: range) -> int:
@@ -24,13 +30,22 @@ class Scheduler:
         self.waiting: list[Request] = []
         self.running: list[Request] = []  # oldest first
         self._awaited: dict[Request, tuple[Request, int]] = {}  # who computes a waiting request's prefix, and its end
+        self._last_urgent = self._last_prefill = -math.inf  # by time.monotonic
+
+    @property
+    def expects_urgent(self) -> bool:
+        return time.monotonic() - self._last_urgent < URGENT_SECONDS
 
     @property
     def requests(self) -> list[Request]:
         return [*self.running, *self.waiting]
 
     def add(self, request: Request) -> None:
-        self.waiting.append(request)
+        if request.is_urgent:
+            self._last_urgent = time.monotonic()
+        self.waiting.insert(
+            sum(other.is_urgent for other in self.waiting) if request.is_urgent else len(self.waiting), request
+        )
 
     def remove(self, request: Request) -> None:
         if request in self.waiting:
@@ -67,13 +82,13 @@ class Scheduler:
         self._cache.commit(request, count)
 
     def _prefill_chunks(self, beside_decodes: bool) -> list[tuple[Request, int]]:
-        prompts = (request for request in self.running if not (request.is_decoding or request.to_restore))
-        wanted = {request: self._cache.until_snapshot(request) for request in prompts}
-        if beside_decodes:
+        wanted = {request: self._cache.until_snapshot(request) for request in self._prompts_to_advance()}
+        if beside_decodes or self.expects_urgent:
             budget = self.prefill_budget.tokens
-        else:  # a request for logits has an output for each token, which is too many for a long step
-            all_sample = all(request.max_tokens for request in wanted)
-            budget = step_size(sum(wanted.values()), self._long_steps if all_sample else range(0))
+        elif any(request.is_scoring for request in wanted):  # each token has a row of logits, of up to a megabyte
+            budget = MAX_TOKENS
+        else:
+            budget = step_size(sum(wanted.values()), self._long_steps)
         budget = int(min(budget, self._cache.spare_tokens(self.running) + self._cache.page_size))
         counts, left = dict.fromkeys(wanted, 0), {request: request.num_uncomputed for request in wanted}
         for other, end in self._awaited.values():  # a prefix that others wait for counts as a prompt of its own
@@ -85,6 +100,14 @@ class Scheduler:
                 counts[request] += count
                 budget -= count
         return [(request, count) for request, count in counts.items() if count]
+
+    def _prompts_to_advance(self) -> list[Request]:
+        prompts = [request for request in self.running if not (request.is_decoding or request.to_restore)]
+        now = time.monotonic()
+        if any(request.is_urgent for request in self.running) and now - self._last_prefill < MAX_PAUSE_SECONDS:
+            return [request for request in prompts if request.is_urgent]
+        self._last_prefill = now
+        return prompts
 
     def _draft_limit(self, request: Request) -> int:
         limit = request.max_tokens - request.num_generated - 1 if request.may_draft else 0

@@ -8,7 +8,7 @@ from typing import Any
 from ktransformers.errors import RequestError
 from ktransformers.runner.sampling import Sampling
 
-_MAX_STOPS, _MAX_STOP_LENGTH = 64, 1024
+_MAX_STOPS, _MAX_STOP_LENGTH, _MAX_BREAKER_LENGTH = 64, 1024, 40
 MAX_LOGPROBS = 20
 
 
@@ -20,10 +20,13 @@ class SamplingParams:
     ignore_eos: bool = False
     logprobs: int | None = None  # how many of the likeliest tokens to report beside each chosen one
     cache_salt: str = ""  # requests with different salts share nothing of the prefix cache
+    echo: bool = False  # the answer begins with its prompt, and so do its logprobs. max_tokens may then be 0
+    dry_sequence_breakers: Sequence[str] = ("\n", ":", '"', "*")  # a repeated run does not reach across these
+    return_progress: bool = False  # parts of the kind "progress" come while the prompt is read
 
     def __post_init__(self) -> None:
         limit: object = self.max_tokens
-        if limit is not None and not (isinstance(limit, Integral) and int(limit) > 0):
+        if limit is not None and not (isinstance(limit, Integral) and int(limit) >= (not self.echo)):
             raise RequestError(f"max_tokens must be a positive integer, not {limit!r}.", "max_tokens")
         if isinstance(self.stop, Iterator):  # it can be read only once
             object.__setattr__(self, "stop", list(self.stop))
@@ -33,6 +36,12 @@ class SamplingParams:
         ):
             raise RequestError(
                 f"stop must be at most {_MAX_STOPS} strings of up to {_MAX_STOP_LENGTH} characters.", "stop"
+            )
+        breakers = self.dry_sequence_breakers
+        if len(breakers) > _MAX_STOPS or any(len(text) > _MAX_BREAKER_LENGTH for text in breakers):
+            raise RequestError(
+                f"dry_sequence_breakers takes up to {_MAX_STOPS} strings of up to {_MAX_BREAKER_LENGTH} characters.",
+                "dry_sequence_breakers",
             )
         if not 0 <= (self.logprobs or 0) <= MAX_LOGPROBS:
             raise RequestError(f"Ask for the logprobs of 0 to {MAX_LOGPROBS} likeliest tokens.", "logprobs")

@@ -16,15 +16,18 @@ from ktransformers.chat.request import Chat
 from ktransformers.engine.loop import Engine
 from ktransformers.engine.request import Event, Request
 from ktransformers.errors import RequestError
+from ktransformers.frontend.description import Description, capabilities_of
 from ktransformers.frontend.generation import Generation, Job
+from ktransformers.frontend.infill import Infill, infill_prompt
 from ktransformers.frontend.params import DEFAULT_PARAMS, SamplingParams
 from ktransformers.frontend.summary import Summary
 from ktransformers.tokenizer.detokenizer import Detokenizer
 from ktransformers.tokenizer.quoting import MARK
 from ktransformers.tokenizer.tokenizer import Tokenizer
 
-NOT_FOUND = "model_not_found"
 _SLICE = 1 << 16  # characters
+_MAX_TOKENIZED = 1 << 22  # characters, each of which takes 300 bytes meanwhile
+_INFILL_TOKENS = 256  # that a cut prompt leaves room for, unless the request says how many
 
 
 @dataclass(frozen=True)
@@ -41,31 +44,50 @@ class Service:
     adapter: int = 0  # the one that it answers with
     suppressed: frozenset[int] = frozenset()  # never sampled, unless a request gives them a bias of its own
 
-    def with_model(self, model: str | None) -> "Service":
-        """With the adapter of that name. Where there is no adapter to mistake it for, any name means the model."""
-        names = [self.name, *self.adapters]
-        name = model if model in names else (model or self.name).removesuffix(":latest")  # Ollama's clients add that
-        if not model or not self.adapters or name == self.name:
-            return self
-        if name not in self.adapters:
-            raise RequestError(
-                f"There is no model {model!r:.200}. Ask for one of: {', '.join(names)}.", "model", NOT_FOUND
-            )
+    def with_adapter(self, name: str) -> "Service":
         adapted = copy.copy(self)
         vars(adapted).update(name=name, adapter=self.adapters.index(name) + 1, chat_format=self.chat_format)
         return adapted
 
-    @property
-    def models(self) -> list["Service"]:
-        return [self, *map(self.with_model, self.adapters)]
+    @cached_property
+    def description(self) -> Description:
+        family, sizes = (self.summary.family, self.summary.bytes_by_format) if self.summary else ("unknown", {})
+        chats = self.tokenizer.chat_template, capabilities_of(self.tokenizer, self.chat_format)
+        return Description(family, sizes, self.vocabulary, self.context, self.defaults, *chats)
 
     @cached_property
     def chat_format(self) -> ChatFormat:
         return ChatFormat(self.tokenizer, self.vocabulary, self.force_think)
 
     def complete(self, prompt: str | Iterable[int], params: SamplingParams) -> Generation:
-        ids = self._checked(self._plain(prompt) if isinstance(prompt, str) else prompt, "prompt", room=1)
-        return Generation(self.engine, self._job(ids, params))
+        room = int(params.max_tokens != 0)
+        ids = self._checked(self._plain(prompt) if isinstance(prompt, str) else prompt, "prompt", room)
+        echo = ((isinstance(prompt, str) and prompt) or self.tokenizer.spell(ids)) if params.echo else ""
+        # Many editors write the FIM tokens themselves.
+        is_urgent = bool(self.tokenizer.fim and self.tokenizer.fim.prefix in ids)
+        return Generation(self.engine, self._job(ids, params)._replace(echo=echo, is_urgent=is_urgent))
+
+    def infill(self, infill: Infill, params: SamplingParams, may_cut: bool = False) -> tuple[Generation, bool]:
+        """And whether text was left out to fit the context. Without `may_cut`, that is an error."""
+        room = min(params.max_tokens or _INFILL_TOKENS, self.context // 4) if may_cut else 1
+        ids, was_cut = infill_prompt(self.tokenizer, infill, self.context - room)
+        if was_cut and not may_cut:
+            raise self._too_long(f"over {self.context - 1:,}", "prompt", room)
+        job = self._job(self._checked(ids, "prompt", room=1), params)
+        assert self.tokenizer.fim
+        stop_tokens = job.stop_tokens if params.ignore_eos else job.stop_tokens | self.tokenizer.fim.ends
+        return Generation(self.engine, job._replace(stop_tokens=stop_tokens, is_urgent=True)), was_cut
+
+    def tokenize(self, prompt: str | Chat, add_special_tokens: bool = True) -> list[int]:
+        """It may exceed the context, since clients count tokens to find that out."""
+        if isinstance(prompt, Chat):
+            prompt, add_special_tokens = self.chat_format.prompt(prompt).text, False
+        if len(prompt) > _MAX_TOKENIZED:
+            raise RequestError(f"The text has over {_MAX_TOKENIZED:,} characters. Send it in parts.", "prompt")
+        return self.tokenizer.encode(prompt, add_special_tokens)
+
+    def detokenize(self, tokens: Iterable[object]) -> str:
+        return self.tokenizer.spell(self._token_ids(tokens, "tokens"))
 
     def chat(self, chat: Chat, params: SamplingParams) -> Generation:
         if params.ignore_eos and (chat.tools or chat.schema is not None):
@@ -111,7 +133,9 @@ class Service:
         self._token_ids(params.sampling.logit_bias, "logit_bias")
         if self.suppressed:
             params = params.updated(logit_bias={**dict.fromkeys(self.suppressed, -100), **params.sampling.logit_bias})
-        max_tokens = min(params.max_tokens or self.context, self.context - len(ids))
+        if params.sampling.dry_multiplier:
+            params = params.updated(dry_breakers=self.tokenizer.containing(params.dry_sequence_breakers))
+        max_tokens = min(self.context if params.max_tokens is None else params.max_tokens, self.context - len(ids))
         stop_tokens = frozenset() if params.ignore_eos else self.tokenizer.stop_ids
         detokenizer = partial(Detokenizer, self.tokenizer, ids)
         return Job(ids, max_tokens, params, stop_tokens, detokenizer, _as_text, adapter=self.adapter, model=self.name)

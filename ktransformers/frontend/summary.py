@@ -31,6 +31,9 @@ class Summary:
     adapters: tuple[str, ...] = ()
 
     def lines(self) -> list[str]:
+        return [f"{label:<8} {text}" for label, text in self.rows().items()]
+
+    def rows(self) -> dict[str, str]:
         total = sum(self.bytes_by_format.values())
         formats = ", ".join(
             f"{size / total:.0%} {name}" for name, size in self.bytes_by_format.items() if size > total / 100
@@ -61,4 +64,4 @@ class Summary:
         if self.nodes > 1:
             denied = "" if self.bound else ", by first touch alone (binding is denied)"
             rows["numa"] = f"each of {self.nodes} nodes has its own threads and a share of every matrix{denied}"
-        return [f"{label:<8} {text}" for label, text in rows.items()]
+        return rows

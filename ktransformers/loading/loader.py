@@ -45,10 +45,16 @@ class ModelLoader:
     """
 
     def __init__(
-        self, model: str, config: EngineConfig, cpu: Cpu, dry_run: bool = False, check: HeaderCheck | None = None
+        self,
+        model: str,
+        config: EngineConfig,
+        cpu: Cpu,
+        dry_run: bool = False,
+        check: HeaderCheck | None = None,
+        download: bool = True,
     ) -> None:
         self.model, self.config = model, config
-        self._cpu, self._dry_run, self._check = cpu, dry_run, check
+        self._cpu, self._dry_run, self._check, self._download = cpu, dry_run, check, download
         self.threads = config.threads or cpu.default_threads
 
     @cached_property
@@ -57,7 +63,7 @@ class ModelLoader:
 
     @cached_property
     def checkpoint(self) -> Checkpoint:
-        if self._dry_run:
+        if self._dry_run or not self._download:
             return open_model(self.model, self.config.experts, download=False)
         return open_model(self.model, self.config.experts, check_config=family_of, check_headers=self._check_headers)
 

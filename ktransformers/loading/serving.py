@@ -53,11 +53,15 @@ class Loaded:
 
 @holding_files()
 def load(
-    model: str, config: EngineConfig, machine: Machine, progress: Progress = lambda _: nullcontext(lambda _: None)
+    model: str,
+    config: EngineConfig,
+    machine: Machine,
+    progress: Progress = lambda _: nullcontext(lambda _: None),
+    download: bool = True,
 ) -> Loaded:
     """Every error that the headers can show is raised before a weight is read."""
     cpu = machine.cpu
-    loader = ModelLoader(model, config, cpu)
+    loader = ModelLoader(model, config, cpu, download=download)
     kernels, threads = loader.kernels, loader.threads
     if threads > (useful := min(sum(len(node.cpus) for node in cpu.nodes), max(1, cpu.quota or threads))):
         _log.warning("%d threads on %g processors will be slow. Leave the number of threads unset.", threads, useful)
@@ -183,4 +187,6 @@ def _context_reason(placement: Placement, config: EngineConfig, trained_context:
         return "the model's own"
     if placement.gpu_bounds_context:
         return "its share of the GPU's memory; --context asks for more"
+    if config.shares_memory:
+        return "beside other models; --context asks for more"
     return "the usual beside mapped experts" if placement.mapped_bytes else "all that fits in memory"

@@ -1,6 +1,6 @@
-"""How a token is chosen from logits: biases, penalties, a mask, temperature, top-k, top-p and min-p, in that order."""
+"""How a token is chosen from logits: biases and DRY, penalties, a mask, temperature, top-k, top-p, and then min-p."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 
@@ -13,6 +13,8 @@ _RANGES = {
     "repetition_penalty": (0.01, 100),
     "presence_penalty": (-2, 2),
     "frequency_penalty": (-2, 2),
+    "dry_multiplier": (0, 100),
+    "dry_base": (1, 100),
 }
 
 
@@ -28,6 +30,11 @@ class Sampling:
     seed: int | None = None
     logit_bias: Mapping[int, float] = field(default_factory=dict)
     repetition_window: int = -1  # how many of the last tokens the repetition penalty counts, or -1 for all
+    dry_multiplier: float = 0.0  # see dry.py
+    dry_base: float = 1.75
+    dry_allowed_length: int = 2
+    dry_penalty_last_n: int = -1
+    dry_breakers: Set[int] = frozenset()
 
     def __post_init__(self) -> None:
         for name, (low, high) in _RANGES.items():
@@ -37,10 +44,13 @@ class Sampling:
         top_k: object = self.top_k
         if not isinstance(top_k, Integral) or self.top_k < -1:
             raise RequestError(f"top_k must be a positive integer, or 0 for no limit, not {top_k!r}.", "top_k")
-        window: object = self.repetition_window
-        if not isinstance(window, Integral) or self.repetition_window < -1:
+        for name in ("repetition_window", "dry_penalty_last_n"):
+            if not isinstance(window := getattr(self, name), Integral) or int(window) < -1:
+                raise RequestError(f"{name} must be a number of tokens, or -1 for all, not {window!r}.", name)
+        length: object = self.dry_allowed_length
+        if not isinstance(length, Integral) or not 0 <= self.dry_allowed_length <= 100:
             raise RequestError(
-                f"repetition_window must be a number of tokens, or -1 for all, not {window!r}.", "repetition_window"
+                f"dry_allowed_length must be from 0 to 100 tokens, not {length!r}.", "dry_allowed_length"
             )
         seed: object = self.seed
         if not isinstance(seed, Integral | None):

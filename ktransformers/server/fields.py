@@ -58,6 +58,11 @@ class SamplingFields(Fields):
     repeat_last_n: int | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
+    dry_multiplier: float | None = None
+    dry_base: float | None = None
+    dry_allowed_length: int | None = None
+    dry_penalty_last_n: int | None = None
+    dry_sequence_breakers: list[str] | None = None
 
     def sampled(self, defaults: SamplingParams) -> SamplingParams:
         given = {name: getattr(self, name) for name in SamplingFields.model_fields}

@@ -10,7 +10,7 @@ from typing import Any
 from starlette.responses import Response
 
 from ktransformers.engine.request import Logprobs
-from ktransformers.frontend.generation import TokenLogprobs
+from ktransformers.frontend.generation import Generation, TokenLogprobs
 
 Json = dict[str, Any]
 # Made only as it is written. The encoder lets other threads run only while it calls Python, and logprobs can be many.
@@ -30,6 +30,15 @@ async def in_worker_thread(make: Callable[[], Json]) -> Response:
         return Response(text, media_type="application/json")
 
     return await asyncio.to_thread(response)
+
+
+def prompt_progress(generation: Generation) -> Json:
+    """As llama.cpp has it, and the time that is left."""
+    progress = generation.progress
+    assert progress
+    left = None if progress.seconds_left is None else round(1000 * progress.seconds_left)
+    counts = {"total": progress.total, "cache": progress.cached, "processed": progress.processed}
+    return {"prompt_progress": counts | {"time_ms": round(1000 * progress.seconds), "time_left_ms": left}}
 
 
 def call_id(prefix: str = "call") -> str:

@@ -17,6 +17,7 @@ from ktransformers.checkpoint.tensor import DOWNLOAD_AGAIN
 from ktransformers.errors import ModelError, RequestError
 from ktransformers.tokenizer import special_tokens
 from ktransformers.tokenizer.builtin_templates import builtin_template
+from ktransformers.tokenizer.fim import FimTokens
 from ktransformers.tokenizer.folder_vocabulary import folder_vocabulary
 from ktransformers.tokenizer.gguf_vocabulary import gguf_vocabulary
 from ktransformers.tokenizer.quoting import MARK, any_of
@@ -48,6 +49,7 @@ class TokenizerFacts:
             if (token.special or _LIKE_A_CONTROL.fullmatch(token.text) or token.id in self.stop_ids)
             and len(token.text) <= _MAX_CONTROL_LENGTH
         }
+        self.fim = FimTokens.among({token.text: token.id for token in added})
         self.chat_template = vocabulary.template if isinstance(vocabulary.template, str) else ""
         self.template_tokens = vocabulary.template_tokens
         # A runtime that trusts the model's files would run past these.
@@ -92,6 +94,7 @@ class Tokenizer(TokenizerFacts):
         byte_level = isinstance(self._backend.decoder, decoders.ByteLevel)
         self._plain = {token.id: token.text for token in vocabulary.added if byte_level}
         self._added = vocabulary.added
+        self._last_containing: tuple[list[bytes], frozenset[int]] = [], frozenset()
         starts = (token.text for token in vocabulary.added if token.id == vocabulary.bos and vocabulary.chats_have_bos)
         self.chat_bos = next(starts, "")  # some GGUF files take it out of their template, and leave it to the runtime
 
@@ -109,6 +112,15 @@ class Tokenizer(TokenizerFacts):
         parts = self._backend.encode_batch_fast(self._parts(text), add_special_tokens=add_special_tokens)
         return (self._start if add_special_tokens else []) + [id for part in parts for id in part.ids]
 
+    def encode_text(self, text: str) -> list[int]:
+        """With no BOS. What spells a control token stays text."""
+        quoted = self._without_controls[1].sub(lambda found: f"{found[0][0]}{MARK}{found[0][1:]}", text)
+        return self.encode(quoted, add_special_tokens=False)
+
+    def spell(self, ids: Sequence[int]) -> str:
+        """With the special tokens."""
+        return self.decode(ids, self.special_ids)
+
     def decode(self, ids: Sequence[int], visible: Collection[int] = ()) -> str:
         """Without the special tokens, but for those in `visible`."""
         shown = (self._duplicates.get(id, id) for id in ids if id not in self.special_ids or id in visible)
@@ -124,6 +136,14 @@ class Tokenizer(TokenizerFacts):
         """Each token's bytes, which need not be whole characters."""
         spelled = token_bytes(self._backend, self._added, self.size)
         return [spelled[self._duplicates.get(id, id)] for id in range(self.size)]
+
+    def containing(self, texts: Sequence[str]) -> frozenset[int]:
+        """The tokens that hold one of these texts. Most requests ask for the same as the last one did."""
+        if (last := self._last_containing)[0] != (wanted := [text.encode(errors="replace") for text in texts if text]):
+            pattern = re.compile(b"|".join(map(re.escape, wanted)) or b"(?!)")
+            found = frozenset(id for id, spelled in enumerate(self.token_bytes) if pattern.search(spelled))
+            last = self._last_containing = wanted, found
+        return last[1]
 
     def _encode_quoted(self, text: str) -> list[int]:
         """A chat's prompt in which some spellings of control tokens are marked as text."""

@@ -16,10 +16,9 @@ from ktransformers import LLM, KTransformersError
 from ktransformers.backends import gpus
 from ktransformers.config import EngineConfig
 from ktransformers.loading.serving import load
-from ktransformers.server.app import create_app
-from ktransformers.server.http.access import Access
 from support.commands import kt, serving
 from support.hybrid import TENSOR_CORES
+from support.scripted import app_of
 from support.staging import GPUS, Stage, says
 from support.tiny import mean_kl
 
@@ -119,7 +118,7 @@ def test_after_a_gpu_fails_the_server_is_unhealthy_and_says_why(staged, tiny_ggu
     staged(10**9)
     loaded = load(str(tiny_gguf), EngineConfig(), Machine())
     client, body = (
-        TestClient(create_app(loaded.service, {}, Access()), "http://localhost"),
+        TestClient(app_of(loaded.service), "http://localhost"),
         {"prompt": "the", "max_tokens": 2},
     )
     assert client.post("/v1/completions", json=body).status_code == client.get("/health").status_code == 200

@@ -48,8 +48,8 @@ def test_every_family_gives_pefts_logits(family, tmp_path):
                 pass
             continue
         with served(model, mine=tmp_path / "adapter") as service:
-            assert agrees(service.with_model("mine").logits(TOKENS), expected)
-            assert agrees(service.with_model("mine").logits(TOKENS[:30]), expected[:30])
+            assert agrees(service.with_adapter("mine").logits(TOKENS), expected)
+            assert agrees(service.with_adapter("mine").logits(TOKENS[:30]), expected[:30])
             plain = service.logits(TOKENS)
         assert not agrees(plain, expected)
         with served(model) as service:
@@ -80,7 +80,7 @@ def test_pefts_options(family, options, tmp_path):
     folder = save_tiny(tmp_path / "model", family)
     expected = saved_adapter(folder, tmp_path / "adapter", **options)
     with served(folder, mine=tmp_path / "adapter/adapter_model.safetensors") as service:
-        assert agrees(service.with_model("mine").logits(TOKENS), expected)
+        assert agrees(service.with_adapter("mine").logits(TOKENS), expected)
 
 
 @pytest.mark.parametrize("on_gpu", [False, True], ids=["CPU", "GPU"])
@@ -252,7 +252,7 @@ def test_pefts_own_save_of_a_lora_on_the_head(tied, tmp_path):
     with_random_adapter(stock_model(folder), target_modules=["lm_head", "v_proj"]).save_pretrained(adapter)
     expected = logits_of(peft.PeftModel.from_pretrained(stock_model(folder), adapter), TOKENS)
     with served(folder, mine=adapter) as service:
-        assert agrees(service.with_model("mine").logits(TOKENS), expected)
+        assert agrees(service.with_adapter("mine").logits(TOKENS), expected)
     files = [write_gguf(folder, tmp_path / f"{type.name}.gguf", type) for type in (Type.BF16, Type.Q8_0, Type.Q4_0)]
     assert all(check(file, adapter) for file in files)
 

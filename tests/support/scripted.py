@@ -3,7 +3,9 @@
 import os
 import tempfile
 import threading
+import weakref
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +20,7 @@ from ktransformers.runner.step import NOT_FINITE, StepResult
 from ktransformers.server.app import create_app
 from ktransformers.server.http.access import Access
 from ktransformers.server.http.listener import listen, url_of
+from ktransformers.server.registry import Registry
 from ktransformers.tokenizer.special_tokens import DSML
 from ktransformers.tokenizer.tokenizer import Tokenizer
 
@@ -35,6 +38,7 @@ TEMPLATE = (
     "{% if reasoning_effort %}[{{ reasoning_effort }}]{% endif %}"
     "{% if enable_thinking is false %}<think></think>{% endif %}"
 )
+_RUNNERS = weakref.WeakKeyDictionary()
 
 
 def byte_tokenizer(template=TEMPLATE, special=(), added=TOKENS, config=None):
@@ -112,7 +116,7 @@ class ScriptedRunner:
 def scripted_service(tokenizer=None, context=100_000, **settings):
     """The service, and its model."""
     runner = ScriptedRunner(tokenizer or byte_tokenizer())
-    engine = Engine(runner, context)
+    _RUNNERS[engine := Engine(runner, context)] = runner
     try:
         yield Service("scripted", engine, runner.tokenizer, runner.tokenizer.size, context, **settings), runner
     finally:
@@ -120,15 +124,25 @@ def scripted_service(tokenizer=None, context=100_000, **settings):
         engine.close()
 
 
+def app_of(service, access=None):
+    """`service` may also be a whole Registry. A scripted one that has been unloaded gets a new engine."""
+
+    def load():
+        return replace(service, engine=Engine(_RUNNERS[service.engine], service.context))
+
+    return create_app(service if isinstance(service, Registry) else Registry.of(service, load), access or Access())
+
+
 @contextmanager
 def in_this_process(service, access=None):
-    config = uvicorn.Config(create_app(service, {}, access or Access()), log_config=None, lifespan="off", ws="none")
+    config = uvicorn.Config(app := app_of(service, access), log_config=None, lifespan="off", ws="none")
     server = uvicorn.Server(config)
     with listen("127.0.0.1", 0) as listener:
-        found = SimpleNamespace(url=url_of(listener), address=listener.getsockname(), service=service)
+        found = SimpleNamespace(url=url_of(listener), address=listener.getsockname(), service=service, app=app)
         (thread := threading.Thread(target=server.run, args=([listener],))).start()
         try:
             yield found
         finally:
             server.should_exit = True
             thread.join()
+            app.state.registry.close()

@@ -48,7 +48,7 @@ def test_stock_peft_gives_the_same_logits(adapter):
     folder = download(GRANITE)
     service = load(str(folder), EngineConfig(device="cpu", adapters=(("keeper", str(adapter)),)), Machine()).service
     tokens = service.tokenizer.encode(f"{QUESTIONS[0]} {ANSWER} It rains there on most days of the year.")
-    adapted, plain = service.with_model("keeper").logits(tokens), service.logits(tokens)
+    adapted, plain = service.with_adapter("keeper").logits(tokens), service.logits(tokens)
     service.engine.close()
     expected = logits_of(peft.PeftModel.from_pretrained(stock_model(folder), adapter), tokens)
     print(f"KL {mean_kl(expected, adapted):.5f} with the adapter, and {mean_kl(expected, plain):.2f} without")

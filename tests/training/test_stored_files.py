@@ -36,7 +36,7 @@ def resume(tmp_path, monkeypatch):
 def test_an_adapter_gives_pefts_logits():
     expected = logits_of(peft.PeftModel.from_pretrained(stock_model(MODEL), STORED / "adapter"), TOKENS)
     with served(MODEL, mine=STORED / "adapter") as service:
-        assert agrees(service.with_model("mine").logits(TOKENS), expected)
+        assert agrees(service.with_adapter("mine").logits(TOKENS), expected)
         assert not agrees(service.logits(TOKENS), expected)
 
 

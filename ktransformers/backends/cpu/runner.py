@@ -14,6 +14,7 @@ from ktransformers.backends.cpu.lowering import lower
 from ktransformers.backends.cpu.slots import assign_slots
 from ktransformers.backends.cpu.weights import Weights
 from ktransformers.graph.ops import TOKEN_STATES, Graph
+from ktransformers.runner.dry import dry_penalties
 from ktransformers.runner.sampling import Draw
 from ktransformers.runner.step import MAX_NUM_SEQS, CachePart, Indices, SequenceChunk, Step, StepResult
 
@@ -115,7 +116,7 @@ class CpuPredictor:
 
 
 def core_draw(draw: Draw) -> core.Draw:
-    sampling = draw.sampling
+    sampling, repeats = draw.sampling, dry_penalties(draw.sampling, draw.tokens)
     history = draw.tokens if sampling.penalizes else ()
     window = len(history) if sampling.repetition_window < 0 else min(sampling.repetition_window, len(history))
     return core.Draw(
@@ -130,8 +131,8 @@ def core_draw(draw: Draw) -> core.Draw:
         len(draw.tokens) - draw.prompt_length,
         history[len(history) - window :],
         history[draw.prompt_length :],
-        list(sampling.logit_bias),
-        list(sampling.logit_bias.values()),
+        [*sampling.logit_bias, *repeats],
+        [*sampling.logit_bias.values(), *(-penalty for penalty in repeats.values())],
         memoryview(draw.allowed).cast("I").tolist(),
         draw.keeps_logits,
     )

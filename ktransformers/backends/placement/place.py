@@ -48,6 +48,12 @@ class Placement:
         return sum(own.packed_bytes for own in self.packings if own.mapped and own.weight.name not in tables)
 
     @property
+    def ram_bytes(self) -> int:
+        """With a full KV cache, and with the mapped experts, which want all the page cache that they can get."""
+        needs, states = self.footprint, self.capacity.sequences - 1
+        return needs.loaded + self.pages * core.PAGE_TOKENS * needs.per_token + states * needs.per_sequence
+
+    @property
     def pages(self) -> int:
         context, cache_tokens, sequences, _ = self.capacity
         return min(-(-cache_tokens // core.PAGE_TOKENS), sequences * -(-context // core.PAGE_TOKENS))
@@ -101,9 +107,11 @@ def _place(
         longest = footprint_of(graph.with_ops(layout.cpu_ops), [], vram.step_tokens)
         extra = longest.activations + len(vram.shares) * _DRIVER_BYTES
         footprint = footprint._replace(activations=footprint.activations + extra)
-        capacity = _fit_beside(vram, hardware.memory, footprint, trained_context, config.context)
+        capacity = _fit_beside(vram, hardware.memory, footprint, trained_context, config)
     else:
-        capacity = fit_in_memory(hardware.memory, footprint, trained_context, config.context, MAX_NUM_SEQS)
+        capacity = fit_in_memory(
+            hardware.memory, footprint, trained_context, config.context, MAX_NUM_SEQS, config.shares_memory
+        )
     if capacity.maps_experts:
         packings = plan_packing(in_ram, quantize, map_experts=True)
     if not vram:
@@ -131,11 +139,12 @@ def _place(
 
 
 def _fit_beside(
-    vram: VramPlan, memory: Memory, needs: Footprint, trained_context: int, context: int | None
+    vram: VramPlan, memory: Memory, needs: Footprint, trained_context: int, config: EngineConfig
 ) -> Capacity:
     """The CPU's layers and the GPUs' have the same pages and states."""
     try:
-        capacity = fit_in_memory(memory, needs, min(trained_context, vram.cache_tokens), context, vram.sequences)
+        longest = min(trained_context, vram.cache_tokens)
+        capacity = fit_in_memory(memory, needs, longest, config.context, vram.sequences, config.shares_memory)
     except MachineError as error:
         raise MachineError(
             f"{error} Or try --device cpu, since a GPU takes {format_bytes(_DRIVER_BYTES)} of RAM too."

@@ -13,7 +13,7 @@ _CACHE_SHARE = 0.9  # of what the weights leave; the rest is for other programs
 _STATE_SHARE = 0.25  # of the cache, at most, for the recurrent state of more than one sequence
 _MIN_SNAPSHOTS = 2  # that a conversation needs, or each of its turns is computed from the start
 _MIN_CONTEXT = 256
-_CONTEXT_WHEN_MAPPED = 32768
+_FRUGAL_CONTEXT = 32768  # where memory has other uses: for mapped experts, or for other models
 
 
 class Footprint(NamedTuple):
@@ -52,16 +52,21 @@ def check_context(context: int | None, trained_context: int) -> None:
 
 
 def fit_in_memory(
-    memory: Memory, needs: Footprint, trained_context: int, context: int | None, max_num_seqs: int
+    memory: Memory,
+    needs: Footprint,
+    trained_context: int,
+    context: int | None,
+    max_num_seqs: int,
+    is_shared: bool = False,
 ) -> Capacity:
-    per_token, mapped = max(1, needs.per_token), 0
-    wanted = (context or min(trained_context, _CONTEXT_WHEN_MAPPED)) * per_token
+    per_token = max(1, needs.per_token)
+    wanted = (context or min(trained_context, _FRUGAL_CONTEXT)) * per_token
     room = int((memory.available - needs.loaded) * _CACHE_SHARE)
-    if needs.mappable and room < (context or min(trained_context, USEFUL_CONTEXT)) * per_token:
-        # The KV cache and the states get no more than they need, since the rest caches the experts' files.
+    mapped = needs.mappable if room < (context or min(trained_context, USEFUL_CONTEXT)) * per_token else 0
+    if mapped or is_shared:
+        # The KV cache and the states get no more than they need.
         states = max(_MIN_SNAPSHOTS, int(wanted * _STATE_SHARE) // max(1, needs.per_sequence))
         caches = wanted + min(max_num_seqs - 1, states) * needs.per_sequence
-        mapped = needs.mappable
         room = min(caches, int((memory.available - needs.loaded + mapped) * _CACHE_SHARE))
     if room < (smallest := min(_MIN_CONTEXT, context or trained_context) * per_token):
         needed, even = needs.loaded - mapped + smallest, ", even with its experts left on disk" if mapped else ""
@@ -74,7 +79,7 @@ def fit_in_memory(
             f"A context of {context:,} tokens needs {format_bytes(context * per_token)} of KV cache, "
             f"but the memory beside the weights holds {room // per_token:,} tokens. Ask for that or less."
         )
-    if mapped:
+    if mapped or is_shared:
         spare = max(0, room - wanted)
     else:
         spare = int(min(room * _STATE_SHARE, room - (context or 0) * per_token, room - smallest))

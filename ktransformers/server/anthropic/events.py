@@ -57,6 +57,7 @@ class Events:
             return self._open(Block("call", part.text))
         if part.kind == "arguments":
             return self._delta(part.text)
+        assert part.kind != "progress"  # which no request on this route can ask for
         block = self._block if self._block and self._block.kind == part.kind else Block(part.kind, "")
         events = "" if block is self._block else self._open(block)
         block.text += part.text

@@ -11,21 +11,23 @@ from ktransformers.frontend.service import Service
 from ktransformers.server.anthropic.answer import Answer
 from ktransformers.server.anthropic.bodies import MessageBody, PromptBody
 from ktransformers.server.anthropic.events import Events
+from ktransformers.server.http.leases import service_for
 from ktransformers.server.http.metrics import record
 from ktransformers.server.http.routing import JsonRoute
 from ktransformers.server.http.transport import Awaited, Stream
+from ktransformers.server.registry import Registry
 
 
-def routes(service: Service) -> APIRouter:
+def routes(registry: Registry) -> APIRouter:
     router = APIRouter(prefix="/v1/messages", route_class=JsonRoute)
 
     @router.post("")
     def create(body: MessageBody, request: Request) -> Response:
+        service = service_for(request, body.model)
         chat, params = body.chat(service.force_think), body.params(service.defaults)
-        model = service.with_model(body.model)
-        record(request, generation := _generation(model, chat, params))
+        record(request, service, generation := _generation(service, chat, params))
         max_tokens = 0 if body.max_tokens == 0 else params.max_tokens
-        answer = Answer(model.name, generation, max_tokens, body.shows_reasoning)
+        answer = Answer(service.name, generation, max_tokens, body.shows_reasoning)
         if not body.stream:
             return Awaited(answer.at_once)
         events = Events(
@@ -35,9 +37,8 @@ def routes(service: Service) -> APIRouter:
 
     @router.post("/count_tokens")
     def count_tokens(body: PromptBody, request: Request) -> Response:
-        return JSONResponse(
-            {"input_tokens": service.with_model(body.model).count_tokens(body.chat(service.force_think))}
-        )
+        service = service_for(request, body.model)
+        return JSONResponse({"input_tokens": service.count_tokens(body.chat(service.force_think))})
 
     return router
 

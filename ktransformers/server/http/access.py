@@ -20,25 +20,29 @@ _LOCAL_NAMES = ("localhost", "host.docker.internal", "host.containers.internal")
 class Access:
     key: str | None = field(default=None, repr=False)
     origins: Collection[str] = ()  # of the web pages that may call; * for any
-    hosts: Collection[str] | None = None  # the further names that a Host header may have, or None for any
+    hosts: Collection[str] = ()  # the further names that are known to be this server's
+    is_public: bool = False  # it listens beyond loopback, and so answers to any name
 
 
 class HostGuard:
     """Outside the CORS middleware, so that a foreign name gets no answer to a preflight either."""
 
     def __init__(self, app: ASGIApp, access: Access) -> None:
-        self._app, self._hosts, self._origins = app, access.hosts, set(access.origins)
+        self._app, self._access = app, access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
+        headers, access, app = Headers(scope=scope), self._access, self._app
         host, origin = headers.get("host"), headers.get("origin")
-        app = self._app
-        if host and self._hosts is not None and not _is_local(name := _name_in(host)) and name not in self._hosts:
+        is_known = not host or _is_local(name := _name_in(host)) or name in access.hosts
+        is_same_origin = origin in (f"http://{host}", f"https://{host}")
+        is_listed = bool({"*", origin} & {*access.origins})
+        # Anyone can serve a page under a name of their own, and then point that name here. Only a key stops them.
+        if not is_known and (not access.is_public or (is_same_origin and not access.key and not is_listed)):
             app = ErrorResponse(
                 403, f"This server does not answer to the name {host:.100}. Start it with --allow-host NAME."
             )
         # Desktop programs send origins of their own kinds, such as vscode-file://. A sandboxed page sends null.
-        elif origin and origin.startswith(("http:", "https:", "null")) and not {"*", origin} & self._origins:
+        elif origin and origin.startswith(("http:", "https:", "null")) and not is_same_origin and not is_listed:
             app = ErrorResponse(
                 403, f"Pages from {origin:.100} may not call this server. Start it with --allow-origin ORIGIN."
             )

@@ -1,32 +1,59 @@
 """What the server has done: Prometheus metrics, and a line in the log for each request, without its content."""
 
 import json
-import sys
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import suppress
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ktransformers.engine.loop import Engine, EngineStats
+from ktransformers.engine.loop import EngineStats
 from ktransformers.frontend.generation import Generation
+from ktransformers.frontend.service import Service
+from ktransformers.server.activity import Activity
+from ktransformers.server.log import harmless, log
+from ktransformers.server.registry import Registry
 
-_GENERATIONS = "kt.generations"  # a key of the scope
+_RECORDING = "kt.recording"  # a key of the scope
 CLIENT_LEFT = 499
-_POLLED = ("/health", "/metrics")
+_POLLED = ("/health", "/metrics", "/status")
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
 _RATES = (1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000)
 
 
-def record(request: Request, *generations: Generation) -> None:
+def record(request: Request, service: Service, *generations: Generation) -> None:
     """They are counted when the response ends."""
-    request.scope[_GENERATIONS] = generations
+    recording: _Recording = request.scope[_RECORDING]
+    recording.begin(generations)
+    for generation in {id(own.prompt): own for own in generations if recording.is_verbose}.values():
+        lines = map(harmless, service.tokenizer.spell(generation.prompt).split("\n"))
+        log("\n  | ".join([f"{generation.model}: a prompt of {generation.prompt_tokens:,} tokens", *lines]))
+
+
+class _Recording:
+    """A request's own thread may outlast its response."""
+
+    def __init__(self, activity: Activity, is_verbose: bool) -> None:
+        self.generations: Sequence[Generation] = ()
+        self.is_verbose, self._activity, self._lock, self._has_ended = is_verbose, activity, threading.Lock(), False
+
+    def begin(self, generations: Sequence[Generation]) -> None:
+        with self._lock:
+            if not self._has_ended:
+                self.generations = generations
+                self._activity.begin(generations)
+
+    def end(self) -> Sequence[Generation]:
+        with self._lock:
+            self._has_ended = True
+            self._activity.end(self.generations)
+        return self.generations
 
 
 class Metrics:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, models: Registry) -> None:
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -37,7 +64,9 @@ class Metrics:
             return Histogram(f"kt_{name}", meaning, buckets=buckets, registry=registry)
 
         def gauge(name: str, meaning: str, read: Callable[[EngineStats], int]) -> None:
-            Gauge(f"kt_{name}", meaning, registry=registry).set_function(lambda: read(engine.stats))
+            Gauge(f"kt_{name}", meaning, registry=registry).set_function(
+                lambda: sum(read(service.engine.stats) for service in models.loaded)
+            )
 
         self.requests = counter("requests", "Requests that have ended.", "route", "status")
         self._prompt = counter("prompt_tokens", "Tokens of the prompts that got an answer.")
@@ -57,7 +86,7 @@ class Metrics:
         """Returns the same in words."""
         words = f"{generation.prompt_tokens} prompt tokens ({generation.cached_tokens} cached)"
         if not (tokens := len(generation.token_ids)):
-            return f"{words}, no answer"
+            return words if generation.finish_reason else f"{words}, no answer"
         self._prompt.inc(generation.prompt_tokens)
         self._cached.inc(generation.cached_tokens)
         self._generated.inc(tokens)
@@ -74,11 +103,15 @@ class Metrics:
 
 
 class Recorder:
-    def __init__(self, app: ASGIApp, metrics: Metrics, routes: Collection[str]) -> None:
+    def __init__(
+        self, app: ASGIApp, metrics: Metrics, routes: Collection[str], activity: Activity, is_verbose: bool
+    ) -> None:
         self._app, self._metrics, self._routes = app, metrics, routes
+        self._activity, self._is_verbose = activity, is_verbose
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         arrival, status, ended, refusal = time.monotonic(), CLIENT_LEFT, False, b""
+        recording = scope[_RECORDING] = _Recording(self._activity, self._is_verbose)
 
         async def noting(message: Message) -> None:
             nonlocal status, ended, refusal
@@ -93,32 +126,31 @@ class Recorder:
             status, ended = 500, True
             raise
         finally:
+            generations = recording.end()
             if scope["path"] not in _POLLED or status in (401, 403):
-                self._record(scope, status if ended else CLIENT_LEFT, arrival, refusal)
+                self._record(scope, generations, status if ended else CLIENT_LEFT, arrival, refusal)
 
-    def _record(self, scope: Scope, status: int, arrival: float, refusal: bytes) -> None:
-        generations: Sequence[Generation] = scope.get(_GENERATIONS, ())
+    def _record(
+        self, scope: Scope, generations: Sequence[Generation], status: int, arrival: float, refusal: bytes
+    ) -> None:
         if any(generation.failed for generation in generations):  # which may be long after the 200 was sent
             status = 500
         # The route's pattern and not the path, which a client could fill with anything.
         route = getattr(scope.get("route"), "path", scope["path"] if scope["path"] in self._routes else "other")
         self._metrics.requests.labels(route, str(status)).inc()
-        now, seconds = time.strftime("%Y-%m-%d %H:%M:%S"), time.monotonic() - arrival
-        line = f"{now} {scope['method']:.10} {route} {status} in {seconds:.2f} s"
+        line = f"{scope['method']:.10} {route} {status} in {time.monotonic() - arrival:.2f} s"
         if counted := [self._metrics.count(generation, arrival) for generation in generations]:
             line += f": {generations[0].model}, {counted[0]}"
             line += f" (the first of {len(counted)} answers)" if counted[1:] else ""
         if (reason := _reason_in(refusal)) and not (route == "other" and status == 404):  # which quotes the path
             line += f": {reason}"
-        with suppress(OSError):  # a full disk or a closed pipe is no reason to stop serving
-            print(line, file=sys.stderr)
+        log(line)
 
 
 def _reason_in(refusal: bytes) -> str:
-    """It may quote a name that the client chose, which must not begin a line or steer a terminal."""
     try:
         error = json.loads(refusal)["error"]
     except (ValueError, KeyError):
         return ""
     reason = error if isinstance(error, str) else error["message"]
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in reason[:500])
+    return harmless(reason[:500])

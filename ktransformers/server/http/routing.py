@@ -13,14 +13,14 @@ from fastapi.routing import APIRoute
 from pydantic import ValidationError
 
 from ktransformers.chat import cancellation
-from ktransformers.engine.loop import Engine
-from ktransformers.errors import RequestError
+from ktransformers.errors import GenerationError, RequestError
 from ktransformers.server.fields import Fields
 from ktransformers.server.http.errors import ErrorResponse
 from ktransformers.server.http.limits import MAX_REQUESTS, check_shape
 from ktransformers.server.http.metrics import CLIENT_LEFT
 from ktransformers.server.http.transport import unless_disconnected
 from ktransformers.server.http.validation import explain
+from ktransformers.server.registry import Registry
 
 _JSON_TYPE = re.compile(r"\s*application/([^;]*\+)?json\s*(;.*)?", re.IGNORECASE)
 _NO_OBJECT = "The body must be a JSON object, sent with the header Content-Type: application/json."
@@ -48,16 +48,24 @@ class JsonRoute(APIRoute):
         return handle
 
 
+class AlwaysJsonRoute(JsonRoute):
+    """Ollama and llama.cpp document `curl -d`, whose body is a form. A page's form is stopped by its origin."""
+
+    checks_content_type = False
+
+
 async def _prepared(request: Request, prepare: Callable[[], Response]) -> Response:
-    engine: Engine = request.app.state.engine
+    registry: Registry = request.app.state.registry
     has_left = threading.Event()
 
     def work() -> Response:
-        cancellation.is_cancelled.set(lambda: has_left.is_set() or not engine.alive)
+        cancellation.is_cancelled.set(lambda: has_left.is_set() or bool(registry.why_closed))
         try:
             return prepare()
         except cancellation.CancelledError:
-            return ErrorResponse(500, engine.why_closed or "").response(request.scope["path"])
+            return ErrorResponse(500, registry.why_closed or "").response(request.scope["path"])
+        except GenerationError as error:
+            return ErrorResponse(500, str(error)).response(request.scope["path"])
 
     async def result() -> Response:
         return await asyncio.wrap_future(_threads.submit(work))

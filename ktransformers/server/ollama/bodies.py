@@ -14,8 +14,8 @@ from ktransformers.frontend.params import SamplingParams
 from ktransformers.frontend.service import Service
 from ktransformers.server.fields import Fields, FunctionTool, Think, TopLogprobs, reasoning_budget
 from ktransformers.server.ollama.context import unpacked
+from ktransformers.server.ollama.keep_alive import seconds_of
 from ktransformers.server.ollama.options import ModelOptions
-from ktransformers.server.unsupported import refuse_unsupported
 
 _ONLY_THE_PROMPT = re.compile(r"\{\{ *\.Prompt *\}\}")  # a template in Go's syntax
 
@@ -41,8 +41,8 @@ class Body(Fields):
     cache_salt: str | None = None
 
     @property
-    def unloads(self) -> bool:
-        return self.keep_alive == 0 or (isinstance(self.keep_alive, str) and self.keep_alive.rstrip("hms") == "0")
+    def seconds_to_live(self) -> float | None:
+        return seconds_of(self.keep_alive)
 
     def params(self, service: Service) -> SamplingParams:
         params = (self.options or ModelOptions()).applied_to(service.defaults, service.context)
@@ -85,7 +85,6 @@ class GenerateBody(Body):
     def check(self) -> None:
         if self.images:
             raise RequestError("The model reads only text. Leave out images.", "images")
-        refuse_unsupported({"suffix": self.suffix})
         if self.template and not _ONLY_THE_PROMPT.fullmatch(self.template):
             raise RequestError(
                 "This server does not run Go templates. Leave template out, or send the whole prompt with raw.",
@@ -95,8 +94,8 @@ class GenerateBody(Body):
 
     def why_plain(self, service: Service) -> str | None:
         """What, if anything, keeps the prompt from going through the chat template."""
-        if self.raw or self.template:
-            return "raw" if self.raw else "template"
+        if given := next((name for name in ("suffix", "raw", "template") if getattr(self, name)), None):
+            return given
         return None if service.tokenizer.chat_template else "a model that has no chat template"
 
     def check_plain(self, why: str) -> None:

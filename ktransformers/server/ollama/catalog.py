@@ -1,10 +1,10 @@
-"""The served model, as Ollama lists and shows one. What is not known is an empty string, as it is there."""
+"""The served models, as Ollama lists and shows them. What is not known is an empty string, as it is there."""
 
 import hashlib
 import json
 from typing import Any
 
-from ktransformers.frontend.service import Service
+from ktransformers.frontend.description import Description
 from ktransformers.server.ollama.options import as_modelfile_parameters
 
 
@@ -13,42 +13,34 @@ def tagged(name: str) -> str:
     return name if ":" in name else f"{name}:latest"
 
 
-def listed(service: Service) -> dict[str, Any]:
-    name, sizes = tagged(service.name), service.summary.bytes_by_format if service.summary else {}
+def listed(name: str, model: Description) -> dict[str, Any]:
+    name, sizes = tagged(name), model.bytes_by_format
     digest = hashlib.sha256(json.dumps([name, sizes]).encode()).hexdigest()  # the weights would take minutes
-    return {"name": name, "model": name, "size": sum(sizes.values()), "digest": digest} | _described(service)
+    return {"name": name, "model": name, "size": sum(sizes.values()), "digest": digest} | _described(model)
 
 
-def shown(service: Service) -> dict[str, Any]:
-    family = _family(service)
-    return _described(service) | {
+def shown(name: str, model: Description) -> dict[str, Any]:
+    return _described(model) | {
         "modelfile": "",
-        "parameters": as_modelfile_parameters(service.defaults, service.context),
-        "template": service.tokenizer.chat_template,
+        "parameters": as_modelfile_parameters(model.defaults, model.context),
+        "template": model.template,
         "model_info": {
-            "general.architecture": family,
-            "general.basename": service.name,
-            f"{family}.context_length": service.context,
-            f"{family}.vocab_size": service.vocabulary,
+            "general.architecture": model.family,
+            "general.basename": name,
+            f"{model.family}.context_length": model.context,
+            f"{model.family}.vocab_size": model.vocabulary,
         },
     }
 
 
-def _described(service: Service) -> dict[str, Any]:
-    capabilities = ["completion"]
-    if not service.chat_format.template.fault:
-        capabilities += ["tools", "thinking"] if service.chat_format.thinks else ["tools"]
+def _described(model: Description) -> dict[str, Any]:
     details = {
         "parent_model": "",
         "format": "",
-        "family": _family(service),
-        "families": [_family(service)],
+        "family": model.family,
+        "families": [model.family],
         "parameter_size": "",
-        "quantization_level": next(iter(service.summary.bytes_by_format), "") if service.summary else "",
-        "context_length": service.context,
+        "quantization_level": next(iter(model.bytes_by_format), ""),
+        "context_length": model.context,
     }
-    return {"details": details, "capabilities": capabilities}
-
-
-def _family(service: Service) -> str:
-    return service.summary.family if service.summary else "unknown"
+    return {"details": details, "capabilities": model.capabilities}

@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from datetime import datetime, timedelta, timezone
 
 from starlette.responses import Response
 
@@ -14,6 +14,7 @@ from ktransformers.chat.reply import Block, Part, joined, text_of
 from ktransformers.errors import GenerationError
 from ktransformers.frontend.generation import Generation
 from ktransformers.server.http.errors import ErrorResponse
+from ktransformers.server.ollama.catalog import tagged
 from ktransformers.server.ollama.context import packed
 from ktransformers.server.wire import Json, TokenBytes, call_id, to_json, token_logprobs
 
@@ -41,10 +42,10 @@ def loaded(model: str, fields: Fields, unloads: bool) -> Response:
 
 @dataclass
 class Reply:
-    model: str
     fields: Fields
-    generation: Generation
     arrival: float  # by time.monotonic
+    loaded: float  # when it had its model
+    generation: Generation
     history: Sequence[Message] = ()  # given if a `context` is to be returned
     _parts: list[Part] = field(default_factory=list)
     _sent_parts: int = 0
@@ -81,7 +82,7 @@ class Reply:
         return self._sent_parts < len(self._parts) and self._parts[self._sent_parts].kind == "call"
 
     def _piece(self, blocks: Sequence[Block]) -> Json:
-        return _header(self.model) | self.fields(blocks, self._sent_calls) | {"done": False}
+        return _header(tagged(self.generation.model)) | self.fields(blocks, self._sent_calls) | {"done": False}
 
     def _unsent(self, token_bytes: TokenBytes) -> Json:
         piece = self._piece(blocks := joined(self._parts[self._sent_parts :]))
@@ -97,9 +98,9 @@ class Reply:
             "done": True,
             "done_reason": "length" if generation.finish_reason == "length" else "stop",
             "total_duration": _nanoseconds(self.arrival, time.monotonic()),
-            "load_duration": 0,
+            "load_duration": _nanoseconds(self.arrival, self.loaded),
             "prompt_eval_count": generation.prompt_tokens,
-            "prompt_eval_duration": _nanoseconds(self.arrival, generation.first_token_time),
+            "prompt_eval_duration": _nanoseconds(self.loaded, generation.first_token_time),
             "eval_count": len(generation.token_ids),
             "eval_duration": _nanoseconds(generation.first_token_time, generation.last_token_time),
         }
@@ -113,8 +114,8 @@ def json_response(data: Json) -> Response:
     return Response(_line(data), media_type="application/json")
 
 
-def timestamp() -> str:
-    return datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+def timestamp(seconds_from_now: float = 0) -> str:
+    return (datetime.now(timezone.utc) + timedelta(seconds=seconds_from_now)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def _line(data: Json) -> str:

@@ -46,6 +46,7 @@ class Body(SamplingFields):
     repetition_penalty: float | None = None
     logit_bias: dict[int, float] | None = None
     cache_salt: str | None = None
+    return_progress: bool | None = None  # llama.cpp's
 
     def params(self, defaults: SamplingParams, context: int) -> SamplingParams:
         refuse_unsupported(self.model_extra, self.ignored)
@@ -57,6 +58,7 @@ class Body(SamplingFields):
                 repetition_penalty=self.repetition_penalty,
                 logit_bias=self.logit_bias,
                 cache_salt=self.cache_salt,
+                return_progress=self.return_progress and self.stream,
             )
 
 
@@ -64,11 +66,16 @@ class CompletionBody(Body):
     ignored = tuple(OF_THE_TEMPLATE)
 
     prompt: str | list[Any]
+    suffix: str | None = None
+    echo: bool | None = None
     # Some clients send a chat's false, which pydantic would take for 0: logprobs with no alternatives.
     logprobs: Annotated[TopLogprobs | None, BeforeValidator(lambda given: None if given is False else given)] = None
 
     def params(self, defaults: SamplingParams, context: int) -> SamplingParams:
-        return super().params(defaults.updated(max_tokens=_COMPLETION_TOKENS, logprobs=self.logprobs), context)
+        if self.suffix and (self.echo or not all(isinstance(prompt, str) for prompt in self.prompts())):
+            raise RequestError("suffix needs a prompt of text, and cannot go with echo.", "suffix")
+        own = defaults.updated(max_tokens=_COMPLETION_TOKENS, logprobs=self.logprobs, echo=self.echo)
+        return super().params(own, context)
 
     def prompts(self) -> list[Any]:
         is_one = isinstance(self.prompt, str) or not self.prompt or not isinstance(self.prompt[0], str | list)

@@ -4,7 +4,7 @@ from functools import partial
 
 from ktransformers.chat.reply import Part, joined, text_of
 from ktransformers.engine.request import Logprobs
-from ktransformers.frontend.generation import Generation, TokenLogprobs
+from ktransformers.frontend.generation import UNSCORED, Generation, TokenLogprobs
 from ktransformers.server.wire import Json, TokenBytes, bytes_of, call_id, token_logprobs
 
 
@@ -19,7 +19,7 @@ class CompletionChoice:
         return []
 
     def piece(self, part: Part) -> Json:
-        return self._choice({"text": part.text})
+        return self._choice({"text": part.text if part.kind == "text" else ""})
 
     def closing(self) -> Json:
         return self._choice({"text": ""}, is_last=True)
@@ -38,16 +38,24 @@ class CompletionChoice:
             return bytes_of(self._token_bytes, token).decode(errors="backslashreplace")
 
         def likeliest(token: int, found: Logprobs) -> Json:
-            return {text(id): value for id, value in (*found.top, (token, found.chosen))}
+            by_text: Json = {}
+            for id, value in (*found.top, (token, found.chosen)):
+                by_text.setdefault(text(id), value)  # of tokens that are spelled alike, the likeliest
+            return by_text
 
+        def characters(token: int) -> int:
+            return sum(byte & 0xC0 != 0x80 for byte in bytes_of(self._token_bytes, token))
+
+        if scored and scored[0][1] is UNSCORED:  # its prompt may begin with a BOS, which the text lacks
+            self._offset = len(self.generation.echo) - sum(map(characters, self.generation.prompt))
         offsets = []
         for token, _ in scored:
-            offsets.append(self._offset)
-            self._offset += sum(byte & 0xC0 != 0x80 for byte in bytes_of(self._token_bytes, token))  # its characters
+            offsets.append(max(0, self._offset))
+            self._offset += characters(token)
         return {
             "tokens": [text(token) for token, _ in scored],
-            "token_logprobs": [found.chosen for _, found in scored],
-            "top_logprobs": [partial(likeliest, *pair) for pair in scored],
+            "token_logprobs": [None if found is UNSCORED else found.chosen for _, found in scored],
+            "top_logprobs": [None if pair[1] is UNSCORED else partial(likeliest, *pair) for pair in scored],
             "text_offset": offsets,
         }
 
@@ -61,7 +69,9 @@ class ChatChoice(CompletionChoice):
 
     def piece(self, part: Part) -> Json:
         delta: Json
-        if part.kind == "call":
+        if part.kind == "progress":
+            delta = {}
+        elif part.kind == "call":
             self._calls += 1
             delta = {"tool_calls": [{"index": self._calls - 1, **_call(part.text, "")}]}
         elif part.kind == "arguments":

@@ -11,56 +11,65 @@ from fastapi import APIRouter, Request, Response
 from ktransformers.chat.reply import Part
 from ktransformers.errors import GenerationError
 from ktransformers.frontend.generation import Generation
+from ktransformers.frontend.infill import Infill
 from ktransformers.frontend.params import SamplingParams
 from ktransformers.frontend.service import Service
 from ktransformers.server.http.errors import ErrorResponse
+from ktransformers.server.http.leases import service_for
 from ktransformers.server.http.metrics import record
 from ktransformers.server.http.routing import JsonRoute
 from ktransformers.server.http.transport import Awaited, Stream, event
 from ktransformers.server.openai.bodies import Body, ChatBody, CompletionBody
 from ktransformers.server.openai.choices import ChatChoice, CompletionChoice
-from ktransformers.server.wire import Json, in_worker_thread
+from ktransformers.server.registry import Registry
+from ktransformers.server.wire import Json, in_worker_thread, prompt_progress
 
 _CHOICES_AT_ONCE = 8  # so that one request cannot take every place in the model's steps
 
+_Start = Callable[[Service, SamplingParams], list[Generation]]
 
-def routes(service: Service) -> APIRouter:
+
+def routes(registry: Registry) -> APIRouter:
     router = APIRouter(prefix="/v1", route_class=JsonRoute)
     started = int(time.time())
 
+    # These two run on a thread, since the first look at a template takes a while.
     @router.get("/models/", include_in_schema=False)
     @router.get("/models")
-    async def models() -> Json:
-        return {"object": "list", "data": [await describe(each.name) for each in service.models], "has_more": False}
+    def models() -> Json:
+        return {"object": "list", "data": [describe(name) for _, name in registry.names], "has_more": False}
 
     @router.get("/models/{model:path}")
-    async def describe(model: str) -> Json:
-        name = service.with_model(model).name
+    def describe(model: str) -> Json:
+        slot, name = registry.find(model)
+        context = slot.description.context
         described = {"id": name, "object": "model", "created": started, "owned_by": "ktransformers"}
         created_at = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(started))
         for_anthropic = {"type": "model", "display_name": name, "created_at": created_at, "lifecycle": "active"}
-        return described | for_anthropic | {"max_model_len": service.context, "max_input_tokens": service.context}
+        return described | for_anthropic | {"max_model_len": context, "max_input_tokens": context}
 
     # These run on a thread, and check each request before its response starts, so every refusal has a proper status.
     @router.post("/completions")
     def completions(body: CompletionBody, request: Request) -> Response:
-        model = service.with_model(body.model)
-        return respond(body, request, CompletionChoice, lambda how: [model.complete(p, how) for p in body.prompts()])
+        def start(service: Service, params: SamplingParams) -> list[Generation]:
+            if body.suffix:
+                return [service.infill(Infill(prompt, body.suffix), params)[0] for prompt in body.prompts()]
+            return [service.complete(prompt, params) for prompt in body.prompts()]
+
+        return respond(body, request, CompletionChoice, start)
 
     @router.post("/chat/completions")
     def chat_completions(body: ChatBody, request: Request) -> Response:
-        model = service.with_model(body.model)
-        return respond(body, request, ChatChoice, lambda params: [model.chat(body.chat(), params)])
+        return respond(body, request, ChatChoice, lambda service, params: [service.chat(body.chat(), params)])
 
-    def respond(
-        body: Body, request: Request, kind: type[CompletionChoice], start: Callable[[SamplingParams], list[Generation]]
-    ) -> Response:
+    def respond(body: Body, request: Request, kind: type[CompletionChoice], start: _Start) -> Response:
+        service = service_for(request, body.model)
         params = body.params(service.defaults, service.context)
-        generations = [first.sibling(number) for first in start(params) for number in range(body.n or 1)]
-        record(request, *generations)
+        generations = [first.sibling(number) for first in start(service, params) for number in range(body.n or 1)]
+        record(request, service, *generations)
         token_bytes = None if params.logprobs is None else service.tokenizer.token_bytes
         choices = [kind(*pair, token_bytes) for pair in enumerate(generations)]
-        reply = _Reply(service.with_model(body.model).name, choices, body.n or 1)
+        reply = _Reply(service.name, choices, body.n or 1)
         if body.stream:
             return Stream(reply.events(bool(body.stream_options and body.stream_options.include_usage)))
         return Awaited(reply.at_once)
@@ -92,7 +101,10 @@ class _Reply:
         try:
             async with aclosing(_interleaved(self._choices)) as arriving:
                 async for choice, part in arriving:
-                    yield event(header | {"choices": [choice.piece(part) if part else choice.closing()]})
+                    chunk = header | {"choices": [choice.piece(part) if part else choice.closing()]}
+                    yield event(
+                        chunk | prompt_progress(choice.generation) if part and part.kind == "progress" else chunk
+                    )
         except GenerationError as error:
             yield event(ErrorResponse(500, str(error)).body("/v1"))
         else:

@@ -14,10 +14,22 @@ from support.invented import invent_tiny
 
 # DeepSeek-V3's heads and experts, whose sizes decide which work is worth a phase, on a narrow residual stream.
 V3 = {
-    **{"num_attention_heads": 128, "num_key_value_heads": 128, "kv_lora_rank": 512, "q_lora_rank": 32},
-    **{"qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128, "hidden_size": 32},
-    **{"n_routed_experts": 32, "n_group": 1, "topk_group": 1, "num_experts_per_tok": 8, "moe_intermediate_size": 2048},
-    **{"num_hidden_layers": 1, "first_k_dense_replace": 0, "max_position_embeddings": 1024},
+    "num_attention_heads": 128,
+    "num_key_value_heads": 128,
+    "kv_lora_rank": 512,
+    "q_lora_rank": 32,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 128,
+    "hidden_size": 32,
+    "n_routed_experts": 32,
+    "n_group": 1,
+    "topk_group": 1,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 2048,
+    "num_hidden_layers": 1,
+    "first_k_dense_replace": 0,
+    "max_position_embeddings": 1024,
 }
 
 

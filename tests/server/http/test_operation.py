@@ -19,12 +19,11 @@ from ktransformers.engine.loop import Engine
 from ktransformers.errors import GenerationError
 from ktransformers.frontend.service import Service
 from ktransformers.server.http import limits, transport
-from ktransformers.server.http.access import Access
 from ktransformers.server.http.listener import listen
 from ktransformers.server.run import run_server
 from ktransformers.tokenizer.tokenizer import Tokenizer
 from support.hashing import POISON, HashingRunner
-from support.scripted import in_this_process
+from support.scripted import app_of, in_this_process
 
 
 @pytest.fixture
@@ -167,7 +166,7 @@ def test_the_server_ends_with_an_error_once_its_engine_has(tiny_gguf):
     engine = Engine(HashingRunner(100, 2))
     service = Service("tiny", engine, Tokenizer.of(Checkpoint.open(tiny_gguf)), 2000, 400)
     with listen("127.0.0.1", 0) as listener, pytest.raises(GenerationError, match="It broke"):
-        run_server(service, {}, Access(), listener, lambda: engine.stop("It broke."))
+        run_server(app_of(service), listener, lambda: engine.stop("It broke."))
 
 
 def test_a_quick_failure_keeps_its_status(server):

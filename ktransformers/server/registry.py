@@ -1,0 +1,226 @@
+"""The server's models by name: each loads when it is asked for, and leaves when it is idle or its memory is needed."""
+
+import gc
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kt_machine.memory import collect_memory
+from kt_machine.process import return_free_memory
+from ktransformers.chat import cancellation
+from ktransformers.errors import GenerationError, KTransformersError, RequestError
+from ktransformers.frontend.description import Description
+from ktransformers.frontend.service import Service
+from ktransformers.server.log import log
+
+NOT_FOUND = "model_not_found"
+_POLL_SECONDS = 0.05  # for a client that has left
+_log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Slot:
+    """One model, with its adapters."""
+
+    name: str
+    adapters: Sequence[str]
+    load: Callable[[], Service]
+    service: Service | None = None
+    known: Description | None = None  # while it is not loaded
+    ram_bytes: int = 0
+    uses_gpu: bool = False  # it then plans for all of the VRAM
+
+    def __post_init__(self) -> None:
+        self.users = self.waiting = 0  # requests that have it, and that wait for it
+        self.last_used = time.monotonic()
+        self.keep_alive: float | None = None  # seconds, as a request has asked
+        self.is_leaving = False  # it takes no new requests
+        self.failures: list[str] = []
+
+    @property
+    def description(self) -> Description:
+        found = service.description if (service := self.service) else self.known
+        assert found
+        return found
+
+
+class Found(NamedTuple):
+    slot: Slot
+    name: str  # the model's, or one of its adapters'
+
+
+class Registry:
+    """Any thread may call its methods. One thread of its own does all loading and unloading."""
+
+    def __init__(
+        self,
+        slots: Sequence[Slot],
+        idle_seconds: float = math.inf,
+        available: Callable[[], int] = lambda: collect_memory().available,
+    ) -> None:
+        self.slots, self._idle_seconds, self._available = slots, idle_seconds, available
+        self.names = [Found(slot, name) for slot in slots for name in (slot.name, *slot.adapters)]
+        self._budget = available()  # a KV cache takes its memory only later, so the models' needs are added up too
+        self._changed = threading.Condition()
+        self._wanted: list[Slot] = []
+        self._unloading: Slot | None = None
+        self._stopped: str | None = None
+        self._thread = threading.Thread(target=self._manage, name="kt-models", daemon=True)
+        self._thread.start()
+
+    @classmethod
+    def of(cls, service: Service, load: Callable[[], Service], idle_seconds: float = math.inf) -> "Registry":
+        return cls([Slot(service.name, service.adapters, load, service)], idle_seconds)
+
+    @property
+    def loaded(self) -> list[Service]:
+        return [service for slot in self.slots if (service := slot.service)]
+
+    @property
+    def why_closed(self) -> str | None:
+        """A server's only model takes the server with it if it fails. One of several is loaded again."""
+        failed = (service.engine.why_closed for service in self.loaded if len(self.slots) == 1)
+        return self._stopped or next(failed, None)
+
+    def find(self, model: str | None) -> Found:
+        """Where there is no other to mistake it for, any name means the model."""
+        if not model or len(self.names) == 1:
+            return self.names[0]
+        by_name = {found.name: found for found in self.names}
+        if found := by_name.get(model) or by_name.get(model.removesuffix(":latest")):  # Ollama's clients add that
+            return found
+        raise RequestError(
+            f"There is no model {model!r:.200}. Ask for one of: {', '.join(by_name)}.", "model", NOT_FOUND
+        )
+
+    def acquire(self, found: Found, keep_alive: float | None = None) -> Service:
+        """Waits until the model is loaded. It stays so until `release`."""
+        slot = found.slot
+        with self._changed:
+            failures = len(slot.failures)
+            slot.waiting += 1
+            try:
+                while not ((service := slot.service) and service.engine.alive and not slot.is_leaving):
+                    if why := self.why_closed or next(iter(slot.failures[failures:]), None):
+                        raise GenerationError(why)
+                    if slot not in self._wanted:
+                        self._wanted.append(slot)
+                        self._changed.notify_all()
+                    self._changed.wait(_POLL_SECONDS)
+                    cancellation.check()
+            finally:
+                slot.waiting -= 1
+                self._changed.notify_all()
+            slot.users += 1
+            slot.keep_alive = slot.keep_alive if keep_alive is None else keep_alive
+        return service if found.name == slot.name else service.with_adapter(found.name)
+
+    def release(self, slot: Slot) -> None:
+        with self._changed:
+            slot.users, slot.last_used = slot.users - 1, time.monotonic()
+            self._changed.notify_all()
+
+    def unload(self, slot: Slot) -> None:
+        """Returns once the memory is free, unless requests have yet to finish, or another model to load."""
+        with self._changed:
+            slot.keep_alive = 0 if slot.service else None
+            self._changed.notify_all()
+            self._changed.wait_for(
+                lambda: slot.users or self._wanted or self.why_closed or not (slot.service or self._unloading is slot)
+            )
+
+    def is_loading(self, slot: Slot) -> bool:
+        return slot in self._wanted and not slot.service
+
+    def seconds_to_live(self, slot: Slot) -> float:
+        """If no other request comes."""
+        seconds = self._idle_seconds if slot.keep_alive is None else slot.keep_alive
+        return seconds if slot.users else slot.last_used + seconds - time.monotonic()
+
+    def stop(self, reason: str) -> None:
+        """Fails every request."""
+        with self._changed:
+            self._stopped = self._stopped or reason
+            self._changed.notify_all()
+        for service in self.loaded:
+            service.engine.stop(reason)
+
+    def close(self) -> None:
+        self.stop("The server has stopped.")
+        for service in self.loaded:
+            service.engine.close()
+
+    def _manage(self) -> None:
+        while job := self._next_job():
+            job()
+
+    def _next_job(self) -> Callable[[], None] | None:
+        with self._changed:
+            while not self.why_closed:
+                self._wanted = [slot for slot in self._wanted if slot.waiting]
+                wanted = next((slot for slot in self._wanted if not slot.service), None)
+                crowding = self._in_the_way_of(wanted) if wanted else None
+                for slot in self.slots:
+                    slot.is_leaving = slot is crowding
+                for slot in self.slots:
+                    if why := self._reason_to_unload(slot, wanted):
+                        return self._detach(slot, why)
+                if wanted and not crowding:
+                    return lambda: self._load(wanted)
+                idle = (self.seconds_to_live(slot) for slot in self.slots if slot.service and not slot.users)
+                self._changed.wait(max(_POLL_SECONDS, min([*idle, 3600])))
+            return None
+
+    def _in_the_way_of(self, wanted: Slot) -> Slot | None:
+        loaded = [slot for slot in self.slots if slot.service]
+        rivals = [slot for slot in loaded if slot.uses_gpu and wanted.uses_gpu]
+        room = min(self._available(), self._budget - sum(slot.ram_bytes for slot in loaded))
+        candidates = rivals or (loaded if room < wanted.ram_bytes else [])
+        return min(candidates, key=lambda slot: (not slot.is_leaving, slot.users > 0, slot.last_used), default=None)
+
+    def _reason_to_unload(self, slot: Slot, wanted: Slot | None) -> str | None:
+        if not slot.service or slot.users:
+            return None
+        if slot.is_leaving and wanted:
+            return f"to make room for {wanted.name}"
+        if why := slot.service.engine.why_closed:
+            return f"because it failed. {why}"
+        return "because it is idle" if not slot.waiting and self.seconds_to_live(slot) <= 0 else None
+
+    def _detach(self, slot: Slot, why: str) -> Callable[[], None]:
+        assert slot.service
+        held = [slot.service]  # in a list, so that the job can let go of it
+        slot.known, slot.service, slot.keep_alive, self._unloading = slot.description, None, None, slot
+
+        def unload() -> None:
+            held.pop().engine.close()
+            gc.collect()
+            return_free_memory()
+            log(f"Unloaded {slot.name} {why}")
+            with self._changed:
+                self._unloading = None
+                self._changed.notify_all()
+
+        return unload
+
+    def _load(self, slot: Slot) -> None:
+        service, failure = None, ""
+        try:
+            service = slot.load()
+        except KTransformersError as error:
+            failure = str(error)
+        except Exception as error:
+            _log.exception("Loading %s failed", slot.name)
+            failure = f"{error!r}. Please report this as a bug."
+        with self._changed:
+            slot.service, slot.last_used = service, time.monotonic()
+            if not service:
+                slot.failures.append(f"{slot.name} cannot be loaded. {failure}")
+                self._wanted.remove(slot)
+            self._changed.notify_all()
+            # Its requests get it before anything can make it leave.
+            self._changed.wait_for(lambda: not (service and slot.waiting and service.engine.alive) or self._stopped)
