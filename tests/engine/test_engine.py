@@ -45,7 +45,11 @@ def test_no_long_step_holds_up_a_stream_or_computes_every_logit():
 
     assert first_step(Request([1] * 1500, 1, print), Request([2] * 1000, 1, print)) == 2500
     assert first_step(Request([1] * 2500, 1, print), Request([1], 1, print)) == 1 + PrefillBudget().tokens
-    assert first_step(Request([1] * 2500, 0, print)) == MAX_BATCHED_TOKENS
+    assert (
+        first_step(Request([1] * 2500, 0, print))
+        == first_step(Request([1] * 2500, 1, print, scores_prompt=True))
+        == 128
+    )
 
 
 @pytest.mark.parametrize(("per_token", "settled"), [(0.0001, 128), (0.004, 57), (0.1, 16)])

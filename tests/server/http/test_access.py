@@ -3,8 +3,11 @@
 import httpx
 import openai
 import pytest
+from starlette.testclient import TestClient
 
+from ktransformers.server.http.access import Access
 from support.commands import kt, serving
+from support.scripted import app_of
 
 KEY, PAGE = "s3cret-key", "http://localhost:3000"
 ASK = {"prompt": "the", "max_tokens": 2}
@@ -84,6 +87,23 @@ def test_no_web_page_may_call_unless_asked(plain, origin, status):
     response = httpx.post(f"{plain.url}/v1/completions", json=ASK, headers={"origin": origin})
     assert response.status_code == status
     assert "access-control-allow-origin" not in response.headers
+
+
+@pytest.mark.parametrize(
+    ("host", "access", "status"),
+    [
+        ("127.0.0.1:1", Access(), 200),
+        ("192.168.1.2:1", Access(is_public=True), 200),
+        ("box:1", Access(is_public=True), 403),  # anyone could have pointed that name here
+        ("box:1", Access(hosts={"box"}, is_public=True), 200),
+        ("box:1", Access(KEY, is_public=True), 200),
+    ],
+)
+def test_the_servers_own_page_may_call_under_a_name_that_is_known(scripted, host, access, status):
+    client = TestClient(app_of(scripted.service, access), f"http://{host}", headers={"x-api-key": KEY})
+    assert client.post("/v1/completions", json=ASK, headers={"origin": f"http://{host}"}).status_code == status
+    assert client.post("/v1/completions", json=ASK, headers={"origin": f"http://{host}0"}).status_code == 403
+    assert client.post("/v1/completions", json=ASK).status_code == 200
 
 
 def test_a_page_that_is_allowed_passes_its_preflight_and_can_read_a_refusal(guarded):

@@ -66,7 +66,8 @@ def test_an_answer_ends_with_its_counts(client, model, route, stream):
     *earlier, last = pieces = ask(client, route, stream)
     assert (text(pieces), model.prompt) == (said, HI_PROMPT)
     assert [(piece.done, piece.eval_count) for piece in earlier] == [(False, None)] * (len(said) if stream else 0)
-    assert (last.model, last.done, last.done_reason, last.load_duration) == ("scripted:latest", True, "stop", 0)
+    assert (last.model, last.done, last.done_reason) == ("scripted:latest", True, "stop")
+    assert 0 < last.load_duration < last.total_duration
     assert (last.prompt_eval_count, last.eval_count) == (len(model.tokenizer.encode(HI_PROMPT)), len(said.encode()) + 1)
     assert last.total_duration > max(last.prompt_eval_duration, last.eval_duration)
     assert re.fullmatch(r"[\d-]{10}T[\d:.]{15}Z", last.created_at)
@@ -263,7 +264,7 @@ def test_nothing_to_answer_is_a_load_or_an_unload(client, model, stream, keep_al
         ("generate", {"prompt": "\ud800", "raw": True}, "surrogate"),
         ("generate", {"prompt": "a" * 100_000}, "maximum context length"),
         ("generate", {"images": ["AAAA"]}, "only text"),
-        ("generate", {"prompt": "", "suffix": "end"}, "support suffix"),
+        ("generate", {"prompt": "", "suffix": "end"}, "no tokens for filling in the middle"),
         ("generate", {"template": "[{{ .Prompt }}]"}, "Go templates"),
         ("generate", {"raw": True, "system": "Be brief"}, "system cannot go with raw"),
         ("generate", {"raw": True, "format": "json"}, "format cannot go with raw"),

@@ -147,7 +147,7 @@ def test_nulls_and_harmless_fields_are_accepted(server):
         ("completions", {"prompt": "a", "temperature": "hot"}, "temperature", "valid number"),
         ("completions", {"prompt": "a", "temperature": float("nan")}, "temperature", "from 0"),
         ("completions", {"prompt": "a", "logprobs": 21}, "logprobs", "equal to 20"),
-        ("completions", {"prompt": "a", "echo": True}, "echo", "does not support"),
+        ("completions", {"prompt": "a", "echo": True, "suffix": "b"}, "suffix", "cannot go with echo"),
         ("completions", {"prompt": "a", "logit_bias": {"50000": 1}}, "logit_bias", "from 0 to 49151"),
         ("completions", {"prompt": "a", "logit_bias": {"5": 101}}, "logit_bias", "-100 to 100"),
         ("chat/completions", {"messages": []}, "messages", "must be a list"),
