@@ -1,8 +1,10 @@
 """Several models in one server."""
 
+import gc
 import math
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -12,6 +14,7 @@ import httpx
 import ollama
 import pytest
 
+from ktransformers.chat.grammar.constraint import GrammarVocabulary
 from ktransformers.errors import ModelError, RequestError
 from ktransformers.server.ollama.keep_alive import seconds_of
 from ktransformers.server.registry import Registry, Slot
@@ -145,6 +148,14 @@ def test_a_client_that_leaves_during_the_load_holds_nothing(serve):
             server.http.post("/v1/completions", json={"model": "a", "prompt": "x"}, timeout=0.2)
         server.may_load.set()
         assert server.ask("b") == "b"
+
+
+def test_a_grammar_does_not_keep_an_unloaded_models_tokenizer():
+    tokenizer = byte_tokenizer()
+    GrammarVocabulary(tokenizer, tokenizer.size, ()).constraint('start: "a"', "tools")
+    tokenizer = weakref.ref(tokenizer)
+    gc.collect()
+    assert tokenizer() is None
 
 
 @pytest.mark.parametrize(

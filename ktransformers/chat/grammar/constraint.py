@@ -15,27 +15,14 @@ def mask_bytes(vocabulary: int) -> int:
     return -(-vocabulary // 32) * 4
 
 
-class GrammarVocabulary:
-    """The tokens as a grammar sees them. The visible ones are their text, however the model comes to write that."""
+class _Encoder:
+    """For TokenizerWrapper. It must not refer to llguidance's tokenizer: no cycle through Rust is ever collected."""
 
-    def __init__(self, tokenizer: Tokenizer, vocabulary: int, visible: Collection[int]) -> None:
-        self._tokenizer = tokenizer
-        self.ends = sorted(id for id in tokenizer.stop_ids if 0 <= id < min(vocabulary, tokenizer.size))
-        if not self.ends:
-            raise RequestError("This model has no end-of-text token, so it can follow neither tools nor a schema.")
-        hidden = (tokenizer.special_ids - {*visible}) | {*self.ends}
-        # TokenizerWrapper reads these four, and calls the object.
-        self.eos_token_id, self.bos_token_id, self.special_token_ids = self.ends[0], None, ()
-        self.tokens = [
-            _SPECIAL + b"<%d>" % id if id in hidden or not spelling else spelling
-            for id, spelling in enumerate(tokenizer.token_bytes[:vocabulary])
-        ]
-        self.mask_bytes = mask_bytes(vocabulary)
-        self._ids = {spelling: id for id, spelling in enumerate(self.tokens)}
-        # SentencePiece puts a space before a text, and so cannot say how the model would write the middle of one.
-        is_exact = [self.tokens[id] for id in tokenizer.encode("a", add_special_tokens=False)] == [b"a"]
-        self._options = "" if is_exact else '%llguidance {"no_forcing": true}\n'
-        self._backend = LLTokenizer(TokenizerWrapper(self))
+    bos_token_id, special_token_ids = None, ()
+
+    def __init__(self, tokenizer: Tokenizer, tokens: list[bytes], eos_token_id: int) -> None:
+        self._tokenizer, self.tokens, self.eos_token_id = tokenizer, tokens, eos_token_id
+        self._ids = {spelling: id for id, spelling in enumerate(tokens)}
 
     def __call__(self, text: bytes) -> list[int]:
         """Tokens that spell exactly this, for text that the grammar leaves no choice in."""
@@ -48,6 +35,25 @@ class GrammarVocabulary:
             ids += [self._ids[text[:length]]] if length else []
             text = text[length or 1 :]
         return ids
+
+
+class GrammarVocabulary:
+    """The tokens as a grammar sees them. The visible ones are their text, however the model comes to write that."""
+
+    def __init__(self, tokenizer: Tokenizer, vocabulary: int, visible: Collection[int]) -> None:
+        self.ends = sorted(id for id in tokenizer.stop_ids if 0 <= id < min(vocabulary, tokenizer.size))
+        if not self.ends:
+            raise RequestError("This model has no end-of-text token, so it can follow neither tools nor a schema.")
+        hidden = (tokenizer.special_ids - {*visible}) | {*self.ends}
+        self.tokens = [
+            _SPECIAL + b"<%d>" % id if id in hidden or not spelling else spelling
+            for id, spelling in enumerate(tokenizer.token_bytes[:vocabulary])
+        ]
+        self.mask_bytes = mask_bytes(vocabulary)
+        # SentencePiece puts a space before a text, and so cannot say how the model would write the middle of one.
+        is_exact = [self.tokens[id] for id in tokenizer.encode("a", add_special_tokens=False)] == [b"a"]
+        self._options = "" if is_exact else '%llguidance {"no_forcing": true}\n'
+        self._backend = LLTokenizer(TokenizerWrapper(_Encoder(tokenizer, self.tokens, self.ends[0])))
 
     def constraint(self, grammar: str, parameter: str) -> "Constraint":
         matcher = LLMatcher(self._backend, self._options + grammar, log_level=0, limits=LIMITS)
