@@ -125,6 +125,16 @@ def tests(session: nox.Session) -> None:
 
 
 @nox.session
+def browser(session: nox.Session) -> None:
+    """The server's page in a real browser, from an installed wheel. Needs Chromium or Chrome on PATH."""
+    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not found:
+        session.error("chromium is needed on PATH: sudo apt install chromium")
+    install(session, "browser")
+    session.run("pytest", "tests/browser", *session.posargs, env={"KT_TEST_BROWSER": found})
+
+
+@nox.session
 def emulated(session: nox.Session) -> None:
     """The kernel tests on the AVX-VNNI, AVX-512 and AMX source, on an AVX2 processor. Needs SIMDe (libsimde-dev)."""
     install(session, "test", defines=("KT_EMULATE_AVX512=ON",))

@@ -10,6 +10,7 @@ from wheels.targets import ROOT
 # Named one kind at a time, so that nothing that an earlier build left can come along.
 _PATTERNS = (
     *("CMakeLists.txt", "LICENSE", "README.md", "pyproject.toml", "cmake/*.cmake", "wheels/matrix.json"),
+    *(f"ktransformers/server/page/static/*.{suffix}" for suffix in ("html", "css", "js", "svg")),
     *(f"csrc/**/*.{suffix}" for suffix in ("h", "cpp", "cu", "cuh")),
     *(
         f"{package}/**/*.{suffix}"

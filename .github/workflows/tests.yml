@@ -38,6 +38,8 @@ jobs:
       - run: python3 bootstrap.py nox
         env:
           PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu # the default torch brings 5 GB of CUDA
+      - if: runner.arch == 'X64' # whose image has Chromium
+        run: python3 bootstrap.py nox -s browser
       - run: python3 bootstrap.py nox -s wheels -- cpu cp312 "$(uname -m)"
       - run: python3 bootstrap.py nox -s installs
       - if: runner.arch == 'X64'

@@ -17,6 +17,7 @@ from ktransformers.server.http.limits import Limits
 from ktransformers.server.http.metrics import Metrics, Recorder
 from ktransformers.server.ollama import routes as ollama
 from ktransformers.server.openai import routes as openai
+from ktransformers.server.page import routes as page
 from ktransformers.server.registry import NOT_FOUND, Registry
 from ktransformers.server.responses import routes as responses
 from ktransformers.server.status import status_of
@@ -34,12 +35,13 @@ def create_app(
     app.add_middleware(Leases, registry=registry)
     app.add_middleware(Limits)
     if access.key:
-        app.add_middleware(KeyGuard, key=access.key)
+        app.add_middleware(KeyGuard, key=access.key, is_open=page.is_for_page)
     if access.origins:  # a preflight has no key
         app.add_middleware(CORSMiddleware, allow_origins=[*access.origins], allow_methods=["*"], allow_headers=["*"])
     app.add_middleware(HostGuard, access=access)
     for protocol in (openai, responses, anthropic, ollama, infill, tokenizing):
         app.include_router(protocol.routes(registry))
+    app.include_router(page.routes())
 
     @app.head("/health", include_in_schema=False)
     @app.get("/health")

@@ -2,7 +2,7 @@
 
 import hashlib
 import hmac
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -50,16 +50,17 @@ class HostGuard:
 
 
 class KeyGuard:
-    def __init__(self, app: ASGIApp, key: str) -> None:
-        self._app, self._digest = app, _digest(key)
+    """Only /health, and the requests that `is_open` picks, need no key."""
+
+    def __init__(self, app: ASGIApp, key: str, is_open: Callable[[Scope], bool]) -> None:
+        self._app, self._digest, self._is_open = app, _digest(key), is_open
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, app = Headers(scope=scope), self._app
         scheme, _, bearer = headers.get("authorization", "").partition(" ")
         offered = (bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
-        if scope["path"] != "/health" and not any(
-            hmac.compare_digest(_digest(key.strip()), self._digest) for key in offered
-        ):
+        needs_key = scope["path"] != "/health" and not self._is_open(scope)
+        if needs_key and not any(hmac.compare_digest(_digest(key.strip()), self._digest) for key in offered):
             message = (
                 "The API key is missing or wrong. Send the server's as `Authorization: Bearer KEY` or `x-api-key: KEY`."
             )

@@ -23,6 +23,7 @@ from ktransformers.server.ollama.reply import (
     loaded,
     timestamp,
 )
+from ktransformers.server.page.routes import page_or
 from ktransformers.server.registry import Registry
 
 # Clients compare this with a minimum, so it is a release of Ollama's: one with the Responses and Messages routes too.
@@ -36,9 +37,9 @@ def routes(registry: Registry) -> APIRouter:
 
     @router.head("/", include_in_schema=False)
     @router.get("/")
-    async def heartbeat() -> Response:
-        """Ollama's command asks this before all else, and some clients compare the very words."""
-        return PlainTextResponse("Ollama is running")
+    async def heartbeat(request: Request) -> Response:
+        """Ollama's command asks this before all else, and some clients compare the very words. A browser gets the page."""
+        return page_or(PlainTextResponse("Ollama is running"), request)
 
     @router.head("/api/version", include_in_schema=False)
     @router.get("/api/version")
