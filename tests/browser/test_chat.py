@@ -60,7 +60,7 @@ def test_another_model_is_seen_to_load(page, server):
 def test_a_long_prompt_shows_its_progress(page):
     progress = {"total": 8000, "cache": 0, "processed": 2000, "time_ms": 30_000, "time_left_ms": 95_000}
     line = f"data: {json.dumps({'choices': [{'delta': {}}], 'prompt_progress': progress})}\n\n"
-    # A stream that stays open, with a line cut in two. The server reports progress only after some seconds.
+    # A stream that stays open, with a line cut in two.
     page.evaluate(
         """pieces => {
             const real = fetch, start = stream => pieces.forEach(own => stream.enqueue(new TextEncoder().encode(own)));

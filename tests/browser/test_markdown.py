@@ -16,6 +16,7 @@ STANDARD = [
     "[a **link**](https://example.org/a_(b)) <mailto:me@example.org>",
     "one\n\ntwo\n***\n> quoted\n> - item\n>\n> > deeper",
     "Steps:\n1. one\n   - inner\n   - more\n2. two\n\n   again\n\n- other\n* * *",
+    "Code:\n\n    a *b*\n\n      c\n\nafter",
     "7. seven\n8. eight",
     "1. Run:\n   ```sh\n   a\n\n     b\n   ```\n2. Done",
     "````md\n```\n# inner\n```\n````\nafter",
@@ -26,6 +27,7 @@ STANDARD = [
 LENIENT = {
     "# One\n## C#": "<h3>One</h3><h4>C#</h4>",
     "1. one\n  - inner": "<ol><li>one<ul><li>inner</li></ul></li></ol>",
+    "__init__.py": "__init__.py",
     "- [x] done": "<ul><li>☑ done</li></ul>",
     "**注意：**这里": "<strong>注意：</strong>这里",  # noqa: RUF001
     r"\(a_1 * b_2*\) $x^*_y*$ a*b*c": r"\(a_1 * b_2*\) $x^*_y*$ a*b*c",
@@ -68,7 +70,9 @@ def test_a_text_that_grows_looks_as_if_it_came_at_once(page):
 
 
 def test_a_model_that_repeats_itself_loses_no_text(page):
-    texts = [f"{mark * 5000}end" for mark in ("> ", "- ", "[", "*a ", "**a `b` ", "_", "`", "[a](", "\\(", " ", "|")]
+    texts = [
+        f"{mark * 5000}end" for mark in ("> ", "- ", "[", "*a ", "**a `b` ", "_", "a` ``", "[a](", "\\(", " ", "|")
+    ]
     ends = in_page(page, "texts => texts.map(text => html('div', {}, markdown(text)).textContent.slice(-3))", texts)
     assert ends == ["end"] * len(texts)
 

@@ -23,7 +23,7 @@ def test_it_follows_the_server(page, server):
     expect(card(page, "Doctor")).to_contain_text("--skip-doctor")
     server.model.released.set()
     expect(card(page, "Queue")).to_contain_text("The server is idle.")
-    expect(card(page, "Generation speed")).not_to_contain_text(", 0 tokens/s at the peak")
+    expect(card(page, "Generation speed")).not_to_contain_text("peak 0 tokens/s")
     page.route("**/status", lambda route: route.abort())
     expect(page.get_by_role("alert")).to_contain_text("The server does not answer")
     page.unroute("**/status")
@@ -50,7 +50,7 @@ def test_a_large_machine(page, server):
     assert widths == [30, 10, 60]
     expect(card(page, "Memory")).to_contain_text("This server 70 GBOther programs 8 GBFree 50 GB")
     expect(card(page, "Cache hits")).to_contain_text("75% of 4,000")
-    expect(card(page, "Generation speed")).to_contain_text("12.5 tokens/s now, 20 tokens/s at the peak2 min ago")
+    expect(card(page, "Generation speed")).to_contain_text("12.5 tokens/s now, peak 20 tokens/s2 min ago")
     expect(card(page, "Doctor").get_by_role("listitem")).to_have_text(["warningswap <b>Slow</b>Run: swapoff <device>"])
     (fold := models.get_by_text("How it runs")).press("Enter")
     status["models"][0]["summary"]["kernels"] = "avx2"

@@ -38,7 +38,7 @@ def routes(registry: Registry) -> APIRouter:
     @router.head("/", include_in_schema=False)
     @router.get("/")
     async def heartbeat(request: Request) -> Response:
-        """Ollama's command asks this before all else, and some clients compare the very words. A browser gets the page."""
+        """Ollama's command asks this before all else, and some clients compare the very words."""
         return page_or(PlainTextResponse("Ollama is running"), request)
 
     @router.head("/api/version", include_in_schema=False)

@@ -1,13 +1,13 @@
 // The server's routes. Addresses are relative, so that a proxy may serve the page under a path.
 
-import { askForKey, authorization } from "./key.js";
+import { askForKey, keyHeader } from "./key.js";
 
 const UNREACHABLE = "The server does not answer. Check that kt serve is still running.";
 const BROKEN_OFF = "The connection broke before the answer was complete.";
 
 async function request(path, options = {}) {
   for (;;) {
-    const headers = { ...options.headers, ...authorization() };
+    const headers = { ...options.headers, ...keyHeader() };
     const response = await fetch(path, { ...options, headers, cache: "no-store" }).catch(() => {
       throw new Error(UNREACHABLE);
     });
@@ -17,7 +17,7 @@ async function request(path, options = {}) {
       const message = body?.error?.message ?? `The server answered with the status ${response.status}.`;
       throw Object.assign(new Error(message), { status: response.status });
     }
-    if (headers.authorization === authorization().authorization) await askForKey();
+    if (headers["x-api-key"] === keyHeader()["x-api-key"]) await askForKey(); // else it has been typed meanwhile
   }
 }
 

@@ -30,7 +30,7 @@ export function speedChart(samples, name) {
   const points = samples.map((sample) => `${x(sample)},${(99 - (95 * sample[name]) / (peak || 1)).toFixed(1)}`).join(" ");
   const area = points && svg("polygon", { points: `${x(samples[0])},100 ${points} 100,100` });
   return [
-    html("p", { class: "figure" }, html("b", {}, rate(samples.at(-1)?.[name] ?? 0)), ` now, ${rate(peak)} at the peak`),
+    html("p", { class: "figure" }, html("b", {}, rate(samples.at(-1)?.[name] ?? 0)), ` now, peak ${rate(peak)}`),
     stretched(`curve ${name}`, area, svg("polyline", { points })),
     html("p", { class: "axis" }, html("span", {}, `${duration(span)} ago`), html("span", {}, "now")),
   ];

@@ -16,7 +16,8 @@ let states = new Map(); // of the models, by name
 let running = null; // the AbortController of the answer that is being written
 let isFollowing = true; // the reader is at the end
 let lastTop = 0;
-let frame = 0;
+let timer = 0;
+let pause = 0; // between two drawings, in milliseconds
 
 const isLoaded = (model) => (states.get(model) ?? "loaded") === "loaded";
 const announce = (text) => (byId("announcer").textContent = text);
@@ -60,11 +61,14 @@ function drawTurn(index) {
   update(article, turnView(turn, { isLast: index === turns.length - 1, isLoaded: isLoaded(turn.model), isUnfolded }));
 }
 
+/** The browser often shares its cores with the model, so drawing gets at most a tenth of the time. */
 function drawSoon() {
-  frame ||= requestAnimationFrame(() => {
-    frame = 0;
+  timer ||= setTimeout(requestAnimationFrame, pause, () => {
+    const start = performance.now();
     if (turns.length) drawTurn(turns.length - 1);
     follow();
+    pause = Math.max(40, 9 * (performance.now() - start));
+    timer = 0;
   });
 }
 

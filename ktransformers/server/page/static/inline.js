@@ -27,7 +27,7 @@ const RULES = [
   [`\\*\\*\\*(?![\\s*])([^*]{1,1000})(?<!\\s)\\*\\*\\*`, wrapped("strong", "em")],
   [`\\*\\*(?!\\s|\\*\\*)(${INSIDE})(?<!\\s)\\*\\*(?!\\*)`, wrapped("strong")],
   [`(?<![\\w*])\\*(?![\\s*])(${INSIDE})(?<![\\s*])\\*(?![\\w*])`, wrapped("em")],
-  [`(?<!\\w)__(?![\\s_])(${INSIDE})(?<!\\s)__(?!\\w)`, wrapped("strong")],
+  [`(?<!\\w)__(?![\\s_])(${INSIDE})(?<!\\s)__(?![\\w(]|\\.\\w)`, wrapped("strong")],
   [`(?<!\\w)_(?![\\s_])(${INSIDE})(?<![\\s_])_(?!\\w)`, wrapped("em")],
   [`~~(?![\\s~])(${INSIDE})(?<!\\s)~~`, wrapped("del")],
 ].map(([pattern, build]) => [new RegExp(pattern, "sy"), build]);

@@ -7,7 +7,8 @@ const dialog = byId("key-dialog");
 let key = load("key");
 let asking = null;
 
-export const authorization = () => (key ? { authorization: `Bearer ${key}` } : {});
+// Not in Authorization, which a proxy may need for a login of its own.
+export const keyHeader = () => (key ? { "x-api-key": key } : {});
 
 /** Resolves once there is another key to try. All requests that were refused wait for the same one. */
 export function askForKey() {

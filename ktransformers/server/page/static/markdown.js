@@ -17,7 +17,7 @@ const dedent = (line, width) => line.slice(Math.min(width, indentOf(line)));
 export const markdown = (text) => blocks(text.split(/\r?\n/), 0);
 
 // Each reader returns an element and the line after it, or nothing if its block does not start at `start`.
-const READERS = [fence, formula, heading, rule, quote, list, table, paragraph];
+const READERS = [fence, formula, heading, rule, quote, list, table, indented, paragraph];
 
 function blocks(lines, depth) {
   if (depth > MAX_DEPTH) return [html("p", {}, lines.join("\n"))];
@@ -52,10 +52,18 @@ function fence(lines, start) {
   if (!marks) return;
   const closing = new RegExp(`^ {0,${indent.length + 3}}${marks[0]}{${marks.length},}\\s*$`);
   const end = until(lines, start + 1, (line) => closing.test(line));
-  const code = lines.slice(start + 1, end).map((line) => dedent(line, indent.length));
+  return [codeBlock(lines.slice(start + 1, end).map((line) => dedent(line, indent.length)).join("\n"), language), end + 1];
+}
+
+function indented(lines, start) {
+  const end = until(lines, start, (line) => line.trim() && indentOf(line) < 4);
+  if (end > start) return [codeBlock(lines.slice(start, end).map((line) => dedent(line, 4)).join("\n").trimEnd()), end];
+}
+
+function codeBlock(code, language) {
   const button = html("button", { type: "button", class: "plain", "data-action": "copy-code" }, "Copy");
   const caption = html("figcaption", {}, html("span", {}, language), button);
-  return [html("figure", {}, caption, html("pre", { tabindex: 0 }, html("code", {}, code.join("\n")))), end + 1];
+  return html("figure", {}, caption, html("pre", { tabindex: 0 }, html("code", {}, code)));
 }
 
 function formula(lines, start) {

@@ -7,9 +7,10 @@ import { markdown } from "./markdown.js";
 /** `end` becomes a finish reason, "stopped", "failed" or "refused". */
 export const newTurn = (question, model) => ({ question, model, content: "", reasoning: "", end: null });
 
-export function addChunk(turn, { choices: [choice], prompt_progress, usage }) {
+export function addChunk(turn, { model, choices: [choice], prompt_progress, usage }) {
   const { content, reasoning_content } = choice?.delta ?? {};
   turn.hasBegun = true;
+  turn.model ??= model;
   turn.progress = prompt_progress ?? turn.progress;
   turn.usage = usage;
   turn.end ??= choice?.finish_reason;
