@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 
 DIRECT_ALIGNMENT = 4096
+_RWF_NOWAIT = 8
+_libc = ctypes.CDLL(None)
 
 
 def read_at(descriptor: int, offset: int, size: int) -> bytes:
@@ -26,9 +28,8 @@ def read_into(descriptor: int, offset: int, buffer: memoryview) -> int:
 def read_uncached(descriptor: int, offset: int, buffer: memoryview) -> int:
     """read_into() that adds nothing to the page cache. The offset and the buffer must have DIRECT_ALIGNMENT."""
     os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_RANDOM)  # no readahead past the bytes that are dropped below
-    with suppress(OSError):  # NOWAIT fails unless the byte is in the page cache, where it is quicker to reach
-        for quarter in (1, 2, 3):  # several, since an earlier look may have brought one page there
-            os.preadv(descriptor, [bytearray(1)], offset + len(buffer) * quarter // 4, os.RWF_NOWAIT)
+    # The page cache is quicker, if it has them. Several bytes are tried, since an earlier try may have fetched one.
+    if all(_is_cached(descriptor, offset + len(buffer) * quarter // 4) for quarter in (1, 2, 3)):
         return read_into(descriptor, offset, buffer)
     done = 0
     with suppress(OSError), os.fdopen(os.open(f"/proc/self/fd/{descriptor}", os.O_DIRECT), "rb", 0) as direct:
@@ -38,11 +39,19 @@ def read_uncached(descriptor: int, offset: int, buffer: memoryview) -> int:
     return done
 
 
+def _is_cached(descriptor: int, offset: int) -> bool:
+    """Through libc, because conda's Python lacks os.RWF_NOWAIT."""
+    byte = ctypes.c_char()
+    vector = (ctypes.c_size_t * 2)(ctypes.addressof(byte), 1)
+    read = getattr(_libc, "preadv2", None)
+    return bool(read and read(descriptor, vector, 1, ctypes.c_int64(offset), _RWF_NOWAIT) == 1)
+
+
 def disable_readahead(address: int, size: int) -> None:
     """For the whole pages within a part of a mapped file. It is only advice, so a refusal is no error."""
     skipped = -address % mmap.PAGESIZE
     if (length := (size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE) > 0:
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(length), mmap.MADV_RANDOM)
+        _libc.madvise(ctypes.c_void_p(address + skipped), ctypes.c_size_t(length), mmap.MADV_RANDOM)
 
 
 def make_private_folder(folder: Path) -> None:

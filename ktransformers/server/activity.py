@@ -52,11 +52,14 @@ class Activity:
             return
         self._last = now, (totals := self.totals)
         new = totals - before
-        prefilled = new["prompt_tokens"] - new["cached_tokens"]
-        self.samples.append(Sample(time.time(), prefilled / (now - then), new["generated_tokens"] / (now - then)))
-        for generation in self.generations:
-            progress = generation.progress
-            if progress and progress.processed < progress.total and now >= self._next_line[generation]:
+        progress_of = {generation: generation.progress for generation in self.generations}
+        reading = {own: found for own, found in progress_of.items() if found and found.processed < found.total}
+        # A step may outlast a sample, so a long prompt counts at its mean rate.
+        rates = [(own.processed - own.cached) / own.seconds for own in reading.values() if own.processed > own.cached]
+        prefill = sum(rates) or (new["prompt_tokens"] - new["cached_tokens"]) / (now - then)
+        self.samples.append(Sample(time.time(), prefill, new["generated_tokens"] / (now - then)))
+        for generation, progress in reading.items():
+            if now >= self._next_line[generation]:
                 self._next_line[generation] = now + PROGRESS_SECONDS
                 log(f"{generation.model}: {progress}")
 

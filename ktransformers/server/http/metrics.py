@@ -127,7 +127,7 @@ class Recorder:
             raise
         finally:
             generations = recording.end()
-            if scope["path"] not in _POLLED or status in (401, 403):
+            if not (scope["path"] in _POLLED or scope["path"].startswith("/page/")) or status in (401, 403):
                 self._record(scope, generations, status if ended else CLIENT_LEFT, arrival, refusal)
 
     def _record(

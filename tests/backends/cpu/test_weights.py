@@ -36,6 +36,7 @@ def test_reading_weights_leaves_no_copy_in_the_page_cache(tmp_path, has_direct_i
         file = WeightFile(path, opened.fileno())
     if cached_pages(path):
         pytest.skip("this file system lives in the page cache")
+    monkeypatch.delattr(os, "RWF_NOWAIT", raising=False)  # as in conda's Python
     if not has_direct_io:
         monkeypatch.setattr(os, "O_DIRECT", os.O_DIRECTORY)  # which is refused too
     parts = [file.read(offset, 1_000_003).tobytes() for offset in range(77, len(data), 1_000_003)]
