@@ -12,6 +12,7 @@ from ktransformers.training.examples import Example
 
 MICRO_BATCH_TOKENS = 1024  # of a forward pass, unless one example is longer
 _WARMUP_RATIO, _MIN_LR_RATIO = 0.05, 0.1
+_EVALUATIONS, _TRAINED_PER_EVALUATED = 10, 3
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class TrainingArguments:
             return self.learning_rate * (step + 1) / warmup
         cosine = (1 + math.cos(math.pi * (step - warmup) / max(1, self.steps - warmup))) / 2
         return self.learning_rate * (_MIN_LR_RATIO + (1 - _MIN_LR_RATIO) * cosine)
+
+    def steps_between_evaluations(self, held_out: int) -> int:
+        """A tenth of the run, or more if measuring would take much of the time, but at most half."""
+        cheap = _TRAINED_PER_EVALUATED * steps_in_epoch(held_out, self.batch_size)
+        return min(max(math.ceil(self.steps / _EVALUATIONS), cheap), math.ceil(self.steps / 2))
 
     def batch_at(self, step: int, examples: Sequence[Example]) -> list[Example]:
         """Each epoch has its own order, which follows from the seed alone. So a run resumes exactly."""

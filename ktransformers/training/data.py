@@ -1,98 +1,67 @@
-"""Reads examples from JSON Lines or a JSON array, and names the lines that are bad."""
+"""Opens what --data names, and reads checked records from it."""
 
-import json
+import os
 import re
-from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
 
+from kt_machine.machine import Machine
 from ktransformers.errors import RequestError
-from ktransformers.training.formats import EXAMPLE, Conversation, conversation_of
+from ktransformers.training.columns import Columns, check_columns, mapped
+from ktransformers.training.formats import EXAMPLE, Record, is_masked, record_of
+from ktransformers.training.libraries import check_libraries
+from ktransformers.training.rows import Rows
+from ktransformers.training.text_files import read_text_file
 
-_T = TypeVar("_T")
-_U = TypeVar("_U")
-_MAX_FAULTS = 10
-_SPACE = re.compile(r"[\s\ufeff]*")  # joining files leaves a BOM in the middle
-
-
-def read_conversations(path: Path) -> list[tuple[int, Conversation]]:
-    """Each with the number of its line."""
-    text = _text_of(path)
-    is_array = text.startswith("[", _after_space(text, 0))
-    lines = ((number, line) for number, line in enumerate(text.split("\n"), 1) if not _SPACE.fullmatch(line))
-    found = (
-        checked_lines(path, _elements(path, text), conversation_of)
-        if is_array
-        else checked_lines(path, lines, lambda line: conversation_of(_parsed(line)))
-    )
-    if not found:
-        raise RequestError(f"{path} has no examples. Give it a line for each, such as {EXAMPLE}.", "data")
-    if not any(conversation.answers for _, conversation in found):
-        raise RequestError(f"Every answer in {path} is masked, so there is nothing to learn. Unmask some.", "data")
-    return found
+_TABLES = (".csv", ".tsv", ".parquet")
+_FILES = (*_TABLES, ".json", ".jsonl", ".ndjson", ".txt")
+_HUB_ID = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@([^:]+))?(?::(.+))?")
 
 
-def checked_lines(path: Path, lines: Iterable[tuple[int, _T]], convert: Callable[[_T], _U]) -> list[tuple[int, _U]]:
-    """Reports the first bad lines together, so that they can be mended at once."""
-    good, faults = [], []
-    for number, item in lines:
-        try:
-            good.append((number, convert(item)))
-        except RequestError as error:
-            faults.append(f"{path}, line {number}: {error}")
-    if faults:
-        more = [f"And {len(faults) - _MAX_FAULTS:,} more."] if faults[_MAX_FAULTS:] else []
-        raise RequestError("\n".join(faults[:_MAX_FAULTS] + more), "data")
-    return good
+class Source:
+    """A file, or a data set with splits: a folder, or org/name[@revision][:subset] on the Hub."""
 
+    def __init__(self, name: str) -> None:
+        self._path = path = Path(os.path.expanduser(name))  # noqa: PTH111 (pathlib's raises for an unknown user)
+        self._is_table, self._data_set = path.suffix.lower() in _TABLES, None
+        may_be_id = not os.path.lexists(path) and path.suffix.lower() not in _FILES
+        hub_id = _HUB_ID.fullmatch(name) if may_be_id else None
+        if hub_id or os.path.isdir(path):  # noqa: PTH112 (and for a folder that may not be read)
+            check_libraries(Machine(), tables=True)
+            from ktransformers.training.tables import DataSet
 
-def _text_of(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise RequestError(f"Cannot read {path}: {error.strerror}. Give a file of JSON Lines.", "data") from None
-    encoding = json.detect_encoding(data)
-    try:
-        return re.sub(r"\r\n?", "\n", data.decode(encoding))
-    except UnicodeDecodeError as error:
-        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise RequestError(
-            f"{path}, line {line}: This is not UTF-8 text. Save it as JSON Lines in UTF-8.", "data"
-        ) from None
+            self._data_set = DataSet(name, *hub_id.groups()) if hub_id else DataSet(name, str(path.resolve()))
 
+    @property
+    def splits(self) -> list[str]:
+        return self._data_set.splits if self._data_set else []
 
-def _after_space(text: str, at: int) -> int:
-    return space.end() if (space := _SPACE.match(text, at)) else at
+    def read(self, split: str | None, columns: Columns) -> Rows[Record]:
+        rows, is_table = self._rows(split), self._is_table or bool(self._data_set)
+        if present := dict.fromkeys(key for row in rows.values() if isinstance(row, dict) for key in row):
+            check_columns(columns, present, rows.source)
 
+        def convert(row: object) -> Record:
+            if isinstance(row, RequestError):
+                raise row
+            return record_of(mapped(row, columns, is_table) if isinstance(row, dict) else row)
 
-def _parsed(line: str) -> object:
-    try:
-        return json.loads(line[_after_space(line, 0) :])
-    except (ValueError, RecursionError) as error:
-        raise RequestError(f"{_not_json(error)} Put one whole object on each line.") from None
+        if not (records := rows.converted(convert)).numbered:
+            such_as = "" if is_table else f", such as {EXAMPLE}"
+            raise RequestError(f"{rows.source} has no examples. Give it a {rows.unit} for each{such_as}.", "data")
+        if all(map(is_masked, records.values())):
+            fault = f"Every answer in {rows.source} is masked, so there is nothing to learn."
+            raise RequestError(f"{fault} Unmask some.", "data")
+        return records
 
+    def _rows(self, split: str | None) -> Rows[object]:
+        if self._data_set:
+            return self._data_set.read(split)
+        if split:
+            cure = "Leave out --split and --eval-split, or give a folder or a data set on the Hub."
+            raise RequestError(f"{self._path} is one file, so it has no split {split!r}. {cure}", "split")
+        if not self._is_table:
+            return read_text_file(self._path)
+        check_libraries(Machine(), tables=True)
+        from ktransformers.training.tables import read_table_file
 
-def _not_json(error: Exception) -> str:
-    where = f"{error.msg}, at column {error.colno}" if isinstance(error, json.JSONDecodeError) else "it is too large"
-    return f"This is not valid JSON ({where})."
-
-
-def _elements(path: Path, text: str) -> Iterator[tuple[int, object]]:
-    decoder, line, counted = json.JSONDecoder(), 1, 0
-    at = _after_space(text, _after_space(text, 0) + 1)
-    try:
-        while not text.startswith("]", at):
-            line, counted = line + text.count("\n", counted, at), at
-            element, at = decoder.raw_decode(text, at)
-            yield line, element
-            if text.startswith(",", at := _after_space(text, at)):
-                at = _after_space(text, at + 1)
-            elif not text.startswith("]", at):
-                raise json.JSONDecodeError("Expecting ',' or ']'", text, at)
-        if (at := _after_space(text, at + 1)) < len(text):
-            raise json.JSONDecodeError("Text after the array", text, at)
-    except (ValueError, RecursionError) as error:
-        cure = f"Give one array of objects, or one object on each line, such as {EXAMPLE}."
-        raise RequestError(
-            f"{path}, line {getattr(error, 'lineno', line)}: {_not_json(error)} {cure}", "data"
-        ) from None
+        return read_table_file(self._path)

@@ -12,7 +12,7 @@ from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.lora.fingerprint import model_fingerprint
 from ktransformers.loading.training import TrainingPlan
 from ktransformers.training.arguments import TrainingArguments
-from ktransformers.training.formats import Conversation
+from ktransformers.training.formats import PlainText, Record
 
 _LINEAR = re.compile(r"blk\.\d+\.(attn_(q|q_b|v|qkv|output)|ffn_down(_shexp)?)\.weight")
 # No example can set these, but they are in the digest.
@@ -21,17 +21,22 @@ _UNSET = dict.fromkeys(("callable", "schema", "thinking", "effort"))
 
 
 def identity_of(
-    plan: TrainingPlan, conversations: Sequence[Conversation], args: TrainingArguments
+    plan: TrainingPlan, training: Sequence[Record], held_out: Sequence[Record], args: TrainingArguments
 ) -> dict[str, object]:
     """The keys are shown to the user when a value differs."""
     return {
         "MODEL": _digest(model_fingerprint(plan.checkpoint)),
         # Not the tokens, since some templates print today's date.
-        "--data": _digest([(_fields_of(chat), answers) for chat, answers in conversations]),
+        "--data": _digest_of_records(training),
+        "held-out set": _digest_of_records(held_out),
         "quantization of the experts": _digest(bytes_by_format(plan.packings)),
         "fine-tune or quantization of MODEL": _digest_of_linears(plan.checkpoint),
         **{f"--{key}".replace("_", "-"): value for key, value in asdict(args).items()},
     }
+
+
+def _digest_of_records(records: Sequence[Record]) -> str:
+    return _digest([r if isinstance(r, PlainText) else (_fields_of(r.chat), r.answers) for r in records])
 
 
 def _fields_of(chat: Chat) -> dict[str, object]:

@@ -8,12 +8,15 @@ from doctor.cures import pip_install
 from kt_machine.machine import Machine
 from ktransformers.errors import MachineError
 
+_FOR_TABLES = "datasets"  # JSON and plain text are read without it
 
-def check_libraries(machine: Machine) -> None:
+
+def check_libraries(machine: Machine, tables: bool = False) -> None:
     """The cure names them, since on the public index our own name and its extras are another project's."""
-    if unmet := unmet_requirements():
+    if unmet := [wanted for wanted in unmet_requirements() if tables or Requirement(wanted).name != _FOR_TABLES]:
+        what = "Training on CSV, Parquet or a data set" if tables else "Training"
         raise MachineError(
-            f"Training needs the packages of the train extra. Install them:\n  {pip_install(machine.host, *unmet)}"
+            f"{what} needs the packages of the train extra. Install them:\n  {pip_install(machine.host, *unmet)}"
         )
 
 

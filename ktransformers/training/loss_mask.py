@@ -11,7 +11,7 @@ from typing import Any
 from ktransformers.errors import RequestError
 
 # Each with the value that means "learn this".
-_FLAGS = {
+FLAGS = {
     **dict.fromkeys(("weight", "loss_weight", "loss", "loss_scale", "loss_mask", "step_loss_mask"), 1),
     **dict.fromkeys(("train", "training", "trainable"), 1),
     "masked": 0,
@@ -80,27 +80,27 @@ def _check_preferences(keys: Mapping[str, Any]) -> None:
         if is_bad or (key.partition("_")[0] == "rejected" and value):
             raise RequestError(
                 f"{key:.40} makes this an example of preferences, but only good answers can be learned. "
-                "Keep just those. If the key means something else, take it out."
+                "Keep just those. If the key means something else, leave it out with --column KEY="
             )
 
 
 def _by_flags(keys: Mapping[str, Any]) -> bool:
     learned = True
     for key, value in keys.items():
-        if key in _FLAGS:
+        if key in FLAGS:
             if value not in (0, 1):
                 raise RequestError(
                     f"{key} must be 0 or 1, or true or false, not {value!r:.40}: an answer is learned in full or not "
                     "at all. To stress an example, repeat it. If the key means something else, take it out."
                 )
-            learned &= value == _FLAGS[key]
+            learned &= value == FLAGS[key]
         elif key == "label" and value in (0, 1):  # as text, it is NeMo's rating
             learned &= bool(value)
         elif _looks_like_a_mask(key, value):
             raise _unknown(key)
         elif key in _NOTES and isinstance(value, dict):
             for inner, flag in _normalized_keys(value).items():
-                if inner in _FLAGS and flag == 1 - _FLAGS[inner]:
+                if inner in FLAGS and flag == 1 - FLAGS[inner]:
                     raise _unknown(f"{key}.{inner}")
     return learned
 
@@ -116,7 +116,7 @@ def _looks_like_a_mask(key: str, value: object) -> bool:
     words, first = key.split("_"), value[0] if isinstance(value, list) else value
     is_flag = isinstance(first, int | float) or str(first).lower() in (*_FALSE, "true", "yes", "1")
     is_flag |= key.startswith("train") and isinstance(first, dict)
-    if value == 0 and get_close_matches(key, _FLAGS, cutoff=0.8):  # misspelt
+    if value == 0 and get_close_matches(key, FLAGS, cutoff=0.8):  # misspelt
         return True
     return any(_MASK_WORD.fullmatch(word) or (is_flag and _FLAG_WORD.fullmatch(word)) for word in words)
 

@@ -67,6 +67,8 @@ class Output:
             fault = (
                 f"is from a run with {f'{flag} {earlier}' if isinstance(earlier, int | float) else f'another {flag}'}"
             )
+            if flag == "--data":
+                fault += " or --eval-size"
             if flag == "--data" and header["format"] == 1:
                 fault += ", or from an earlier release that misread this data, as by learning its masked answers"
         else:

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 import torch
@@ -21,13 +20,14 @@ from ktransformers.errors import MachineError, ModelError
 from ktransformers.loading.training import open_for_training, plan_training
 from ktransformers.tokenizer.tokenizer import Tokenizer
 from ktransformers.training.arguments import MICRO_BATCH_TOKENS, TrainingArguments, steps_in_epoch
-from ktransformers.training.data import checked_lines
-from ktransformers.training.examples import examples_of
-from ktransformers.training.formats import Conversation
+from ktransformers.training.examples import Example, examples_of
+from ktransformers.training.formats import PlainText, Record, is_masked
+from ktransformers.training.held_out import TrainingData
 from ktransformers.training.hf_config import hf_config_of
 from ktransformers.training.identity import identity_of
 from ktransformers.training.model import build_model
 from ktransformers.training.output import Output
+from ktransformers.training.rows import Rows
 from ktransformers.training.trainer import LoraTrainer
 
 _SECONDS_BETWEEN_CHECKPOINTS = 10
@@ -40,6 +40,11 @@ class StepReport(NamedTuple):
     tokens: int
 
 
+class HeldOutReport(NamedTuple):
+    step: int  # 0 before training
+    loss: float
+
+
 class Run:
     """The constructor raises every error that it can before a weight is read."""
 
@@ -48,8 +53,7 @@ class Run:
         model: str,
         config: EngineConfig,
         machine: Machine,
-        data: Path,
-        conversations: list[tuple[int, Conversation]],
+        data: TrainingData,
         args: TrainingArguments,
         epochs: int,
         output: Output,
@@ -58,53 +62,65 @@ class Run:
         self._loader = loader = open_for_training(model, config, machine, hf_config_of)
         checkpoint, graph = loader.checkpoint, loader.base_graph
         tokenizer = Tokenizer.of(checkpoint)
-        if fault := ChatTemplate.of(tokenizer).fault:
+        training, held_out = data.training.values(), data.held_out.values()
+        has_chats = not all(isinstance(record, PlainText) for record in training + held_out)
+        if has_chats and (fault := ChatTemplate.of(tokenizer).fault):
             raise ModelError(f"{fault} Train the model's instruct version, or put a chat_template.jinja beside it.")
         context = config.context or checkpoint.config.context
         convert = partial(
             examples_of, chat_format=ChatFormat(tokenizer, graph.logits.dim), tokenizer=tokenizer, context=context
         )
-        self._examples = [example for _, own in checked_lines(data, conversations, convert) for example in own]
+        self._examples, self._held_out = _examples_in(data.training, convert), _examples_in(data.held_out, convert)
         self.args = replace(args, steps=args.steps or epochs * steps_in_epoch(len(self._examples), args.batch_size))
-        self._output = output
-        self._masked = sum(not conversation.answers for _, conversation in conversations)
-        self._longest = max(len(example.tokens) for example in self._examples)
-        tokens = max(self._longest, min(MICRO_BATCH_TOKENS, self._longest * args.batch_size))
+        self._output, self._data = output, data
+        longest = max(len(example.tokens) for example in self._examples + self._held_out)
+        tokens = max(longest, min(MICRO_BATCH_TOKENS, longest * max(args.batch_size, len(self._held_out))))
         self.plan = plan_training(loader, machine, tokens=tokens, rank=args.rank)
 
-        self._identity = identity_of(self.plan, [conversation for _, conversation in conversations], self.args)
+        self._identity = identity_of(self.plan, training, held_out, self.args)
         self.steps_done = output.steps_done(self._identity)
         self._host = loader.start_threads()
 
     def lines(self) -> list[str]:
         plan, args, sizes = self.plan, self.args, bytes_by_format(self.plan.packings)
-        total, learned = (
-            sum(map(count, self._examples)) for count in (lambda e: len(e.tokens), lambda e: e.loss_mask.sum())
-        )
         rows = {
             "model": f"{self._loader.name} ({plan.checkpoint.config.text('model_type')})",
             "experts": sizes and f"{format_bytes(sum(sizes.values()))} in RAM as {', '.join(sizes)}, frozen",
             "device": f"{'the rest ' if sizes else ''}on {plan.device}, in {str(plan.dtype).removeprefix('torch.')}",
             "kernels": f"{self._host.kernels}, with {plural(self._loader.threads, 'thread')}",
-            "data": f"{plural(len(self._examples), 'example')} of up to {self._longest:,} tokens. "
-            f"Of all {total:,}, the assistant has {learned:,}",
-            "masked": self._masked and f"{plural(self._masked, 'more example')}, with no answer to learn",
+            **self._data_lines(),
             "steps": f"{args.steps:,} of {plural(min(args.batch_size, len(self._examples)), 'example')}, at rank "
             f"{args.rank}" + (f". Resuming after step {self.steps_done:,}" if self.steps_done else ""),
             "memory": plan.memory,
         }
         return [f"{label:<8} {text}" for label, text in rows.items() if text]
 
+    def _data_lines(self) -> dict[str, str]:
+        records, lengths = self._data.training.values(), [len(example.tokens) for example in self._examples]
+        learned, masked = sum(example.loss_mask.sum() for example in self._examples), sum(map(is_masked, records))
+        texts = [record for record in records if isinstance(record, PlainText)]
+        plain = "is learned as it stands, with no chat template"
+        if any(text.prompt for text in texts):
+            plain += ". For chats, use --column instruction=PROMPT --column output=COMPLETION"
+        return {
+            "data": f"{plural(len(lengths), 'example')} of up to {max(lengths):,} tokens. "
+            f"Of all {sum(lengths):,}, the loss covers {learned:,}",
+            "text": plain if texts else "",
+            "masked": f"{plural(masked, 'more example')}, with no answer to learn" if masked else "",
+            "held out": self._data.summary,
+        }
+
     def load(self, advance: Callable[[int], None]) -> LoraTrainer:
         torch.set_num_threads(self._loader.threads)
         with self._explaining_oom("as the model loaded"):
-            trainer = LoraTrainer(build_model(self.plan, self._loader.model, self._host, advance), self.args)
-            if self.steps_done:
-                trainer.restore(self._output.load_checkpoint(), self.steps_done)
-        return trainer
+            return LoraTrainer(build_model(self.plan, self._loader.model, self._host, advance), self.args)
 
-    def train(self, trainer: LoraTrainer) -> Iterator[StepReport]:
-        due = 0.0
+    def train(self, trainer: LoraTrainer) -> Iterator[StepReport | HeldOutReport]:
+        yield from self._evaluate(trainer, 0)  # a new adapter changes nothing, so this is the base model's loss
+        if self.steps_done:
+            with self._explaining_oom("as the checkpoint loaded"):
+                trainer.restore(self._output.load_checkpoint(), self.steps_done)
+        due, interval = 0.0, self.args.steps_between_evaluations(len(self._held_out))
         for step in range(self.steps_done, self.args.steps):
             batch = self.args.batch_at(step, self._examples)
             with self._explaining_oom(f"in step {step + 1}"):
@@ -113,7 +129,16 @@ class Run:
                 self._output.save_checkpoint(trainer.state(), self._identity, step + 1)
                 due = start + max(_SECONDS_BETWEEN_CHECKPOINTS, _WORK_PER_CHECKPOINT * (time.monotonic() - start))
             yield StepReport(step + 1, loss, sum(len(example.tokens) for example in batch))
+            if (step + 1) % interval == 0 and step + 1 < self.args.steps:
+                yield from self._evaluate(trainer, step + 1)
+        yield from self._evaluate(trainer, self.args.steps)
         self._output.save_adapter(trainer.model, partial(adapter_fingerprint, checkpoint=self.plan.checkpoint))
+
+    def _evaluate(self, trainer: LoraTrainer, step: int) -> Iterator[HeldOutReport]:
+        if self._held_out:
+            with self._explaining_oom("on the held-out examples"):
+                loss = trainer.evaluate(self._held_out)
+            yield HeldOutReport(step, loss)
 
     @contextmanager
     def _explaining_oom(self, when: str) -> Iterator[None]:
@@ -122,3 +147,7 @@ class Run:
         except torch.OutOfMemoryError:
             cure = "Stop other programs that use it, or add --device cpu. The run goes on from its last checkpoint."
             raise MachineError(f"{self.plan.device} ran out of memory {when}. {cure}") from None
+
+
+def _examples_in(records: Rows[Record], convert: Callable[[Record], list[Example]]) -> list[Example]:
+    return [example for own in records.converted(convert).values() for example in own]

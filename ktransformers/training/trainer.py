@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import peft
@@ -60,6 +60,15 @@ class LoraTrainer:
         self._optimizer.zero_grad()
         return loss
 
+    def evaluate(self, examples: Sequence[Example]) -> float:
+        """The mean loss of the unmasked tokens, without dropout."""
+        self.model.eval()
+        with torch.no_grad():
+            chunks = (chunk for group in micro_batches(examples) for chunk in _chunks(*self._hidden_and_targets(group)))
+            loss = sum(self._summed_loss(*chunk).item() for chunk in chunks)
+        self.model.train()
+        return loss / sum(int(example.loss_mask.sum()) for example in examples)
+
     def state(self) -> dict[str, Tensor]:
         state: dict[str, Tensor] = {}
         for name, value in self._parameters.items():
@@ -73,6 +82,17 @@ class LoraTrainer:
             self._optimizer.state[value] = {"step": torch.tensor(float(steps)), **moments}
 
     def _accumulate_gradients(self, group: Sequence[Example], count: int) -> float:
+        hidden, targets = self._hidden_and_targets(group)
+        loss, gradients = 0.0, []
+        for rows, own in _chunks(hidden.detach(), targets):
+            part = self._summed_loss(rows.requires_grad_(), own) / count
+            gradients += torch.autograd.grad(part, rows)
+            loss += part.item()
+        hidden.backward(torch.cat(gradients))
+        return loss
+
+    def _hidden_and_targets(self, group: Sequence[Example]) -> tuple[Tensor, Tensor]:
+        """The last hidden state before each unmasked token, and that token."""
         # With right padding and causal attention, no attention mask is needed.
         shape = len(group), len(group[0].tokens)
         tokens, loss_mask = torch.zeros(shape, dtype=torch.long), torch.zeros(shape, dtype=torch.bool)
@@ -80,17 +100,15 @@ class LoraTrainer:
             for table, own in zip((tokens, loss_mask), example, strict=True):
                 table[row, : len(own)] = torch.from_numpy(own)
         tokens, loss_mask = tokens.to(self._base.device), loss_mask[:, 1:].to(self._base.device)
-        hidden = self._base.model(input_ids=tokens[:, :-1], use_cache=False).last_hidden_state[loss_mask]
+        hidden = self._base.model(input_ids=tokens[:, :-1], use_cache=False).last_hidden_state
+        return hidden[loss_mask], tokens[:, 1:][loss_mask]
 
-        # All the logits at once would take more memory than every other activation.
-        loss, gradients, divisor = 0.0, [], getattr(self._base.config, "logits_scaling", 1)
+    def _summed_loss(self, hidden: Tensor, targets: Tensor) -> Tensor:
+        logits = self._base.lm_head(hidden).float() / getattr(self._base.config, "logits_scaling", 1)
         cap = getattr(self._base.config.get_text_config(), "final_logit_softcapping", None)
-        for rows, targets in zip(
-            hidden.detach().split(LOSS_CHUNK_TOKENS), tokens[:, 1:][loss_mask].split(LOSS_CHUNK_TOKENS), strict=True
-        ):
-            logits = self._base.lm_head(rows.requires_grad_()).float() / divisor
-            part = cross_entropy(cap * torch.tanh(logits / cap) if cap else logits, targets, reduction="sum") / count
-            gradients += torch.autograd.grad(part, rows)
-            loss += part.item()
-        hidden.backward(torch.cat(gradients))
-        return loss
+        return cross_entropy(cap * torch.tanh(logits / cap) if cap else logits, targets, reduction="sum")
+
+
+def _chunks(hidden: Tensor, targets: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """All the logits at once would take more memory than every other activation."""
+    return zip(hidden.split(LOSS_CHUNK_TOKENS), targets.split(LOSS_CHUNK_TOKENS), strict=True)

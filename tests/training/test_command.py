@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 import warnings
 
 import numpy as np
@@ -21,6 +22,7 @@ from ktransformers.config import EngineConfig
 from ktransformers.training import trainer
 from ktransformers.training.arguments import TrainingArguments
 from ktransformers.training.examples import Example
+from ktransformers.training.held_out import read_training_data
 from ktransformers.training.output import Output
 from ktransformers.training.trainer import LoraTrainer
 from support.adapters import check
@@ -84,7 +86,7 @@ def test_it_learns_and_stock_peft_loads_all_of_the_adapter(family, train, tmp_pa
     losses = list(map(float, re.findall(r"step \d+/16  loss (\S+)", log)))
     assert len(losses) == 16
     assert losses[-1] < losses[0] / 2
-    assert re.search(r"7 examples.*\n.*\nmemory +about", log)
+    assert re.search(r"7 examples.*\nheld out nothing.*\n.*\nmemory +about", log)
     assert visible(tmp_path / "out") == FILES
     with warnings.catch_warnings():
         warnings.filterwarnings("error", ".*[Mm]issing adapter keys")
@@ -109,6 +111,7 @@ def test_a_steps_loss_and_gradients_are_those_of_transformers(tiny_folder, rando
     expected.backward()
     seen = []
     monkeypatch.setattr(trainer.torch.nn.utils, "clip_grad_norm_", lambda ps, _: seen.extend(p.grad for p in ps) or 0)
+    assert ours.evaluate(batch) == pytest.approx(expected.item(), 1e-5)
     assert ours.train_step(0, batch) == pytest.approx(expected.item(), 1e-5)
     torch.testing.assert_close(seen, [p.grad for p in stock.parameters() if p.requires_grad], rtol=1e-3, atol=1e-6)
 
@@ -182,6 +185,42 @@ def test_a_masked_example_changes_nothing(train, data, tmp_path):
     assert weights_in(tmp_path / "out") == weights_in(tmp_path / "without")
 
 
+def test_a_held_out_loss_survives_a_resume_and_changes_no_weight(train, data, tmp_path, monkeypatch):
+    def losses(log):
+        return {when: float(loss) for loss, when in re.findall(r"^held-out loss (\S+) (.*)", log, re.M)}
+
+    flags = "--steps", 4, "--learning-rate", 0.01
+    whole = losses(log := train(*flags, "--eval-size", 2, output=tmp_path / "unbroken"))
+    assert list(whole) == ["before training", "after step 2", "after step 4"]
+    assert whole["before training"] > whole["after step 2"] > whole["after step 4"]
+    assert f"went from {whole['before training']:.4f} to {whole['after step 4']:.4f}" in log
+    stop_at(monkeypatch, 1)
+    train(*flags, "--eval-size", 2)
+    with pytest.raises(KTransformersError, match="another --data or --eval-size"):
+        train(*flags, "--eval-size", 3)
+    assert losses(train(*flags, "--eval-size", 2)) == whole
+
+    kept = read_training_data(str(data), None, {}, None, None, 2).training.numbered
+    (rest := tmp_path / "rest.jsonl").write_text("\n".join(data.read_text().split("\n")[n - 1] for n, _ in kept))
+    assert "5 examples" in train(*flags, data=rest, output=tmp_path / "rest")
+    assert weights_in(tmp_path / "out") == weights_in(tmp_path / "unbroken") == weights_in(tmp_path / "rest")
+
+
+def test_plain_text_needs_no_chat_template_and_resumes_only_with_its_held_out_set(
+    train, tiny_folder, tmp_path, monkeypatch
+):
+    model = shutil.copytree(tiny_folder, tmp_path / "model")
+    (model / "chat_template.jinja").write_text("{% broken")
+    (pairs := tmp_path / "pairs.csv").write_text("q,a\n1+1=,2\n2+2=,4\n")
+    (other := tmp_path / "other.csv").write_text("q,a\n3+3=,6\n")
+    flags = "--steps", 2, "--column", "prompt=q", "--column", "completion=a"
+    stop_at(monkeypatch, 1)
+    assert "the loss covers 4" in train(*flags, "--eval-data", other, model=model, data=pairs)
+    with pytest.raises(KTransformersError, match="another held-out set"):
+        train(*flags, model=model, data=pairs)
+    assert "Resuming" in train(*flags, "--eval-data", other, model=model, data=pairs)
+
+
 def test_a_newer_releases_checkpoint_is_refused(train, tmp_path):
     (tmp_path / "out").mkdir()
     save_file({}, tmp_path / "out/training.checkpoint", {"ktransformers": '{"format": 3}'})
@@ -208,13 +247,14 @@ def test_two_runs_cannot_share_a_folder(train, tmp_path):
 
 def test_what_is_wrong_is_refused_before_a_weight_is_read(train, tiny_folder, tmp_path, monkeypatch):
     monkeypatch.delattr("ktransformers.training.run.build_model")
-    with pytest.raises(KTransformersError, match=r"line 7: This example has \d+ tokens"):
+    with pytest.raises(KTransformersError, match=r"line 7: This example has \d+ tokens.*\n  Likewise lines 1, .*$"):
         train("--context", 10)
     with pytest.raises(KTransformersError, match="holds a model"):
         train(output=tiny_folder)
     with pytest.raises(KTransformersError, match="no routed expert"):
         train("--gpu-experts", 2, "--device", "auto")
     assert "not both" in train("--steps", 1, "--epochs", 1)
+    assert "whole number" in train("--eval-size", 1.5)
     assert "positive number" in train("--learning-rate", "nan")
     monkeypatch.setattr("ktransformers.loading.training._ACTIVATION_COPIES", 10**12)
     with pytest.raises(KTransformersError, match=r"Training needs about .* is available"):
@@ -248,3 +288,12 @@ def test_missing_libraries_are_named(train, monkeypatch):
     monkeypatch.setattr("importlib.metadata.version", lambda name: "0.1" if name == "peft" else "5.99")
     with pytest.raises(KTransformersError, match=r"train extra(.|\n)*pip install '?peft>=[\d.]+'?$"):
         train()
+
+
+def test_only_tables_need_datasets(train, tmp_path, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.requires", lambda _: ['datasets>=999; extra == "train"'])
+    monkeypatch.setitem(sys.modules, "datasets", None)
+    monkeypatch.delitem(sys.modules, "ktransformers.training.tables", raising=False)
+    assert "step 1/1" in train("--steps", 1)
+    with pytest.raises(KTransformersError, match=r"CSV, Parquet(.|\n)*pip install '?datasets>=999"):
+        train(data=tmp_path / "data.csv")

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from ktransformers import KTransformersError
-from ktransformers.training.data import read_conversations
+from ktransformers.training.data import Source
 
 
 def chat(*texts, system=None):
@@ -26,7 +26,7 @@ def read(tmp_path):
     def read(content):
         text = content if isinstance(content, str | bytes) else json.dumps(content)
         (path := tmp_path / "data.jsonl").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_conversations(path)
+        return Source(str(path)).read(None, {}).numbered
 
     return read
 
@@ -70,6 +70,23 @@ def share_gpt(**turns):
 def test_alpaca_and_sharegpt(read, example, expected):
     [(_, conversation)] = read(example)
     assert conversation.chat.messages == expected["messages"]
+
+
+def test_of_a_pair_of_conversations_only_the_completion_is_learned(read):
+    system, *turns = EXAMPLES[1]["messages"]
+    [(_, (found, answers))] = read({"system": system["content"], "prompt": turns[:3], "completion": turns[3:]})
+    assert (found.messages, answers) == (EXAMPLES[1]["messages"], [4])
+
+
+def test_a_chat_wins_over_the_text_beside_it(read):
+    assert read(EXAMPLES[1] | {"prompt": "p", "Text": "t"}) == read(EXAMPLES[1])
+
+
+def test_a_txt_file_is_lines_of_text_unless_it_is_json(read, tmp_path):
+    (path := tmp_path / "data.txt").write_text("[1] One\n\n Two\n", "utf-8-sig")
+    assert Source(str(path)).read(None, {}).numbered == [(1, ("", "[1] One", True)), (3, ("", " Two", True))]
+    path.write_text(LINES[1])
+    assert Source(str(path)).read(None, {}).numbered == read(LINES[1])
 
 
 def test_sharegpts_tools(read):
@@ -155,7 +172,15 @@ def test_an_answer_of_no_weight_is_not_learned(read):
         (LINES[0][:-1], "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
         ("7", "must be an object"),
-        ({"text": "hello"}, "needs messages, conversations, or instruction"),
+        ({"question": "q"}, "needs messages, .* This one has 'question'.*--column"),
+        ({"prompt": "q", "text": "a"}, "needs a completion"),
+        ({"question": "q", "completion": "a"}, "needs a prompt"),
+        ({"prompt": "q", "completion": " "}, "completion is empty"),
+        ({"text": 5}, "text must be a string"),
+        ({"prompt": "q", "completion": "a", "system": "s"}, "no chat template"),
+        ({"prompt": "q", "completion": "a", "label": False}, "preferences"),
+        ({"prompt": chat("q")["messages"], "completion": "a"}, "both be lists"),
+        ({"prompt": chat("q", "a")["messages"], "completion": chat("q", "a")["messages"][1:]}, "prompt ends with"),
         (chat("only a question"), "nothing to learn"),
         (chat("q", " "), "nothing to learn"),
         ({"messages": "hello"}, "messages"),
@@ -200,7 +225,9 @@ def test_a_bad_line_is_named(read, line, words):
         (f"[\n{LINES[0]}\n{LINES[1]}]", "line 3: This is not valid JSON"),
         (f"[\n{LINES[0]},", "line 2: This is not valid JSON"),
         (f"{LINES[1]}\n{json.dumps(chat('Größe', 'a'), ensure_ascii=False)}".encode("cp1252"), "line 2: .*UTF-8"),
-        ("x\n" * 25, r"(?s)line 1: .*line 10: .*And 15 more"),
+        ("x\n" * 24 + "  {}\n x", r"\A.*line 1: .*\n  Likewise lines 2, 3, 4, 5, 6 and 19 more.\n.*line 25: .*\Z"),
+        ('{"text": 1}\n{"text": [true]}', r"\A.*line 1: text must be .*\n  Likewise line 2.\Z"),
+        ("\n".join(f'{{"{key}": "x"}}' for key in "abcdefghijkl"), r"line 10: .*\nAnd 2 more"),
     ],
     ids=lambda value: str(value)[:30],
 )

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from ktransformers import KTransformersError
-from ktransformers.training.data import read_conversations
-from ktransformers.training.formats import conversation_of
+from ktransformers.training.data import Source
+from ktransformers.training.formats import record_of
 
 HIDING = [
     *({key: 0} for key in ("weight", "Weight", "loss_scale", "loss_mask", "step_loss_mask")),
@@ -46,9 +46,9 @@ def in_spans(*spans, key="train_detail"):
 @pytest.mark.parametrize("mark", HIDING + SHOWING, ids=str)
 def test_a_mark_counts_on_a_message_a_part_and_an_example(mark):
     for example in (chat(**mark), share_gpt(**mark), in_parts(mark, mark)):
-        assert conversation_of(example).answers == ([3] if mark in HIDING else [1, 3])
+        assert record_of(example).answers == ([3] if mark in HIDING else [1, 3])
     for example in (chat(), share_gpt(), alpaca()):
-        assert conversation_of(example | mark).answers == ([] if mark in HIDING else [1, 3])
+        assert record_of(example | mark).answers == ([] if mark in HIDING else [1, 3])
 
 
 def nemo(mask):
@@ -72,7 +72,7 @@ def nemo(mask):
     ],
 )
 def test_other_spellings(example, answers):
-    assert conversation_of(example).answers == answers
+    assert record_of(example).answers == answers
 
 
 @pytest.mark.parametrize(
@@ -109,10 +109,10 @@ def test_other_spellings(example, answers):
 )
 def test_a_mask_that_cannot_be_followed_is_refused(example, words):
     with pytest.raises(KTransformersError, match=words):
-        conversation_of(example)
+        record_of(example)
 
 
 def test_a_file_needs_one_answer_that_is_not_masked(tmp_path):
     (path := tmp_path / "data.jsonl").write_text(json.dumps(alpaca() | {"loss": False}))
     with pytest.raises(KTransformersError, match=r"Every answer .* is masked"):
-        read_conversations(path)
+        Source(str(path)).read(None, {})
