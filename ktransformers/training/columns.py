@@ -52,7 +52,7 @@ def mapped(row: dict[str, Any], columns: Columns, is_table: bool) -> dict[str, A
     if is_table:
         kept = {_key_for(column, row): value for column, value in kept.items() if _key_for(column, row) not in gone}
     kept |= {key: row.get(column) for key, column in columns.items() if column}
-    return {key: _from_cell(key, value) for key, value in kept.items()} if is_table else kept
+    return {key: _from_cell(key, value) for key, value in kept.items() if value is not None} if is_table else kept
 
 
 def _formats_in(columns: Columns) -> list[tuple[str, ...]]:

@@ -49,7 +49,7 @@ def record_of(example: object) -> Record:
         raise RequestError(f"The key {key!r} would be passed over. Spell it {key.strip().lower()}.")
     if media := next((key for key in _MEDIA if example.get(key)), None):
         raise RequestError(f"This example has {media}, but the model reads only text. Take it out.")
-    learned, prompt = is_learned(example), []
+    learned, prompt = is_learned(example), list[Any]()
     if (turns := example.get("messages") or example.get("conversations")) is not None:
         turns = turns if isinstance(turns, list) else []
     elif "instruction" in example or "output" in example:

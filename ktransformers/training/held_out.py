@@ -38,7 +38,10 @@ def read_training_data(
     if not (eval_data or eval_split):
         return _divided(training, size) if size else none
 
-    candidates = source.read(eval_split, columns)
+    try:
+        candidates = source.read(eval_split, columns)
+    except RequestError as error:
+        raise RequestError(f"{error}\nThat is the held-out data. --eval-size 0 trains without it.", "data") from None
     unseen = _unseen(candidates, training)
     if not unseen.numbered:
         if not (is_asked_for or size):

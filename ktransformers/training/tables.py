@@ -25,12 +25,6 @@ from ktransformers.training.text_files import text_of
 _log = logging.getLogger(__name__)
 _SAVED = ("dataset_dict.json", "state.json")  # by save_to_disk()
 _BUILDERS = ("arrow", "csv", "json", "parquet", "text")  # none of which runs code or unpickles
-# By default, pandas reads 007 as 7 and NA as nothing, and its C parser drops stray quotes without a word.
-_AS_TEXT = {
-    "converters": defaultdict(lambda: lambda cell: cell if isinstance(cell, str) else ""),
-    "na_filter": False,
-    "engine": "python",
-}
 _QUOTE = 'Put each cell that has a separator or a quote in "quotes", and double the quotes in it.'
 
 
@@ -55,12 +49,18 @@ def _read_csv(path: Path, cache: str) -> Rows[object]:
         (plain := Path(cache, "data.csv")).write_text(f"{text}\n", "utf-8", newline="")
         # With the header as a row like the others, pandas neither renames columns nor takes one for an index.
         table = datasets.Dataset.from_csv(
-            str(plain), cache_dir=cache, keep_in_memory=True, sep=separator, header=None, **_AS_TEXT
+            str(plain), cache_dir=cache, keep_in_memory=True, sep=separator, header=None, **_as_text()
         )
     header, *body = (list(row.values()) for row in table.to_list())
     if twice := next((name for name in header if name.strip() and header.count(name) > 1), None):
         raise RequestError(f"{path} has two columns called {twice!r:.40}. Rename one.", "data")
     return _filled(str(path), (dict(zip(header, cells, strict=True)) for cells in body), 2)
+
+
+def _as_text() -> dict[str, object]:
+    """By default, pandas reads 007 as 7 and NA as nothing, and its C parser drops stray quotes without a word."""
+    converters = defaultdict[object, object](lambda: lambda cell: cell if isinstance(cell, str) else "")
+    return {"converters": converters, "na_filter": False, "engine": "python"}
 
 
 class DataSet:
@@ -69,6 +69,8 @@ class DataSet:
     def __init__(self, name: str, path: str, revision: str | None = None, subset: str | None = None) -> None:
         self._name, self._builder, self._is_csv = name, None, False
         self._cure = "Give a file, a folder of data files, or a data set on the Hub as org/name[@revision][:subset]."
+        if datasets.config.HF_HUB_OFFLINE and not Path(path).is_dir():
+            self._cure = "Check its name, or unset HF_HUB_OFFLINE to download it."
         with _reading(name, self._cure):
             if any(Path(path, file).exists() for file in _SAVED):
                 saved = datasets.load_from_disk(path)
@@ -105,7 +107,7 @@ def _builder_of(path: str, revision: str | None, subset: str | None) -> Any:
     builder = load(cache_dir=cache)
     # Not as arguments, which would give the copy a name that is not found offline.
     builder.config = copy.copy(builder.config)
-    vars(builder.config).update(_AS_TEXT)
+    vars(builder.config).update(_as_text())
     builder.info.features = None
     return builder
 

@@ -83,7 +83,7 @@ class LoraTrainer:
 
     def _accumulate_gradients(self, group: Sequence[Example], count: int) -> float:
         hidden, targets = self._hidden_and_targets(group)
-        loss, gradients = 0.0, []
+        loss, gradients = 0.0, list[Tensor]()
         for rows, own in _chunks(hidden.detach(), targets):
             part = self._summed_loss(rows.requires_grad_(), own) / count
             gradients += torch.autograd.grad(part, rows)

@@ -206,6 +206,12 @@ def test_a_held_out_loss_survives_a_resume_and_changes_no_weight(train, data, tm
     assert weights_in(tmp_path / "out") == weights_in(tmp_path / "unbroken") == weights_in(tmp_path / "rest")
 
 
+def test_a_held_out_loss_that_rises_again_is_pointed_out(train, monkeypatch):
+    losses = iter([3.0, 1.0, 2.0])
+    monkeypatch.setattr(LoraTrainer, "evaluate", lambda *_: next(losses))
+    assert "from 3.0000 to 2.0000. It was 1.0000 after step 1" in train("--steps", 2, "--eval-size", 1)
+
+
 def test_plain_text_needs_no_chat_template_and_resumes_only_with_its_held_out_set(
     train, tiny_folder, tmp_path, monkeypatch
 ):
@@ -276,6 +282,7 @@ def test_a_faulty_gpu_stops_only_a_run_that_insists_on_one(monkeypatch, capsys):
         return {id: Finding("fail", "The driver is too old.", "Upgrade it.") for id in ids if id == "gpu.driver"}
 
     monkeypatch.setattr(checking, "faults_in", faults_in)
+    monkeypatch.setattr(checking, "run_checks", lambda _, checks: faults_in(checks, None).items())
     assert checking.check_for_training(None, EngineConfig(device="cpu")).device == "cpu"
     assert "too old" not in capsys.readouterr().err
     assert checking.check_for_training(None, EngineConfig()).device == "cpu"

@@ -54,3 +54,5 @@ def test_what_cannot_be_held_out_is_refused(divide):
         divide(TEXTS, size=40)
     with pytest.raises(KTransformersError, match="in the training data too"):
         divide(TEXTS, TEXTS[:3])
+    with pytest.raises(KTransformersError, match=r"b\.json, line 1: .*\n.*--eval-size 0"):
+        divide(TEXTS, [{"text": ""}])

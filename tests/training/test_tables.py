@@ -88,6 +88,12 @@ def test_arrows_nulls_reach_no_call_and_no_schema(tmp_path):
     assert read(tmp_path / "a [1].parquet") == read(tmp_path / "saved") == list(map(record_of, RAGGED))
 
 
+def test_a_table_may_mix_formats_and_hold_a_number(tmp_path):
+    columns = {"instruction": ["q", None], "output": [42, None], "text": [None, "t"]}
+    parquet.write_table(pa.table(columns), tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet") == [record_of({"instruction": "q", "output": "42"}), ("", "t", True)]
+
+
 def test_a_folders_csv_with_surplus_cells_is_refused(tmp_path):
     (tmp_path / "set").mkdir()
     written(tmp_path / "set/train.csv", "prompt,completion\nWell, who?,Ada\n")
