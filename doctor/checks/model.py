@@ -129,6 +129,12 @@ def check_placement(model: Model) -> Finding:
     return Finding("ok", plan)
 
 
+def decode_rate(seconds: float) -> str:
+    """Tokens a second, if a token's matmuls take this long."""
+    rate = _MATMUL_SHARE / seconds
+    return f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
+
+
 def check_speed(model: Model) -> Finding:
     if model.speed is None:
         return _failure(model, "speed")
@@ -137,8 +143,7 @@ def check_speed(model: Model) -> Finding:
         return Finding(
             "skip", "A token reads nothing from RAM, and a GPU's speed is not estimated. `kt bench` times it."
         )
-    rate = _MATMUL_SHARE / seconds
-    estimate = f"about {rate:,.0f}" if rate >= 10 else f"about {rate:.2g}"
+    estimate = f"about {decode_rate(seconds)}"
     summary = f"A token reads {format_bytes(size)} of weights, at {size / seconds / 1e9:.1f} GB/s here."
     if model.uses_gpu:
         return Finding("ok", f"{summary} That is the CPU's share, which alone allows {estimate} tokens a second.")

@@ -2,12 +2,13 @@ from typing import Annotated
 
 import typer
 
-from ktransformers.cli import bench, train
+from ktransformers.cli import bench, ps, pull, rm, train
 from ktransformers.cli.chat import command as chat
+from ktransformers.cli.list import list as list_models
 from ktransformers.cli.serve import command as serve
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (serve.serve, chat.chat, bench.bench, train.train):
+for command in (serve.serve, chat.chat, bench.bench, train.train, pull.pull, list_models, rm.rm, ps.ps):
     app.command()(command)
 
 

@@ -1,19 +1,15 @@
 """What `kt doctor MODEL` learns of a model, in a child process. doctor/model_facts.py describes each fact."""
 
 import gc
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from doctor.checks.gpu import check_use
 from doctor.gpu_choice import GpuChoice, choose_gpus
 from kt_machine.machine import Machine
-from kt_machine.memory import Memory
 from ktransformers.backends.cpu.packing import bytes_by_format, bytes_read_per_token, plan_packing
-from ktransformers.backends.cpu.speed import DecodeBenchmark
 from ktransformers.backends.gpus import TOO_SMALL_CURE, cards_of, too_small
 from ktransformers.backends.placement.place import Placement
 from ktransformers.backends.placement.ram import USEFUL_CONTEXT, ways_to_fit
@@ -22,13 +18,12 @@ from ktransformers.chat.prompt.template import ChatTemplate
 from ktransformers.checkpoint.checkpoint import Checkpoint
 from ktransformers.checkpoint.scan import scan
 from ktransformers.config import EngineConfig
-from ktransformers.errors import KTransformersError, MachineError
+from ktransformers.errors import KTransformersError
 from ktransformers.graph import ops
 from ktransformers.loading.loader import ModelLoader
+from ktransformers.loading.speed import cpu_work, start_benchmark, token_cost
 from ktransformers.models import family_of
 from ktransformers.tokenizer.tokenizer import TokenizerFacts
-
-_MIN_TIMED_SHARE = 0.025  # of the bytes that a token reads
 
 
 def probe(model: str, experts: str | None, reads_weights: bool, adapters: Sequence[str] = ()) -> dict[str, Any]:
@@ -42,7 +37,7 @@ def probe(model: str, experts: str | None, reads_weights: bool, adapters: Sequen
     facts: dict[str, Any] = {"faults": {}}
     background = ThreadPoolExecutor(2)
     # While the headers are read, the benchmark's memory is zeroed, and torch is probed if there is a GPU.
-    gauge, gpus = background.submit(_gauge, loader, machine.memory), background.submit(choose_gpus, machine)
+    gauge, gpus = background.submit(start_benchmark, loader, machine.memory), background.submit(choose_gpus, machine)
 
     @contextmanager
     def stage(name: str) -> Iterator[None]:
@@ -70,9 +65,10 @@ def probe(model: str, experts: str | None, reads_weights: bool, adapters: Sequen
                     facts["types"] = bytes_by_format(packings)
                     with stage("memory"):
                         placement = _place(loader, machine, gpus.result(), facts)
-                        on_cpu, packings = _cpu_work(placement), placement.packings
+                        on_cpu, packings = cpu_work(placement), placement.packings
                     with stage("speed"):
-                        facts["speed"] = _speed(bytes_read_per_token(on_cpu, packings), gauge.result())
+                        reads = bytes_read_per_token(on_cpu, packings)
+                        facts["speed"] = token_cost(reads, gauge.result().bytes_per_second)
         with stage("tokenizer"):
             tokenizer = TokenizerFacts.of(checkpoint)
             facts |= {"tokens": tokenizer.size, "stops": len(tokenizer.stop_ids)}
@@ -111,28 +107,3 @@ def _place(loader: ModelLoader, machine: Machine, gpus: GpuChoice, facts: dict[s
     elif (finding := check_use(machine.driver, *gpus)).is_fault:
         facts["unused_gpu"] = finding.summary, finding.fix
     return placement
-
-
-def _cpu_work(placement: Placement) -> ops.Graph:
-    """In a step without drafts."""
-    layout = replace(placement.layout, graph=placement.layout.graph.main)
-    return layout.graph.with_ops((*layout.cpu_ops, *layout.routed_on_gpus))
-
-
-def _gauge(loader: ModelLoader, memory: Memory) -> DecodeBenchmark:
-    # Beyond the caches, which grow with the cores, and far from filling the memory.
-    size = max(16 << 20, min(max(192 << 20, loader.threads << 25), memory.available // 4))
-    try:
-        return DecodeBenchmark(loader.start_threads(), size)
-    except (MemoryError, RuntimeError) as error:
-        raise MachineError(f"The speed could not be measured: {error!r}. Lift `ulimit -v` and `ulimit -u`.") from None
-
-
-def _speed(sizes: Counter[str], gauge: DecodeBenchmark) -> tuple[int, float]:
-    """Bytes and seconds for a token. A rare quant type is not timed, and counts as the slowest that is."""
-    rates = {
-        format: gauge.bytes_per_second(format)
-        for format, size in sizes.items()
-        if size > _MIN_TIMED_SHARE * sizes.total()
-    }
-    return sizes.total(), sum(size / rates.get(format, min(rates.values())) for format, size in sizes.items())

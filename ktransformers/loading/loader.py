@@ -68,13 +68,18 @@ class ModelLoader:
         return open_model(self.model, self.config.experts, check_config=family_of, check_headers=self._check_headers)
 
     def _check_headers(self, checkpoint: Checkpoint) -> None:
+        graph = self.check_runs(checkpoint)
+        if self._check:
+            self._check(checkpoint, graph)
+
+    @staticmethod
+    def check_runs(checkpoint: Checkpoint) -> Graph:
         """Raises what the later steps would for a family, a weight's type or a tokenizer that this release lacks."""
         from ktransformers.tokenizer.tokenizer import TokenizerFacts
 
         plan_packing(graph := build_graph(checkpoint))
         TokenizerFacts.of(checkpoint)
-        if self._check:
-            self._check(checkpoint, graph)
+        return graph
 
     @cached_property
     def base_graph(self) -> Graph:

@@ -13,6 +13,7 @@ import transformers
 from kt_machine.machine import Machine
 from ktransformers.backends.cpu.host import Host
 from ktransformers.backends.cpu.training_experts import TrainingExperts
+from ktransformers.checkpoint.source.locate import in_full
 from ktransformers.config import EngineConfig
 from ktransformers.errors import RequestError
 from ktransformers.graph import ops
@@ -54,7 +55,7 @@ def build_model(plan: TrainingPlan, name: str, host: Host, advance: Callable[[in
     """`advance` is called with each number of expert bytes read."""
     routed = {op.layer: op for op in plan.graph.ops if isinstance(op, ops.Experts)}
     config = hf_config_of(plan.checkpoint, plan.graph)
-    config.name_or_path = name
+    config.name_or_path = in_full(name)
     with torch.device("meta"):  # so that no expert ever has memory for floats
         options = {"experts_implementation": IMPLEMENTATION} if routed else {}
         has_towers = config.get_text_config() is not config

@@ -158,7 +158,8 @@ class _Parser:
             raise damaged(self._path, f"itself as longer than {MAX_HEADER_BYTES // 10**6} MB")
         if end > self._source.size:
             raise truncated(self._path, self._source.size, end)
-        self._data += self._stream.read(min(max(end, 2 * len(self._data)), MAX_HEADER_BYTES) - len(self._data))
-        if end > len(self._data):
-            raise truncated(self._path, len(self._data), end)
+        while (known := len(self._data)) < end:
+            if not (more := self._stream.read(min(max(end, 2 * known), MAX_HEADER_BYTES) - known)):
+                raise truncated(self._path, known, end)
+            self._data += more
         return self._data

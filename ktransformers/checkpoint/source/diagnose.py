@@ -7,7 +7,9 @@ from pathlib import Path, PurePosixPath
 from ktransformers.checkpoint.source.layouts import PIECE, gguf_files, safetensors_weights, visible
 from ktransformers.errors import ModelError
 
-WHAT_A_MODEL_IS = "Give a GGUF file, a folder of GGUF or safetensors files, or a hub id such as org/name."
+WHAT_A_MODEL_IS = (
+    "Give a GGUF file, a folder of GGUF or safetensors files, a hub id such as org/name, or a name from `kt list`."
+)
 SIDE_FILE = "which by its name is a draft or another side file, and no model"
 
 _UNFINISHED = (".incomplete", ".part", ".crdownload", ".aria2")

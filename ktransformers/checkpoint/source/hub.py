@@ -13,9 +13,12 @@ from huggingface_hub.hf_api import ModelInfo, RepoSibling
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff  # type: ignore[attr-defined]
 
 from ktransformers.checkpoint.source.download import FREE_SOME_SPACE, Downloader
-from ktransformers.checkpoint.source.hub_cache import CachedRepo
+from ktransformers.checkpoint.source.hub_cache import CachedRepo, cache_folder
 from ktransformers.checkpoint.source.hub_id import AmbiguousError, HubId
+from ktransformers.checkpoint.source.inventory import cached_models
+from ktransformers.checkpoint.source.layouts import is_weights
 from ktransformers.checkpoint.source.preview import Preview
+from ktransformers.checkpoint.source.short_names import did_you_mean
 from ktransformers.errors import ModelError
 
 # These two come from the server and become paths.
@@ -24,16 +27,16 @@ _FILE_NAME = re.compile(r"[^./\\:][^/\\:]*(/[^./\\:][^/\\:]*)*")
 
 _TIMEOUT_SECONDS = 10  # before the cached copy is used
 _MAX_RATE_LIMIT_RETRIES = 5
+_GO_ONLINE = "Unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download it."
 
 
 def resolve(hub_id: HubId, download: bool, before_weights: Callable[[Path], object] | None) -> Path:
     """The model's folder or first GGUF file, inside a snapshot of one commit."""
     repo = CachedRepo.of(Path(constants.HF_HUB_CACHE).expanduser(), hub_id.repo_id)
     if not download:
-        return _find_cached(hub_id, repo, cure=f"`kt serve {hub_id}` downloads it.")
+        return _find_cached(hub_id, repo, cure=f"`kt pull {hub_id}` downloads it.")
     if constants.HF_HUB_OFFLINE:
-        cure = "Unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE to download it."
-        return _find_cached(hub_id, repo, "Cannot download in offline mode. ", cure)
+        return _find_cached(hub_id, repo, "Cannot download in offline mode. ", _GO_ONLINE)
     cached = None
     with suppress(ModelError):
         cached = _find_cached(hub_id, repo)
@@ -53,6 +56,16 @@ def resolve(hub_id: HubId, download: bool, before_weights: Callable[[Path], obje
         file=sys.stderr,
     )
     return cached
+
+
+def list_files(hub_id: HubId) -> tuple[str, dict[str, RepoSibling]]:
+    """The revision's commit, and its files by name."""
+    if constants.HF_HUB_OFFLINE:
+        raise ModelError(f"Cannot ask for the files of {hub_id} in offline mode. {_GO_ONLINE}")
+    try:
+        return _list_files(hub_id, _MAX_RATE_LIMIT_RETRIES)
+    except Exception as error:
+        raise _explain(hub_id, CachedRepo.of(cache_folder(), hub_id.repo_id), error) from error
 
 
 def _list_files(hub_id: HubId, max_retries: int) -> tuple[str, dict[str, RepoSibling]]:
@@ -85,7 +98,7 @@ def _download(
     if absent := [name for name in selection.files if name not in files]:
         raise ModelError(f"{hub_id} lacks {absent[0]} on the hub. Wait for its upload, or choose another quantization.")
     missing = [files[name] for name in selection.files if not (snapshot / name).is_file()]
-    weights = [file for file in missing if file.rfilename.lower().endswith((".gguf", ".safetensors"))]
+    weights = [file for file in missing if is_weights(file.rfilename)]
     downloader = Downloader(hub_id, repo, commit)
     repo.save_listing(commit, hub_id.revision, list(files))
     downloader.fetch([file for file in missing if file not in weights])
@@ -122,7 +135,8 @@ def _find_cached(hub_id: HubId, repo: CachedRepo, preface: str = "", cure: str =
     if missing:
         more = f" and {len(missing) - 1} more" if missing[1:] else ""
         raise ModelError(f"{preface}{hub_id} is not wholly downloaded: the cache lacks {missing[0]}{more}. {cure}")
-    raise ModelError(f"{preface}{hub_id} is no path here, and is not downloaded. {cure}")
+    guess = did_you_mean(str(hub_id), cached_models()) if cure else ""
+    raise ModelError(f"{preface}{hub_id} is no path here, and is not downloaded.{guess} {cure}")
 
 
 def _explain(hub_id: HubId, repo: CachedRepo, error: BaseException) -> ModelError:
@@ -141,7 +155,8 @@ def _explain(hub_id: HubId, repo: CachedRepo, error: BaseException) -> ModelErro
         reason = f"{url.host} answered {status} {error.response.reason_phrase}"  # str(error) has a signed URL
         if status in (401, 403, 404) and "/api/models/" in url.path:
             return ModelError(
-                f"{hub_id} is neither a path here nor a model that the hub will give you. "
+                f"{hub_id} is neither a path here nor a model that the hub will give you."
+                f"{did_you_mean(str(hub_id), cached_models())} "
                 "Check the spelling, or run `hf auth login` if it is private."
             )
         if status == 429:

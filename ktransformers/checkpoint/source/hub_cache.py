@@ -2,11 +2,27 @@
 
 import json
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ktransformers.checkpoint.source.layouts import INDEX
+from ktransformers.errors import ModelError
+
+
+def cache_folder() -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE).expanduser().resolve()
+
+
+@contextmanager
+def using_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ModelError(f"Cannot use the hub cache: {error}. Check its permissions, and HF_HUB_CACHE.") from error
 
 
 class _Listing(NamedTuple):
@@ -52,6 +68,20 @@ class CachedRepo:
         folders = [path for path in self.folder.glob("snapshots/*") if path.is_dir() and matches(path.name)]
         return sorted(folders, key=lambda path: (path.name != current, -path.stat().st_mtime))
 
+    def revisions_of(self, commit: str) -> list[str]:
+        """Those that lead to the commit, or else those that once did. main comes first."""
+        past = listing.revisions if (listing := self._listing(commit)) else []
+        current = self._refs_to(commit) + [commit] * (commit in past)
+        return sorted(current or past, key=lambda revision: revision != "main")
+
+    def records_of(self, commit: str) -> list[Path]:
+        """The files outside its snapshot that describe a commit."""
+        refs = [self.folder / "refs" / revision for revision in self._refs_to(commit)]
+        return [*refs, *self.folder.glob(f".ktransformers/{commit}.json")]
+
+    def knows_all_files(self, commit: str) -> bool:
+        return self._listing(commit) is not None
+
     def file_names(self, commit: str) -> list[str]:
         """The commit's files, downloaded or not, as far as they are known here."""
         if listing := self._listing(commit):
@@ -77,6 +107,10 @@ class CachedRepo:
         with suppress(OSError, ValueError):
             return (self.folder / "refs" / revision).read_text().strip()
         return None
+
+    def _refs_to(self, commit: str) -> list[str]:
+        names = (path.relative_to(self.folder / "refs").as_posix() for path in self.folder.glob("refs/**/*"))
+        return sorted(name for name in names if self._ref(name) == commit)
 
     def _listing(self, commit: str) -> _Listing | None:
         with suppress(OSError, ValueError, KeyError, TypeError):

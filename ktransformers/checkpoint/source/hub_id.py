@@ -1,7 +1,7 @@
 """A hub id, org/name[@revision][:quantization], and which of a repository's files it selects."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from ktransformers.checkpoint.source import layouts
@@ -10,7 +10,9 @@ from ktransformers.errors import ModelError
 
 # A revision becomes a path under refs/, so none of its parts starts with a dot. It may also follow the quantization.
 _REVISION = r"\w[\w.+-]*(?:/\w[\w.+-]*)*"
-_HUB_ID = re.compile(rf"(\w[\w.-]*/\w[\w.-]*)(?:@({_REVISION}))?(?::([\w./+-]+))?(?(2)|(?:@({_REVISION}))?)", re.ASCII)
+_NAME, _ENDING = r"\w[\w.-]*", rf"(?:@({_REVISION}))?(?::([\w./+-]+))?(?(2)|(?:@({_REVISION}))?)"
+_HUB_ID = re.compile(rf"({_NAME}/{_NAME}){_ENDING}", re.ASCII)
+_SHORT_NAME = re.compile(rf"({_NAME}){_ENDING}", re.ASCII)
 
 
 class AmbiguousError(ModelError):
@@ -35,6 +37,12 @@ class HubId:
         match = _HUB_ID.fullmatch(text)
         return cls(match[1], match[2] or match[4] or "main", match[3], weights) if match else None
 
+    @classmethod
+    def parse_short(cls, text: str) -> "HubId | None":
+        """One without its owner."""
+        match = _SHORT_NAME.fullmatch(text)
+        return cls(match[1], match[2] or match[4] or "main", match[3]) if match else None
+
     def __str__(self) -> str:
         return f"{self._repo_at_revision}:{self.quantization}" if self.quantization else self._repo_at_revision
 
@@ -54,6 +62,11 @@ class HubId:
         first = self._gguf(names)
         return Selection(layouts.shards_of(PurePosixPath(first)), first)
 
+    def quantizations(self, names: list[str]) -> "list[HubId]":
+        """An id for each GGUF model among these files."""
+        models = layouts.gguf_models(names)
+        return [replace(self, quantization=_label(model, models)) for model in models]
+
     def _gguf(self, names: list[str]) -> str:
         models = layouts.gguf_models(names)
         matches = layouts.with_quantization(models, self.quantization) if self.quantization else models
@@ -63,9 +76,7 @@ class HubId:
         if len(matches) == 1:
             return matches[0]
         if matches:
-            example = layouts.quantization_of(matches[0])
-            if not example or layouts.with_quantization(models, example) != matches[:1]:
-                example = matches[0]
+            example = _label(matches[0], models)
             raise AmbiguousError(
                 f"{self} holds several models: {', '.join(matches)}. "
                 f"Name one by its quantization or its file, as in {self._repo_at_revision}:{example}."
@@ -86,3 +97,9 @@ class HubId:
         """Whether the id names a file that looks like a draft. Many full models say MTP, so the header decides that."""
         asked_for = layouts.side_words(self.quantization or "") | {"mtp"}
         return not layouts.is_side_file(name) and layouts.side_words(name) <= asked_for
+
+
+def _label(model: str, models: list[str]) -> str:
+    """Its quantization, or its file if that would not tell it from the others."""
+    quantization = layouts.quantization_of(model)
+    return quantization if quantization and layouts.with_quantization(models, quantization) == [model] else model

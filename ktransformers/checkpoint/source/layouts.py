@@ -37,6 +37,10 @@ def safetensors_weights(names: Iterable[str]) -> list[str]:
     return [name for name in files if not re.match(rf"({_DRAFT})[-_.]", name, re.IGNORECASE)]
 
 
+def is_weights(name: str) -> bool:
+    return name.lower().endswith((".gguf", ".safetensors"))
+
+
 def small_files(names: Iterable[str]) -> list[str]:
     """The config, the tokenizer and the chat template. Never code."""
     return [name for name in _top(names) if name.lower().endswith(_SMALL) and not name.endswith(".index.json")]

@@ -1,4 +1,4 @@
-"""Resolves MODEL, a path or a hub id, to a local file or folder."""
+"""Resolves MODEL, a path, a hub id or a short name, to a local file or folder."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,7 +7,9 @@ from pathlib import Path
 from ktransformers.checkpoint.source import diagnose, layouts
 from ktransformers.checkpoint.source.hub_cache import CachedRepo
 from ktransformers.checkpoint.source.hub_id import HubId
+from ktransformers.checkpoint.source.inventory import cached_models
 from ktransformers.checkpoint.source.layouts import shards_of
+from ktransformers.checkpoint.source.short_names import did_you_mean, find, in_known_repo
 from ktransformers.errors import ModelError
 
 
@@ -18,7 +20,8 @@ def locate(
 
     Without `download`, a hub id must be in the cache, and the network is not used. Without `weights`, a folder with
     config.json is enough, and only the config and the tokenizer of a hub id are fetched. If there are weights to
-    download, `before_weights` first gets a temporary path, which opens as the downloaded model would.
+    download, `before_weights` first gets a temporary path, which opens as the downloaded model would. A short name
+    never uses the network.
     """
     try:
         if model and (found := _local_path(Path(model).expanduser(), weights)):
@@ -26,8 +29,8 @@ def locate(
     except (OSError, RuntimeError, ValueError) as error:
         raise ModelError(f"Cannot read {model}: {error}. Check the path and its permissions.") from error
     hub_id = HubId.parse(model, weights)
-    if not hub_id or (not hub_id.quantization and model.lower().endswith((".gguf", ".safetensors"))):
-        raise ModelError(f"There is no file or folder {model!r}. {diagnose.WHAT_A_MODEL_IS}")
+    if not hub_id or (not hub_id.quantization and layouts.is_weights(model)):
+        return _by_short_name(model, weights)
 
     from ktransformers.checkpoint.source.hub import resolve  # slow to import
 
@@ -38,12 +41,32 @@ def name_of(model: str) -> str:
     return short_name(path) if (path := Path(model).expanduser()).exists() else model
 
 
+def in_full(model: str) -> str:
+    """With the hub id in place of a short name, which other programs and machines do not know."""
+    is_short = HubId.parse_short(model) and not Path(model).exists()
+    return str(cached.hub_id) if is_short and (cached := find(model, cached_models())) else model
+
+
 def short_name(path: Path) -> str:
     if not path.is_dir():
         return Path(layouts.SHARD.sub("", path.name)).stem
     path = path.resolve()
     repo = CachedRepo.at(path.parent.parent if path.parent.name == "snapshots" else path)
     return repo.repo_id if repo else path.name
+
+
+def _by_short_name(model: str, weights: bool) -> Path:
+    models = cached_models() if HubId.parse_short(model) else []
+    if not (cached := find(model, models)):
+        guess = did_you_mean(model, models)
+        if hub_id := in_known_repo(model, models):
+            raise ModelError(f"{model} is not downloaded.{guess} `kt pull {hub_id}` downloads it.")
+        raise ModelError(f"There is no file or folder {model!r}.{guess} {diagnose.WHAT_A_MODEL_IS}")
+    if not weights and not cached.gguf:
+        return _in_folder(cached.path or next(iter(cached.copies)), weights)
+    if not cached.path:
+        raise ModelError(f"The download of {model} is unfinished. `kt pull {cached.hub_id}` finishes it.")
+    return cached.path
 
 
 def _local_path(path: Path, weights: bool) -> Path | None:

@@ -4,7 +4,6 @@ import os
 import re
 import tempfile
 from collections.abc import Callable
-from functools import cached_property
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 
@@ -20,17 +19,21 @@ _FIRST_BYTES = 1 << 18  # the whole header of most safetensors shards
 _MAX_WORKERS = 8
 # A few small tensors decide how a model is built. A check that reads more than this waits for the download.
 _MAX_TENSOR_READS, _MAX_TENSOR_BYTES = 16, 1 << 20
+# A GGUF's tokens, their types and its merges lie between these keys, and are nearly all of its header.
+_VOCABULARY_START, _VOCABULARY_END = b"tokenizer.ggml.tokens", re.compile(rb"tokenizer\.ggml\.\w+_token_id")
+_OVERLAP = 1024
 
 
-class _UndecidedError(Exception):
+class UndecidedError(Exception):
     """The hub did not give what a check needs, which says nothing against the model."""
 
 
 class Preview:
     def __init__(self, repo_id: str, commit: str, snapshot: Path, selection: Selection) -> None:
         self._repo_id, self._commit, self._snapshot, self._selection = repo_id, commit, snapshot, selection
-        self._missing = [name for name in selection.files if not (snapshot / name).is_file()]
+        self.missing = [name for name in selection.files if not (snapshot / name).is_file()]
         self._tensor_reads = 0
+        self._starts: dict[str, tuple[bytearray, int]] = {}  # each file's first bytes and its size
 
     def check(self, check: Callable[[Path], object]) -> str | None:
         """Calls `check` with a path that reads like the downloaded model. Returns why that failed, if it did."""
@@ -43,7 +46,7 @@ class Preview:
                         check(Path(temporary) / self._selection.model)
                 except ModelError as error:
                     raise ModelError(re.sub(f"{re.escape(temporary)}(/(?= ))?", self._repo_id, str(error))) from None
-        except _UndecidedError as error:
+        except UndecidedError as error:
             return str(error)
         except OSError as error:
             return f"a temporary folder could not be used: {error.strerror}"
@@ -52,23 +55,44 @@ class Preview:
     def _lay_out(self, folder: Path) -> "dict[Path, _HubFile]":
         for name in self._selection.files:
             (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
-            if name in self._missing:
+            if name in self.missing:
                 path.touch()
             else:
                 path.symlink_to((self._snapshot / name).absolute())
-        return {folder / name: _HubFile(self, name, folder / name) for name in self._missing}
+        return {folder / name: _HubFile(self, name, folder / name) for name in self.missing}
 
-    @cached_property
-    def starts(self) -> dict[str, tuple[bytes, int]]:
-        """Each file's first bytes and its size. Lazy, so that a config is refused without any."""
-        with ThreadPool(_MAX_WORKERS) as pool:
-            found = pool.map(lambda name: self.fetch(name, 0, _FIRST_BYTES), self._missing, chunksize=1)
-        return dict(zip(self._missing, found, strict=True))
+    def start_of(self, name: str) -> tuple[bytearray, int]:
+        """Fetches those of all files at the first call, so that a config is refused without any."""
+        if lacking := [each for each in self.missing if each not in self._starts]:
+            with ThreadPool(_MAX_WORKERS) as pool:
+                pool.map(lambda each: self.fetch_start(each, _FIRST_BYTES), lacking, chunksize=1)
+        return self._starts[name]
+
+    def fetch_start(self, name: str, size: int) -> None:
+        data, total = self.fetch(name, 0, size)
+        self._starts[name] = bytearray(data), total
+
+    @property
+    def vocabulary(self) -> bytes:
+        """That part of a GGUF's header, if `check` has fetched it."""
+        header, _ = self._starts.get(self._selection.model, (b"", 0))
+        end = (start := header.find(_VOCABULARY_START)) >= 0 and _VOCABULARY_END.search(header, start)
+        return bytes(header[start : end.end()]) if end else b""
+
+    def borrow(self, vocabulary: bytes) -> None:
+        """Takes another quantization's in place of fetching its own, if the two begin and end alike."""
+        header, size = self._starts.get(self._selection.model, (bytearray(), 0))
+        start = header.find(_VOCABULARY_START)
+        resume = start + len(vocabulary) - _OVERLAP
+        if start >= 0 and len(header) < resume < size and vocabulary.startswith(header[start:]):
+            rest, _ = self.fetch(self._selection.model, resume, _FIRST_BYTES)
+            if rest.startswith(vocabulary[-_OVERLAP:]):
+                header[start:] = vocabulary[:-_OVERLAP] + rest
 
     def fetch_tensor(self, name: str, offset: int, size: int) -> bytes:
         self._tensor_reads += 1
         if self._tensor_reads > _MAX_TENSOR_READS or size > _MAX_TENSOR_BYTES:
-            raise _UndecidedError("its headers do not tell")
+            raise UndecidedError("its headers do not tell")
         return self.fetch(name, offset, size)[0]
 
     def fetch(self, name: str, offset: int, size: int) -> tuple[bytes, int]:
@@ -85,7 +109,7 @@ class Preview:
                 how = f"status {answer.status_code}"
         except Exception as error:  # its text may hold a signed URL
             how = type(error).__name__
-        raise _UndecidedError(f"the hub did not send a part of {name} ({how})")
+        raise UndecidedError(f"the hub did not send a part of {name} ({how})")
 
 
 class _HubFile:
@@ -93,18 +117,20 @@ class _HubFile:
 
     def __init__(self, preview: Preview, name: str, placeholder: Path) -> None:
         self._preview, self._name, self._placeholder = preview, name, placeholder
-        self._start, self._size = b"", 0
+        self._start, self._size = bytearray(), 0
 
     def open(self) -> None:
         if not self._size:
-            self._start, self._size = self._preview.starts[self._name]
+            self._start, self._size = self._preview.start_of(self._name)
             try:
                 os.truncate(self._placeholder, self._size)  # a hole, which takes no space
             except OSError as error:
-                raise _UndecidedError(f"a temporary folder could not be used: {error.strerror}") from None
+                raise UndecidedError(f"a temporary folder could not be used: {error.strerror}") from None
 
     def read_header(self, offset: int, size: int) -> bytes:
         known, end = len(self._start), min(offset + size, self._size)
+        if offset < known < end and self._name.lower().endswith(".gguf"):
+            return self.read(offset, known - offset)  # its parser reads far ahead, and asks again if it must
         if offset <= known < end:
             self._start += self._preview.fetch(self._name, known, end - known)[0]
         return self.read(offset, size)
@@ -112,5 +138,5 @@ class _HubFile:
     def read(self, offset: int, size: int) -> bytes:
         end = min(offset + size, self._size)
         if end <= max(len(self._start), offset):
-            return self._start[offset:end]
+            return bytes(self._start[offset:end])
         return self._preview.fetch_tensor(self._name, offset, end - offset)
