@@ -53,13 +53,16 @@ def pull(hub_id: HubId, machine: Machine) -> Path:
 
 
 def forecasts(quantizations: list[Quantization], machine: Machine) -> list[Forecast]:
-    hardware = _hardware(machine)
+    hardware, tokenizer_passed = _hardware(machine), False
 
     def loader_of(model: object) -> ModelLoader:
         return ModelLoader(str(model), EngineConfig(), machine.cpu, dry_run=True)
 
     def examine(path: Path) -> tuple[Forecast, Counter[str] | None]:
-        graph = (loader := loader_of(path)).check_runs(loader.checkpoint)
+        nonlocal tokenizer_passed  # which is slow to check, and the same in all
+        loader = loader_of(path)
+        graph = loader.base_graph if tokenizer_passed else loader.check_runs(loader.checkpoint)
+        tokenizer_passed = True
         try:
             placement = loader.place(graph, *hardware)
         except MachineError:

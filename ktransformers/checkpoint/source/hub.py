@@ -34,7 +34,7 @@ def resolve(hub_id: HubId, download: bool, before_weights: Callable[[Path], obje
     """The model's folder or first GGUF file, inside a snapshot of one commit."""
     repo = CachedRepo.of(Path(constants.HF_HUB_CACHE).expanduser(), hub_id.repo_id)
     if not download:
-        return _find_cached(hub_id, repo, cure=f"`kt pull {hub_id}` downloads it.")
+        return _find_cached(hub_id, repo, cure=f"`kt serve {hub_id}` downloads it.")
     if constants.HF_HUB_OFFLINE:
         return _find_cached(hub_id, repo, "Cannot download in offline mode. ", _GO_ONLINE)
     cached = None

@@ -61,7 +61,8 @@ def gguf_models(names: Iterable[str]) -> list[str]:
 
 def gguf_files(names: Iterable[str]) -> list[str]:
     """The first shard of each."""
-    return sorted({shards_of(PurePosixPath(name))[0] for name in visible(names) if name.lower().endswith(".gguf")})
+    files = (name for name in visible(names) if name.lower().endswith(".gguf"))
+    return sorted({SHARD.sub(r"-00001-of-\g<count>", name) for name in files})
 
 
 def side_words(name: str) -> set[str]:

@@ -63,7 +63,7 @@ def rows(table):
 
 def with_memory(monkeypatch, available):
     memory = replace(Machine().memory, available=available)
-    monkeypatch.setattr(Machine, "memory", property(lambda _: memory, lambda *_: None), raising=False)
+    monkeypatch.setattr("kt_machine.machine.collect_memory", lambda _: memory)
 
 
 def test_pull_list_and_rm(hub, tiny_gguf):
