@@ -79,7 +79,10 @@ def test_a_config_is_refused_without_a_byte_of_the_weights(hub, config, cause):
 def test_each_command_refuses_a_gguf_by_its_header(hub, command, tmp_path):
     push(hub, "org/odd", large_gguf(tmp_path / "m.gguf", "mamba"))
     (data := tmp_path / "data.jsonl").write_text('{"instruction": "Hello", "output": "Hi"}')
-    flags = {"serve": ["--skip-doctor"], "train": ["--skip-doctor", "--data", data, "--output", tmp_path / "out"]}
+    flags = {
+        "serve": ["--skip-doctor", "--port", 0],
+        "train": ["--skip-doctor", "--data", data, "--output", tmp_path / "out"],
+    }
     result = kt(command, "org/odd", *flags.get(command, []))
     assert (result.returncode, "org/odd/m.gguf is a mamba model" in result.stderr) == (1, True)
     assert hub.served["m.gguf"] < 400_000
