@@ -37,6 +37,10 @@ def safetensors_weights(names: Iterable[str]) -> list[str]:
     return [name for name in files if not re.match(rf"({_DRAFT})[-_.]", name, re.IGNORECASE)]
 
 
+def is_weights(name: str) -> bool:
+    return name.lower().endswith((".gguf", ".safetensors"))
+
+
 def small_files(names: Iterable[str]) -> list[str]:
     """The config, the tokenizer and the chat template. Never code."""
     return [name for name in _top(names) if name.lower().endswith(_SMALL) and not name.endswith(".index.json")]
@@ -57,7 +61,8 @@ def gguf_models(names: Iterable[str]) -> list[str]:
 
 def gguf_files(names: Iterable[str]) -> list[str]:
     """The first shard of each."""
-    return sorted({shards_of(PurePosixPath(name))[0] for name in visible(names) if name.lower().endswith(".gguf")})
+    files = (name for name in visible(names) if name.lower().endswith(".gguf"))
+    return sorted({SHARD.sub(r"-00001-of-\g<count>", name) for name in files})
 
 
 def side_words(name: str) -> set[str]:
