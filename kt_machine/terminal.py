@@ -11,7 +11,7 @@ _LFLAG = 3  # the index of the local modes in termios's attributes
 @contextmanager
 def echo_off() -> Iterator[None]:
     """Typed keys wait unseen for the next read, and Ctrl-C still raises SIGINT."""
-    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+    if not (sys.stdin and sys.stdin.isatty() and sys.stdout.isatty()):
         yield
         return
     before, during = termios.tcgetattr(sys.stdin), termios.tcgetattr(sys.stdin)

@@ -4,7 +4,7 @@ import os
 import weakref
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 import numpy as np
@@ -16,6 +16,7 @@ from ktransformers.chat.prompt.template import Message
 from ktransformers.chat.reply import joined, text_of
 from ktransformers.chat.request import Chat
 from ktransformers.config import EngineConfig
+from ktransformers.errors import RequestError
 from ktransformers.frontend.generation import Generation
 from ktransformers.frontend.params import SamplingParams
 from ktransformers.loading.serving import load
@@ -29,6 +30,11 @@ class GenerationOptions(TypedDict, total=False):
     repetition_penalty: float
     presence_penalty: float
     frequency_penalty: float
+    dry_multiplier: float
+    dry_base: float
+    dry_allowed_length: int
+    dry_penalty_last_n: int
+    dry_sequence_breakers: Sequence[str]
     seed: int | None
     stop: str | Sequence[str] | None
     ignore_eos: bool
@@ -59,10 +65,16 @@ class LLM:
         gpu_experts: int | None = None,
         kv_cache: str = "f16",
         speculate: str = "auto",
+        lora: str | os.PathLike[str] | None = None,
     ) -> None:
         experts = None if experts is None else os.fspath(experts)
         config = EngineConfig(threads, context, device, quantize, experts, gpu_layers, gpu_experts, kv_cache, speculate)
-        self._service = load(os.fspath(model), config, Machine()).service
+        if lora is not None:
+            if not (folder := os.fspath(lora)):
+                raise RequestError("lora is empty. Give an adapter's folder, or leave it out.", "lora")
+            config = replace(config, adapters=((folder, folder),))
+        service = load(os.fspath(model), config, Machine()).service
+        self._service = service.with_adapter(service.adapters[0]) if service.adapters else service
         self._close = weakref.finalize(self, self._service.engine.close)
 
     def tokenize(self, text: str) -> list[int]:
@@ -128,7 +140,12 @@ def _params(max_tokens: int | None, temperature: float, given: GenerationOptions
         raise TypeError(f"Unknown option {unknown[0]}. The options are: max_tokens, temperature, {', '.join(known)}.")
     rest: dict[str, Any] = dict(given)
     stop, ignore_eos = rest.pop("stop", None), rest.pop("ignore_eos", False)
-    return SamplingParams(max_tokens, Sampling(temperature, **rest), stop, ignore_eos)
+    if (breakers := rest.pop("dry_sequence_breakers", None)) is not None:
+        breakers = (breakers,) if isinstance(breakers, str) or not isinstance(breakers, Iterable) else tuple(breakers)
+        if not all(isinstance(text, str) for text in breakers):
+            raise RequestError("dry_sequence_breakers must be a list of strings.", "dry_sequence_breakers")
+    params = SamplingParams(max_tokens, Sampling(temperature, **rest), stop, ignore_eos)
+    return params.updated(dry_sequence_breakers=breakers)
 
 
 def _completed(generation: Generation) -> Completion:

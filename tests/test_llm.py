@@ -55,6 +55,14 @@ def test_sampling_varies_unless_it_is_seeded(llm):
     assert story() != story()
 
 
+def test_dry_ends_a_repetition_unless_a_breaker_interrupts_it(llm):
+    def continued(**options):
+        return llm.generate("red blue " * 8 + "red", max_tokens=3, **options).text
+
+    assert continued(dry_multiplier=2) != continued() == " blue red blue"
+    assert continued(dry_multiplier=2, dry_sequence_breakers=["blue"]) == " blue red blue"
+
+
 def test_a_stop_string_is_left_out(llm):
     completion = llm.generate("1, 2, 3, 4,", stop=["x", ", 7"])
     assert (completion.text, completion.finish_reason) == (" 5, 6", "stop")
@@ -89,6 +97,7 @@ def test_the_answer_ends_with_the_context(tiny_gguf):
         (lambda llm: llm.generate("a", temperature=float("nan")), "temperature"),
         (lambda llm: llm.generate("a", top_p=1.5), "top_p"),
         (lambda llm: llm.generate("a", stop=[3]), "stop"),
+        (lambda llm: llm.generate("a", dry_sequence_breakers=[3]), "list of strings"),
         (lambda llm: llm.chat("Hello"), "must be a list"),
         (lambda llm: llm.stream([]), "empty"),
     ],

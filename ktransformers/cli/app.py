@@ -5,21 +5,37 @@ import typer
 from ktransformers.cli import bench, train
 from ktransformers.cli.chat import command as chat
 from ktransformers.cli.serve import command as serve
+from ktransformers.cli.unknown_flags import ExplainingGroup
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    cls=ExplainingGroup,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
 for command in (serve.serve, chat.chat, bench.bench, train.train):
     app.command()(command)
 
 
-# Here only to be listed by --help: main() starts the doctor without typer, which may be what is broken.
+# Here only for --help and completion: main() starts the doctor without typer, which may be what is broken.
 @app.command()
-def doctor() -> None:
+def doctor(
+    model: Annotated[str | None, typer.Argument()] = None,
+    experts: str | None = None,
+    lora: str | None = None,
+    explain: str | None = None,
+    build: Annotated[bool, typer.Option("--build")] = False,
+    deep: Annotated[bool, typer.Option("--deep")] = False,
+    as_json: Annotated[bool, typer.Option("--json")] = False,
+) -> None:
     """Check this machine, or a model on it, and name the cure of each fault."""
     raise typer.BadParameter("Put `doctor` first: kt doctor")
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(invocation: typer.Context, asked: bool) -> None:
+    if asked and not invocation.resilient_parsing:
         from importlib.metadata import version
 
         print(f"kt {version('ktransformers')}")

@@ -5,12 +5,14 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ktransformers.cli.other_engines import is_theirs
 from ktransformers.errors import KTransformersError
 
 
 def main() -> None:
     _quiet_thread_pools()
-    if sys.argv[1:2] == ["doctor"]:
+    # Another engine's flag is explained below, as for any command.
+    if sys.argv[1:2] == ["doctor"] and not any(map(is_theirs, sys.argv[2:])):
         from doctor import command
 
         sys.exit(command.main(sys.argv[2:], "kt doctor"))

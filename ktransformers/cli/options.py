@@ -1,13 +1,13 @@
 """The argument and the flags that the commands share."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
-from ktransformers.config import EngineConfig
+from ktransformers.config import KV_CACHE_TYPES, QUANTIZE_TYPES, EngineConfig
 from ktransformers.errors import RequestError
 
 MODEL_HELP = (
@@ -23,6 +23,13 @@ def token_count(text: str) -> int:
     return int(found[1]) * {"": 1, "k": 1 << 10, "m": 1 << 20}[found[2]]
 
 
+def _completing(*values: str) -> Callable[[str], list[str]]:
+    def complete(incomplete: str) -> list[str]:
+        return [value for value in values if value.startswith(incomplete)]
+
+    return complete
+
+
 Model = Annotated[str, typer.Argument(help=MODEL_HELP)]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Compute threads.  [default: the physical cores]")]
 Context = Annotated[
@@ -32,9 +39,19 @@ Context = Annotated[
     ),
 ]
 Device = Annotated[
-    str, typer.Option(metavar="auto|cpu|cuda[:N]", help="Where to compute. cuda fails if no GPU can be used.")
+    str,
+    typer.Option(
+        metavar="auto|cpu|cuda[:N]",
+        autocompletion=_completing("auto", "cpu", "cuda"),
+        help="Where to compute. cuda fails if no GPU can be used.",
+    ),
 ]
-Quantize = Annotated[str | None, typer.Option(metavar="q8_0|q4_k", help="Convert float weights as they load.")]
+Quantize = Annotated[
+    str | None,
+    typer.Option(
+        metavar="q8_0|q4_k", autocompletion=_completing(*QUANTIZE_TYPES), help="Convert float weights as they load."
+    ),
+]
 Experts = Annotated[
     str | None, typer.Option(metavar="PATH", help="Take the routed experts from this GGUF of the same model.")
 ]
@@ -47,10 +64,19 @@ GpuExperts = Annotated[
 ]
 KvCache = Annotated[
     str,
-    typer.Option(metavar="f16|int8", help="KV cache dtype. int8 takes 56% of the memory, and is lossy."),
+    typer.Option(
+        metavar="f16|int8",
+        autocompletion=_completing(*KV_CACHE_TYPES),
+        help="KV cache dtype. int8 takes 56% of the memory, and is lossy.",
+    ),
 ]
 Speculate = Annotated[
-    str, typer.Option(metavar="auto|off", help="Guess tokens ahead where that is faster. Answers do not change.")
+    str,
+    typer.Option(
+        metavar="auto|off",
+        autocompletion=_completing("auto", "off"),
+        help="Guess tokens ahead where that is faster. Answers do not change.",
+    ),
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", help="Show each prompt as the model gets it.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -67,7 +93,9 @@ DryMultiplier = Annotated[
 ]
 DryBase = Annotated[float | None, typer.Option(metavar="X", help="How fast DRY's penalty grows.  [default: 1.75]")]
 DryAllowedLength = Annotated[int | None, typer.Option(metavar="N", help="Tokens that DRY lets repeat.  [default: 2]")]
-MaxTokens = Annotated[int | None, typer.Option(metavar="N", help=f"The longest answer.{_MODELS_OWN}")]
+MaxTokens = Annotated[
+    int | None, typer.Option(metavar="N", parser=token_count, help=f"The longest answer.{_MODELS_OWN}")
+]
 SAMPLING_FLAGS = (
     *("temperature", "top_p", "top_k", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty"),
     *("dry_multiplier", "dry_base", "dry_allowed_length", "max_tokens"),

@@ -62,16 +62,17 @@ def test_bench_prints_only_its_results_on_stdout(tiny_folder):
     assert "do not fit" in kt("bench", tiny_folder, "--depth", 1000).stderr
 
 
-def test_chat_answers_each_line_and_remembers_until_cleared(tiny_gguf, smollm_gguf):
-    assert kt("chat", smollm_gguf, "--context", 64, input="Say hello.\n").stdout.strip()
-    question = "the quick brown fox\n"
-    forgetful = kt("chat", tiny_gguf, "--context", 48, input=f"{question}/clear\n" * 3)
-    assert forgetful.returncode == 0
-    assert "maximum context length" in kt("chat", tiny_gguf, "--context", 48, input=question * 3).stderr
+def test_chat_answers_a_question_about_piped_input(smollm_gguf):
+    flags = "--context", "1k", "--temperature", 0, "--max-tokens", 20, "--verbose"
+    result = kt("chat", smollm_gguf, "Where do I live?", *flags, input="My name is Ann.\nI live in Oslo.\n")
+    assert "Oslo" in result.stdout
+    assert "user\nMy name is Ann.\nI live in Oslo.\n\nWhere do I live?<|im_end|>" in result.stderr
+    assert "1,024" in result.stderr
 
 
 def test_chat_takes_input_that_is_not_utf_8(smollm_gguf):
-    result = kt("chat", smollm_gguf, "--context", 64, input="caf\udce9\n", env={"PYTHONIOENCODING": "utf-8:strict"})
+    strict = {"PYTHONIOENCODING": "utf-8:strict"}
+    result = kt("chat", smollm_gguf, "th\udce9", "--context", 64, input="caf\udce9\n", env=strict)
     assert result.returncode == 0
 
 

@@ -2,10 +2,12 @@
 
 import re
 import time
-from collections.abc import Callable, Generator
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Mapping
+from typing import Any, NamedTuple, Protocol
 
 from ktransformers.chat.reply import Part, joined, text_of
+from ktransformers.frontend.params import SamplingParams
+from ktransformers.frontend.progress import Progress
 
 # Control characters except tab and newline, bidirectional overrides, and lone surrogates.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -25,12 +27,33 @@ class Ending(NamedTuple):
 
 
 Message = dict[str, str]
-Events = Generator[Part | Ending, None, None]
-Answerer = Callable[[list[Message]], Events]
+Events = Generator[Part | Progress | Ending, None, None]
+
+
+class Answerer(Protocol):
+    model: str  # the name of the one that answers
+
+    @property
+    def defaults(self) -> SamplingParams | None:
+        """None if they are not known."""
+
+    def models(self) -> list[str]: ...
+
+    def switch(self, model: str) -> None:
+        """If it fails, the same model as before answers."""
+
+    def prompt(self, messages: list[Message]) -> str:
+        """As the chat template renders them."""
+
+    def chat(self, messages: list[Message], settings: Mapping[str, Any]) -> Events: ...
 
 
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub("", text)
+
+
+def escaped(text: str) -> str:
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 class Answer:
@@ -39,8 +62,11 @@ class Answer:
         self._parts: list[Part] = []
         self._asked = self._first = self._last = time.monotonic()
 
-    def receive(self, events: Events, show: Callable[[Part], None]) -> None:
+    def receive(self, events: Events, show: Callable[[Part], None], report: Callable[[Progress], None]) -> None:
         for event in events:
+            if isinstance(event, Progress):
+                report(event)
+                continue
             self._last = time.monotonic()
             if isinstance(event, Ending):
                 self.ending = event

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,26 +10,58 @@ import httpx
 
 from ktransformers.chat.reply import Part
 from ktransformers.cli.chat.answer import Ending, Events, Message, Usage, printable
-from ktransformers.errors import GenerationError, MachineError
+from ktransformers.errors import GenerationError, MachineError, RequestError
+from ktransformers.frontend.progress import Progress
+
+_LLAMA_CPP = "llamacpp"
+_REPORT_PROGRESS = ("ktransformers", _LLAMA_CPP)  # by a model's owned_by. Others may refuse the field
 
 
 class Client:
-    def __init__(self, url: str) -> None:
+    defaults = None
+
+    def __init__(self, url: str, model: str | None = None) -> None:
         self._url = url.rstrip("/").removesuffix("/v1")
         key = os.environ.get("KT_API_KEY", "").strip()
         if not (key.isascii() and key.isprintable()):
             raise MachineError("KT_API_KEY has a character that is not printable ASCII. Set it to the server's key.")
         self._headers = {"authorization": f"Bearer {key}"} if key else {}
-        with self._request("GET", "models") as response:
-            self.model = str(json.loads(response.read())["data"][0]["id"])
+        self._owners: dict[str, object] = {}
+        self.switch(model)
 
-    def chat(self, messages: list[Message]) -> Events:
+    def models(self) -> list[str]:
+        with self._request("GET", "v1/models") as response:
+            self._owners = {str(each["id"]): each.get("owned_by") for each in json.loads(response.read())["data"]}
+        return list(self._owners)
+
+    def switch(self, model: str | None) -> None:
+        if not (names := self.models()):
+            raise MachineError(f"{self._url} has no models. Load one there.")
+        wanted = names if model is None else (model, f"{model}:latest")  # as Ollama lists them
+        if (found := next((name for name in wanted if name in names), None)) is None:
+            raise RequestError(printable(f"{self._url} has no model {model}. Choose one of: {', '.join(names)}."))
+        self.model = found
+
+    def prompt(self, messages: list[Message]) -> str:
+        with self._request("POST", "tokenize", {"model": self.model, "messages": messages}) as response:
+            tokens = json.loads(response.read())["tokens"]
+        with self._request("POST", "detokenize", {"model": self.model, "tokens": tokens}) as response:
+            return str(json.loads(response.read())["prompt"])
+
+    def chat(self, messages: list[Message], settings: Mapping[str, Any]) -> Events:
         body = {"model": self.model, "messages": messages, "stream": True, "stream_options": {"include_usage": True}}
+        body |= settings
+        if (owner := self._owners.get(self.model)) in _REPORT_PROGRESS:
+            body["return_progress"] = True
+        if owner == _LLAMA_CPP and "repetition_penalty" in body:
+            body["repeat_penalty"] = body.pop("repetition_penalty")
         finish, usage = None, None
-        with self._request("POST", "chat/completions", body) as response:
+        with self._request("POST", "v1/chat/completions", body) as response:
             for chunk in _chunks(response):
                 if "error" in chunk:
                     raise _server_error(chunk)
+                if (progress := chunk.get("prompt_progress")) and progress["total"]:
+                    yield _progress(progress)
                 usage = _usage(chunk["usage"]) if chunk.get("usage") else usage
                 for choice in chunk.get("choices") or ():
                     finish, delta = choice.get("finish_reason") or finish, choice.get("delta") or {}
@@ -46,7 +78,7 @@ class Client:
         timeout = httpx.Timeout(10, read=None)  # a long prompt can take minutes
         try:
             with httpx.stream(
-                method, f"{self._url}/v1/{route}", json=body, timeout=timeout, headers=self._headers
+                method, f"{self._url}/{route}", json=body, timeout=timeout, headers=self._headers
             ) as response:
                 if response.status_code == 401:
                     raise MachineError(f"{self._url} wants its API key. Put that in KT_API_KEY.")
@@ -68,6 +100,14 @@ def _chunks(response: httpx.Response) -> Iterator[Any]:
         for line in lines:
             if line.startswith(b"data:") and (data := line.removeprefix(b"data:").strip()) not in (b"", b"[DONE]"):
                 yield json.loads(data)
+
+
+def _progress(given: Any) -> Progress:
+    total, cached, processed = (int(given[key]) for key in ("total", "cache", "processed"))
+    taken, left = float(given["time_ms"]), given.get("time_left_ms")
+    if left is None and processed > cached:  # llama.cpp gives none
+        left = taken * (total - processed) / (processed - cached)
+    return Progress(total, cached, processed, taken / 1000, None if left is None else left / 1000)
 
 
 def _usage(given: Any) -> Usage:

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Sequence
+from typing import TextIO
 
 from rich.console import Console
 from rich.segment import Segments
@@ -13,8 +14,8 @@ _THEME = Theme({"markdown.code": "bold cyan"})  # rich's own has a black backgro
 _ASCII = str.maketrans("•│▌─", "*||-")
 
 
-def supports_cursor_movement() -> bool:
-    return sys.stdout.isatty() and os.environ.get("TERM", "").lower() not in ("", "dumb", "unknown")
+def supports_cursor_movement(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM", "").lower() not in ("", "dumb", "unknown")
 
 
 class Screen:

@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +16,12 @@ from ktransformers.cli.chat.stream import MarkdownStream
 Show = Callable[[Part], None]
 
 _FRAME_SECONDS = 0.05  # however fast the tokens come
-_WAITING = "Reading the prompt"
 _GUTTER = "│ "  # marks the reasoning also where nothing can be dimmed
 
 
 class PipeView:
+    shows_reasoning = False
+
     @contextmanager
     def showing(self) -> Iterator[Show]:
         began = False
@@ -43,6 +43,8 @@ class PipeView:
 
 
 class DumbView(PipeView):
+    shows_reasoning = True
+
     @contextmanager
     def showing(self) -> Iterator[Show]:
         kind = None
@@ -54,7 +56,6 @@ class DumbView(PipeView):
                 kind = part.kind
             print(part.text, end="", flush=True)
 
-        print(f"[{_WAITING.lower()}]", end="", flush=True)
         try:
             yield show
         finally:
@@ -62,12 +63,15 @@ class DumbView(PipeView):
 
 
 class LiveView:
+    shows_reasoning = True
+
     def __init__(self) -> None:
         self._screen = Screen()
 
     @contextmanager
     def showing(self) -> Iterator[Show]:
-        """Another thread draws, so that the spinner turns while this one waits, and Ctrl-C never tears a frame."""
+        """Another thread draws, so that Ctrl-C never tears a frame."""
+        self._screen.draw([Text()])
         painter = _Painter(self._screen)
         with ThreadPoolExecutor(1) as pool:
             painting = pool.submit(painter.run)
@@ -88,22 +92,21 @@ class LiveView:
 
 
 def view_for_stdout() -> PipeView | LiveView:
-    return LiveView() if supports_cursor_movement() else DumbView() if sys.stdout.isatty() else PipeView()
+    return LiveView() if supports_cursor_movement(sys.stdout) else DumbView() if sys.stdout.isatty() else PipeView()
 
 
 class _Painter:
     def __init__(self, screen: Screen) -> None:
         self.arrived: deque[Part] = deque()
         self.ended = threading.Event()
-        self._screen, self._start = screen, time.monotonic()
+        self._screen = screen
         self._stream: MarkdownStream | None = None
         self._kind = ""
 
     def run(self) -> None:
-        self._screen.draw([Text()])
         while not self.ended.wait(_FRAME_SECONDS):
-            if self.arrived or not self._stream:
-                self._screen.draw(self._finished(), self._styled(self._stream.live()) if self._stream else self._wait())
+            if self.arrived:
+                self._screen.draw(self._finished(), self._styled(self._stream.live()) if self._stream else [])
         self._screen.draw(self._finished() + self._closing())
 
     def _finished(self) -> list[Text]:
@@ -125,12 +128,6 @@ class _Painter:
 
     def _styled(self, lines: list[Text]) -> list[Text]:
         return [_dimmed(Text(_GUTTER + line.plain)) for line in lines] if self._kind == "reasoning" else lines
-
-    def _wait(self) -> list[Text]:
-        seconds = time.monotonic() - self._start
-        frames = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏" if self._screen.console.encoding.startswith("utf") else "|/-\\"
-        row = f"{frames[int(seconds * 8) % len(frames)]} {_WAITING}" + f", {seconds:.0f} s" * (seconds >= 2)
-        return [_dimmed(Text(row[: self._screen.size.columns - 1]))]
 
 
 def _dimmed(text: Text) -> Text:

@@ -6,7 +6,8 @@ import re
 import subprocess
 import termios
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 
 import httpx
 import pytest
@@ -15,9 +16,11 @@ from ktransformers.chat.reply import Part, joined
 from ktransformers.cli.chat import history
 from ktransformers.cli.chat.answer import Ending, Usage
 from ktransformers.cli.chat.client import Client
-from ktransformers.cli.chat.command import answerer_of
+from ktransformers.cli.chat.local import LocalModel
+from ktransformers.config import EngineConfig
 from ktransformers.errors import GenerationError, MachineError
 from ktransformers.frontend.params import SamplingParams
+from ktransformers.frontend.progress import Progress
 from ktransformers.runner.sampling import Sampling
 from support.commands import KT, kt
 from support.scripted import FAILURE, in_this_process, scripted_service
@@ -68,6 +71,10 @@ def chat(chatting):
 
 def recalled():
     return history.ChatHistory().load_history_strings()[::-1]
+
+
+def local(service):
+    return LocalModel("", EngineConfig(), lambda *_: nullcontext(SimpleNamespace(service=service)))
 
 
 def turns(model):
@@ -204,8 +211,9 @@ def test_a_dumb_terminal_gets_no_escapes(chatting, model):
 
 def test_a_pipe_gets_the_plain_answers_only(server, chatting, model, history_file):
     model.say("<think>Hm.</think># **Yes**")
-    result = kt("chat", server.url, input="One\n/clear\nTwo\n/exit\nThree\n")
-    assert (result.stdout, result.stderr, result.returncode) == ("# **Yes**\n" * 2, "", 0)
+    result = kt("chat", server.url, input="/clear\nOne\n\nTwo\n")
+    assert (result.stdout, result.stderr, result.returncode) == ("# **Yes**\n", "", 0)
+    assert turns(model) == ["/clear\nOne\n\nTwo"]
     assert not history_file.exists()
     with chatting(stdout=subprocess.PIPE) as chat:
         assert "tokens" in chat.enter("One\r")
@@ -215,15 +223,16 @@ def test_a_pipe_gets_the_plain_answers_only(server, chatting, model, history_fil
 
 def test_a_local_model_answers_as_its_server_does(server, model):
     model.say("<think>Hm.</think>Yes")
-    for answerer in (answerer_of(server.service), Client(server.url).chat):
-        *parts, ending = answerer([{"role": "user", "content": "Hi"}])
+    for answerer in (local(server.service), Client(server.url)):
+        progress, *parts, ending = answerer.chat(question := [{"role": "user", "content": "Hi"}], {})
+        assert (progress.total, answerer.prompt(question)) == (20, model.prompt)
         assert [(block.kind, block.text) for block in joined(parts)] == [("reasoning", "Hm."), ("text", "Yes")]
         assert (ending.cut_short, ending.usage[:2], model.sampling) == (False, (9, 20), DEFAULTS.sampling)
 
 
 def test_a_model_that_recommends_nothing_is_sampled_gently():
     with scripted_service() as (service, model):
-        list(answerer_of(service)([{"role": "user", "content": "Hi"}]))
+        list(local(service).chat([{"role": "user", "content": "Hi"}], {}))
     assert (model.sampling.temperature, model.sampling.top_p) == (0.7, 0.95)
 
 
@@ -232,12 +241,14 @@ def test_the_streams_of_other_servers(server, monkeypatch):
         body = "".join(f"data: {json.dumps(chunk, ensure_ascii=False)}\r\n\r\n" for chunk in chunks)
         transport = httpx.MockTransport(lambda _: httpx.Response(200, text=body))
         monkeypatch.setattr(httpx, "stream", httpx.Client(transport=transport).stream)
-        return list(client.chat([]))
+        return list(client.chat([], {}))
 
     client = Client(server.url)
     thought = {"choices": [{"delta": {"reasoning": "a\u2028b", "content": None}}]}
     end = {"choices": [{"finish_reason": "length"}], "usage": {"completion_tokens": 2, "prompt_tokens": 3}}
     assert events(thought, end) == [Part("reasoning", "a\u2028b"), Ending(True, Usage(2, 3, None))]
+    reading = {"prompt_progress": {"total": 900, "cache": 100, "processed": 300, "time_ms": 2000}}
+    assert events(reading, end)[0] == Progress(900, 100, 300, 2, seconds_left=6)
     with pytest.raises(GenerationError, match="broke off"):
         events(thought)
     with pytest.raises(GenerationError, match=r"^busy$"):

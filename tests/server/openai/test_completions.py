@@ -212,7 +212,7 @@ def test_a_client_that_leaves_stops_its_work(server):
 
 
 def test_kt_chat_talks_to_it(server):
-    result = kt("chat", f"{server.url}/v1", input="/clear\n\nWhat is the capital of France? Answer briefly.\n")
+    result = kt("chat", f"{server.url}/v1", input="What is the capital of France? Answer briefly.\n")
     assert result.returncode == 0
     assert result.stdout.strip()
     assert "maximum context length" in kt("chat", server.url, input=" word" * 5000).stderr
