@@ -3,6 +3,8 @@
 import io
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 import time
@@ -17,6 +19,7 @@ from typer.testing import CliRunner
 from ktransformers import LLM
 from ktransformers.cli.app import app
 from ktransformers.cli.chat import question, waiting
+from ktransformers.cli.chat.answer import printable
 from ktransformers.cli.chat.client import Client
 from ktransformers.cli.chat.conversation import Conversation
 from ktransformers.cli.chat.local import LocalModel
@@ -50,7 +53,7 @@ def enter(server, model, capsys):
 
     def enter(text):
         conversation.handle(text)
-        return capsys.readouterr().err
+        return re.sub(r"(?m)^\d{4}-.*\n", "", capsys.readouterr().err)  # without the server's log
 
     return enter
 
@@ -150,8 +153,8 @@ def test_a_server_gets_only_the_fields_that_it_knows(owner, extra, monkeypatch):
     assert bodies[0].keys() - {"model", "messages", "stream", "stream_options"} == extra
 
 
-def test_a_local_switch_frees_the_old_model_first_and_survives_a_failure(tiny_gguf):
-    runners, failing = [], []
+def test_a_local_switch_frees_the_old_model_first_and_survives_a_failure(tmp_path):
+    runners, failing, other = [], [], shutil.copytree(STORED / "model", tmp_path / "other")
 
     @contextmanager
     def load(model, config):
@@ -163,7 +166,7 @@ def test_a_local_switch_frees_the_old_model_first_and_survives_a_failure(tiny_gg
             yield result
 
     def answer():
-        return list(local.chat(HI, {"temperature": 0, "max_tokens": 12}))[1:-1]
+        return list(local.chat(HI, {"temperature": 1, "top_p": 1, "seed": 1, "max_tokens": 60}))[1:-1]
 
     config = EngineConfig(threads=1, adapters=(("mine", str(STORED / "adapter")),))
     with closing(LocalModel(str(STORED / "model"), config, load)) as local:
@@ -175,21 +178,23 @@ def test_a_local_switch_frees_the_old_model_first_and_survives_a_failure(tiny_gg
         local.switch("mine")
         failing.append(MachineError("Too large."))
         with pytest.raises(ModelError, match=r"Too large\. Your next message loads mine again"):
-            local.switch(str(tiny_gguf))
+            local.switch(str(other))
         assert answer() == adapted
-        local.switch(str(tiny_gguf))
-        assert (local.model, local.models()) == (tiny_gguf.stem, ["model", "mine", tiny_gguf.stem])
+        local.switch(str(other))
+        assert (local.model, local.models()) == ("other", ["model", "mine", "other"])
         local.switch("mine")
         assert answer() == adapted
 
 
 def test_the_command_and_the_class_answer_with_an_adapter():
+    sampling = "--temperature 1 --top-p 1 --seed 1 --max-tokens 60"
+
     def answers(lora):
         flags = ["--lora", str(lora)] if lora else []
-        arguments = ["chat", str(STORED / "model"), "--temperature=0", "--max-tokens=12", "--threads=1", *flags]
+        arguments = ["chat", str(STORED / "model"), *sampling.split(), "--threads=1", *flags]
         with LLM(STORED / "model", threads=1, lora=lora) as llm:
-            text = llm.chat(HI, max_tokens=12).text
-        assert CliRunner().invoke(app, arguments, input="Hi", catch_exceptions=False).stdout.startswith(text)
+            text = llm.chat(HI, max_tokens=60, temperature=1, seed=1).text
+        assert CliRunner().invoke(app, arguments, input="Hi", catch_exceptions=False).stdout == printable(text) + "\n"
         return text
 
     assert answers(STORED / "adapter") != answers(None)
@@ -208,7 +213,7 @@ def test_a_slow_command_in_a_pipeline_is_waited_for(impatient, monkeypatch):
 
 def test_a_pipe_that_nobody_feeds_is_not(impatient, monkeypatch, capsys):
     reading, writing = os.pipe()
-    with open(reading) as stdin, open(writing, "w"):
+    with os.fdopen(reading) as stdin, os.fdopen(writing, "w"):
         monkeypatch.setattr(sys, "stdin", stdin)
         assert question.only_message("Why?") == "Why?"
     assert "asked alone" in capsys.readouterr().err
