@@ -57,10 +57,10 @@ def test_sampling_varies_unless_it_is_seeded(llm):
 
 def test_dry_ends_a_repetition_unless_a_breaker_interrupts_it(llm):
     def continued(**options):
-        return llm.generate("red blue " * 8 + "red", max_tokens=3, **options).text
+        return llm.generate("The cat sat on the mat. " * 4 + "The cat sat", max_tokens=3, **options).text
 
-    assert continued(dry_multiplier=2) != continued() == " blue red blue"
-    assert continued(dry_multiplier=2, dry_sequence_breakers=["blue"]) == " blue red blue"
+    assert continued(dry_multiplier=2) != continued() == " on the mat"
+    assert continued(dry_multiplier=2, dry_sequence_breakers=["sat", "on", "the"]) == " on the mat"
 
 
 def test_a_stop_string_is_left_out(llm):

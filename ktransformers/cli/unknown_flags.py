@@ -5,7 +5,7 @@ from typing import Any
 
 from typer.core import TyperGroup
 
-from ktransformers.cli.other_engines import advice_for, flag_in, is_theirs
+from ktransformers.cli.other_engines import Advice, advice_for, flag_in, is_theirs
 
 _HELP = {"-h": False, "--help": False}
 _TYPO = 0.85  # at difflib's usual 0.6, --max-model-len is close to --max-tokens
@@ -31,7 +31,10 @@ class ExplainingGroup(TyperGroup):
         name, command, rest = super().resolve_command(ctx, args)
         if name and command and not ctx.resilient_parsing:
             flags = {each: _flags_of(its) for each, its in self.commands.items()}
-            if lines := [_explained(flag, name, flags) for flag in dict.fromkeys(_unknown(rest, flags[name]))]:
+            takes_a_model = any(parameter.name == "model" for parameter in command.params)
+            unknown = dict.fromkeys(_unknown(rest, flags[name]))
+            advice = {flag: advice_for(flag, name) if takes_a_model else None for flag in unknown}
+            if lines := [_explained(flag, advice[flag], name, flags) for flag in unknown]:
                 command.context_class(command, info_name=name, parent=ctx).fail("\n       ".join(lines))
         return name, command, rest
 
@@ -54,10 +57,11 @@ def _unknown(arguments: list[str], own: Flags) -> Iterator[str]:
             yield flag
 
 
-def _explained(flag: str, command: str, flags: Mapping[str, Flags]) -> str:
-    spelled, advice = flag.replace("_", "-"), advice_for(flag, command)
-    if spelled in flags[command] or (advice and advice.ours in flags[command]):
-        cure = f"Use {spelled}." if spelled in flags[command] or not advice else f"Use {advice.ours}. {advice.note}"
+def _explained(flag: str, advice: Advice | None, command: str, flags: Mapping[str, Flags]) -> str:
+    if (spelled := flag.replace("_", "-")) in flags[command]:
+        cure = f"Use {spelled}."
+    elif advice and advice.ours in flags[command]:
+        cure = f"Use {advice.ours}. {advice.note}"
     elif advice and not advice.ours:
         cure = advice.note
     elif others := [f"`kt {name}`" for name, its in flags.items() if (advice.ours if advice else spelled) in its]:
