@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ktransformers.cli.options import Device, Experts, Model, Threads, config_from
+from ktransformers.cli.options import Device, Experts, Model, Threads, config_from, token_count
 
 if TYPE_CHECKING:
     from ktransformers.training.run import HeldOutReport, StepReport
@@ -53,7 +53,8 @@ def train(
     skip_doctor: Annotated[bool, typer.Option("--skip-doctor", help="Do not check the machine first.")] = False,
     threads: Threads = None,
     context: Annotated[
-        int | None, typer.Option(metavar="N", help="Maximum tokens in an example.  [default: the model's]")
+        int | None,
+        typer.Option(metavar="N", parser=token_count, help="Maximum tokens in an example.  [default: the model's]"),
     ] = None,
     device: Device = "auto",
     quantize: Annotated[
