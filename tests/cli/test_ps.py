@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ktransformers.cli.app import app
-from ktransformers.errors import MachineError
+from ktransformers.errors import KTransformersError, MachineError
 from ktransformers.server.http.access import Access
 from support.scripted import in_this_process, scripted_service
 
@@ -26,7 +26,7 @@ def test_ps(monkeypatch):
         monkeypatch.setenv("KT_API_KEY", "secret")
         table = [["NAME", "STATE", "REQUESTS", "UNLOADS"], ["a[2J b", "loaded", "none", "never"]]
         assert ps(f"{server.url}/v1/") == ps(server.url.removeprefix("http://")) == table
-        with pytest.raises(MachineError, match="answered 404"):
+        with pytest.raises(KTransformersError, match="There is no GET /other/status"):
             ps(f"{server.url}/other")
     with pytest.raises(MachineError, match="start `kt serve`"):
         ps(server.url)

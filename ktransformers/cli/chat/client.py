@@ -1,15 +1,14 @@
 """The part of OpenAI's API that `kt chat` needs to talk to a running server."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from typing import Any
 
 import httpx
 
 from ktransformers.chat.reply import Part
 from ktransformers.cli.chat.answer import Ending, Events, Message, Usage, printable
+from ktransformers.cli.connection import Connection, server_error
 from ktransformers.errors import GenerationError, MachineError, RequestError
 from ktransformers.frontend.progress import Progress
 
@@ -21,31 +20,29 @@ class Client:
     defaults = None
 
     def __init__(self, url: str, model: str | None = None) -> None:
-        self._url = url.rstrip("/").removesuffix("/v1")
-        key = os.environ.get("KT_API_KEY", "").strip()
-        if not (key.isascii() and key.isprintable()):
-            raise MachineError("KT_API_KEY has a character that is not printable ASCII. Set it to the server's key.")
-        self._headers = {"authorization": f"Bearer {key}"} if key else {}
+        self._server = Connection(url, "OpenAI's API")
         self._owners: dict[str, object] = {}
         self.switch(model)
 
     def models(self) -> list[str]:
-        with self._request("GET", "v1/models") as response:
+        with self._server.request("GET", "v1/models") as response:
             self._owners = {str(each["id"]): each.get("owned_by") for each in json.loads(response.read())["data"]}
         return list(self._owners)
 
     def switch(self, model: str | None) -> None:
         if not (names := self.models()):
-            raise MachineError(f"{self._url} has no models. Load one there.")
+            raise MachineError(f"{self._server.url} has no models. Load one there.")
         wanted = names if model is None else (model, f"{model}:latest")  # as Ollama lists them
         if (found := next((name for name in wanted if name in names), None)) is None:
-            raise RequestError(printable(f"{self._url} has no model {model}. Choose one of: {', '.join(names)}."))
+            raise RequestError(
+                printable(f"{self._server.url} has no model {model}. Choose one of: {', '.join(names)}.")
+            )
         self.model = found
 
     def prompt(self, messages: list[Message]) -> str:
-        with self._request("POST", "tokenize", {"model": self.model, "messages": messages}) as response:
+        with self._server.request("POST", "tokenize", {"model": self.model, "messages": messages}) as response:
             tokens = json.loads(response.read())["tokens"]
-        with self._request("POST", "detokenize", {"model": self.model, "tokens": tokens}) as response:
+        with self._server.request("POST", "detokenize", {"model": self.model, "tokens": tokens}) as response:
             return str(json.loads(response.read())["prompt"])
 
     def chat(self, messages: list[Message], settings: Mapping[str, Any]) -> Events:
@@ -56,10 +53,10 @@ class Client:
         if owner == _LLAMA_CPP and "repetition_penalty" in body:
             body["repeat_penalty"] = body.pop("repetition_penalty")
         finish, usage = None, None
-        with self._request("POST", "v1/chat/completions", body) as response:
+        with self._server.request("POST", "v1/chat/completions", body) as response:
             for chunk in _chunks(response):
                 if "error" in chunk:
-                    raise _server_error(chunk)
+                    raise server_error(chunk)
                 if (progress := chunk.get("prompt_progress")) and progress["total"]:
                     yield _progress(progress)
                 usage = _usage(chunk["usage"]) if chunk.get("usage") else usage
@@ -70,27 +67,8 @@ class Client:
                     if text := delta.get("content"):
                         yield Part("text", str(text))
         if not finish:
-            raise GenerationError(f"{self._url} broke off its answer. See the server's log.")
+            raise GenerationError(f"{self._server.url} broke off its answer. See the server's log.")
         yield Ending(finish == "length", usage)
-
-    @contextmanager
-    def _request(self, method: str, route: str, body: object = None) -> Iterator[httpx.Response]:
-        timeout = httpx.Timeout(10, read=None)  # a long prompt can take minutes
-        try:
-            with httpx.stream(
-                method, f"{self._url}/{route}", json=body, timeout=timeout, headers=self._headers
-            ) as response:
-                if response.status_code == 401:
-                    raise MachineError(f"{self._url} wants its API key. Put that in KT_API_KEY.")
-                if response.is_error:
-                    raise _server_error(json.loads(response.read()))
-                yield response
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
-            raise MachineError(f"Cannot reach {self._url}: {error}. Check the address, or start `kt serve`.") from None
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise MachineError(
-                f"{self._url} does not speak OpenAI's API. Give the address that `kt serve` prints."
-            ) from None
 
 
 def _chunks(response: httpx.Response) -> Iterator[Any]:
@@ -113,8 +91,3 @@ def _progress(given: Any) -> Progress:
 def _usage(given: Any) -> Usage:
     cached = (given.get("prompt_tokens_details") or {}).get("cached_tokens")
     return Usage(int(given["completion_tokens"]), int(given["prompt_tokens"]), None if cached is None else int(cached))
-
-
-def _server_error(body: Any) -> GenerationError:
-    error = body["error"]
-    return GenerationError(printable(error if isinstance(error, str) else error["message"]))
