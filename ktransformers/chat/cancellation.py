@@ -1,4 +1,4 @@
-"""Ends the preparation of a request on its thread, once nobody waits for it."""
+"""Ends the preparation of a request or the loading of a model on its thread, once nobody waits for it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar

@@ -14,7 +14,7 @@ from ktransformers.runner.step import MAX_BATCHED_TOKENS
 Drafter = Callable[[Mapping[Request, int]], Mapping[Request, list[int]]]
 
 # For so long after an urgent request, steps stay short, since the next one has to wait for the step that is running.
-URGENT_SECONDS = 120.0
+URGENT_SECONDS = 30.0
 MAX_PAUSE_SECONDS = 2.0  # of the other prompts, for urgent requests
 
 
@@ -43,9 +43,12 @@ class Scheduler:
     def add(self, request: Request) -> None:
         if request.is_urgent:
             self._last_urgent = time.monotonic()
-        self.waiting.insert(
-            sum(other.is_urgent for other in self.waiting) if request.is_urgent else len(self.waiting), request
-        )
+        self.waiting.insert(self._urgent_waiting if request.is_urgent else len(self.waiting), request)
+
+    @property
+    def _urgent_waiting(self) -> int:
+        """They are at the front."""
+        return sum(request.is_urgent for request in self.waiting)
 
     def remove(self, request: Request) -> None:
         if request in self.waiting:
@@ -60,6 +63,9 @@ class Scheduler:
         """Requests, each with the number of its own tokens to compute. Its draft comes on top of those."""
         self._grow_or_preempt()
         self._admit()
+        while prompt := self._in_the_way_of_urgent():
+            self._preempt(prompt)
+            self._admit()
         restoring = next((request for request in self.running if request.to_restore), None)
         if restoring and not self._cache.restore(restoring):
             self._preempt(restoring)
@@ -83,7 +89,7 @@ class Scheduler:
 
     def _prefill_chunks(self, beside_decodes: bool) -> list[tuple[Request, int]]:
         wanted = {request: self._cache.until_snapshot(request) for request in self._prompts_to_advance()}
-        if beside_decodes or self.expects_urgent:
+        if beside_decodes or (self.expects_urgent and not all(request.is_urgent for request in wanted)):
             budget = self.prefill_budget.tokens
         elif any(request.is_scoring for request in wanted):  # each token has a row of logits, of up to a megabyte
             budget = MAX_TOKENS
@@ -140,12 +146,18 @@ class Scheduler:
         while self._cache.spare_tokens(self.running) < 0:
             self._preempt(self.running[-1])
 
+    def _in_the_way_of_urgent(self) -> Request | None:
+        """A prompt holds the pages for all of its tokens, which may leave too few."""
+        if not any(request.is_urgent and request not in self._awaited for request in self.waiting):
+            return None
+        return next((own for own in reversed(self.running) if not (own.is_urgent or own.is_decoding)), None)
+
     def _preempt(self, request: Request) -> None:
         """It later finds its pages cached, or recomputes them."""
         try:
             self.remove(request)
         finally:  # if a GPU has failed, it must be there to get the error
-            self.waiting.insert(0, request)
+            self.waiting.insert(0 if request.is_urgent else self._urgent_waiting, request)
 
     def _admit(self) -> None:
         """In order, so that a long prompt is not starved by short ones. Only one that waits for a prefix is passed."""

@@ -24,11 +24,11 @@ def infill_prompt(tokenizer: Tokenizer, infill: Infill, limit: int) -> tuple[lis
             "unsupported_parameter",
         )
     most, start, encode = limit * _MAX_TOKEN_CHARACTERS, tokenizer.encode(""), tokenizer.encode_text
-    prefix, suffix = encode(infill.prefix[-most:]), encode(infill.suffix[:most])
+    prefix, suffix = encode(infill.prefix[_cut(len(infill.prefix), most) :]), encode(infill.suffix[:most])
     room = max(0, limit - len(start) - len(fim.around([], [])))
     was_cut = len(prefix) + len(suffix) > room or max(len(infill.prefix), len(infill.suffix)) > most
     suffix = suffix[: max(room // 4, room - len(prefix))]
-    prefix = prefix[max(0, len(prefix) + len(suffix) - room) :]
+    prefix = prefix[_cut(len(prefix), room - len(suffix)) :]
 
     def file(name: str, text: str) -> list[int]:
         return encode(f"{text}\n\n"[:most]) if fim.file is None else [fim.file, *encode(f"{name}\n{text}"[:most])]
@@ -42,3 +42,9 @@ def infill_prompt(tokenizer: Tokenizer, infill: Infill, limit: int) -> tuple[lis
             break
         others = more
     return start + (opening + others if others is not closing else []) + fim.around(prefix, suffix), was_cut
+
+
+def _cut(length: int, room: int) -> int:
+    """How much of a prefix's start to drop. It moves only in large steps, since each move loses the prefix cache."""
+    step = 1 << max(0, room.bit_length() - 3)
+    return max(0, length - room + (room - length) % step)

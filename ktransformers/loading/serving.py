@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,7 @@ from ktransformers.backends.gpus import TOO_SMALL_CURE, open_gpus, too_small, wa
 from ktransformers.backends.placement.place import Placement
 from ktransformers.backends.placement.report import describe, outline
 from ktransformers.backends.placement.vram import Card
+from ktransformers.chat import cancellation
 from ktransformers.chat.prompt.template import ChatTemplate
 from ktransformers.checkpoint.weight_file import holding_files
 from ktransformers.config import EngineConfig
@@ -81,7 +83,7 @@ def load(
     identity = cache_identity(loader, placement) if store else b""
     used = [devices[share.card] for share in placement.shares]
     with progress(sum(packing.stored_bytes for packing in placement.all_packings if not packing.mapped)) as advance:
-        runner = loader.load_runner(placement, used, advance)
+        runner = loader.load_runner(placement, used, partial(_unless_cancelled, advance))
     runner.weights.check_files()
     _warn_about_numa(runner.weights)
     context = placement.capacity.context
@@ -138,6 +140,11 @@ def load(
         runner,
         placement,
     )
+
+
+def _unless_cancelled(advance: Advance, count: int) -> None:
+    cancellation.check()
+    advance(count)
 
 
 def _check_placement(placement: Placement, model: str, config: EngineConfig, memory: Memory, cards: list[Card]) -> None:

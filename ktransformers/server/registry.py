@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from kt_machine.memory import collect_memory
@@ -83,8 +84,9 @@ class Registry:
     @property
     def why_closed(self) -> str | None:
         """A server's only model takes the server with it if it fails. One of several is loaded again."""
-        failed = (service.engine.why_closed for service in self.loaded if len(self.slots) == 1)
-        return self._stopped or next(failed, None)
+        with self._changed:  # or an engine that has just been unloaded would count
+            failed = (service.engine.why_closed for service in self.loaded if len(self.slots) == 1)
+            return self._stopped or next(failed, None)
 
     def find(self, model: str | None) -> Found:
         """Where there is no other to mistake it for, any name means the model."""
@@ -151,10 +153,12 @@ class Registry:
 
     def close(self) -> None:
         self.stop("The server has stopped.")
+        self._thread.join()
         for service in self.loaded:
             service.engine.close()
 
     def _manage(self) -> None:
+        cancellation.is_cancelled.set(lambda: bool(self._stopped))
         while job := self._next_job():
             job()
 
@@ -162,21 +166,24 @@ class Registry:
         with self._changed:
             while not self.why_closed:
                 self._wanted = [slot for slot in self._wanted if slot.waiting]
-                wanted = next((slot for slot in self._wanted if not slot.service), None)
+                queue = [slot for slot in self._wanted if not slot.service]
+                wanted = queue[0] if queue else None
                 crowding = self._in_the_way_of(wanted) if wanted else None
                 for slot in self.slots:
                     slot.is_leaving = slot is crowding
                 for slot in self.slots:
                     if why := self._reason_to_unload(slot, wanted):
                         return self._detach(slot, why)
-                if wanted and not crowding:
-                    return lambda: self._load(wanted)
+                # While the first waits for room, another may pass it if that takes none of its room.
+                passing = (slot for slot in queue[1:] if not self._in_the_way_of(slot, beside=queue[0]))
+                if next_up := next(passing, None) if crowding else wanted:
+                    return partial(self._load, next_up)
                 idle = (self.seconds_to_live(slot) for slot in self.slots if slot.service and not slot.users)
                 self._changed.wait(max(_POLL_SECONDS, min([*idle, 3600])))
             return None
 
-    def _in_the_way_of(self, wanted: Slot) -> Slot | None:
-        loaded = [slot for slot in self.slots if slot.service]
+    def _in_the_way_of(self, wanted: Slot, beside: Slot | None = None) -> Slot | None:
+        loaded = [slot for slot in self.slots if slot.service or slot is beside]
         rivals = [slot for slot in loaded if slot.uses_gpu and wanted.uses_gpu]
         room = min(self._available(), self._budget - sum(slot.ram_bytes for slot in loaded))
         candidates = rivals or (loaded if room < wanted.ram_bytes else [])
@@ -211,6 +218,8 @@ class Registry:
         service, failure = None, ""
         try:
             service = slot.load()
+        except cancellation.CancelledError:
+            failure = self._stopped or ""
         except KTransformersError as error:
             failure = str(error)
         except Exception as error:

@@ -58,8 +58,11 @@ def test_only_infill_cuts_what_does_not_fit_and_says_so(server):
     found = infill(
         server, "b", input_prefix=prefix, input_suffix=suffix, input_extra=[{"text": "y"}], n_predict=9
     ).json()
-    assert (found["truncated"], found["tokens_evaluated"], found["stop_type"]) == (True, CONTEXT - 9, "eos")
+    assert (found["truncated"], found["stop_type"]) == (True, "eos")
+    assert 0.75 * CONTEXT < found["tokens_evaluated"] <= CONTEXT - 9
     assert "pnear<|fim_suffix|>nears" in server.model.prompt
+    typed = infill(server, "b", input_prefix=prefix + "x", input_suffix=suffix, n_predict=9).json()
+    assert typed["tokens_cached"] > CONTEXT / 2
     refusal = server.http.post("/v1/completions", json={"prompt": prefix, "suffix": "z"}).json()
     assert refusal["error"]["code"] == "context_length_exceeded"
 

@@ -1,5 +1,6 @@
 """Several models in one server."""
 
+import contextvars
 import gc
 import math
 import threading
@@ -14,6 +15,8 @@ import httpx
 import ollama
 import pytest
 
+from ktransformers import LLM
+from ktransformers.chat import cancellation
 from ktransformers.chat.grammar.constraint import GrammarVocabulary
 from ktransformers.errors import ModelError, RequestError
 from ktransformers.server.ollama.keep_alive import seconds_of
@@ -45,7 +48,8 @@ def serve(description, monkeypatch):
     def serve(memory, idle_seconds=math.inf, on_gpu=""):
         def load(name):
             server.loads.append(name)
-            server.may_load.wait()
+            while not server.may_load.wait(0.005):
+                cancellation.check()
             if name in server.broken:
                 raise ModelError("Its file is gone.")
             service, server.runners[name] = stack.enter_context(scripted_service(TOKENIZER, 1000))
@@ -109,6 +113,34 @@ def test_a_request_in_flight_finishes_first_and_later_ones_wait_their_turn(serve
         server.runners["a"].released.set()
         assert [future.result() for future in (first, other, later)] == ["a", "b", "a"]
         assert server.loads == ["a", "b", "a"]
+
+
+def test_a_model_that_fits_passes_one_that_waits_for_the_gpu(serve):
+    with serve(3, on_gpu="ab") as server, ThreadPoolExecutor() as threads:
+        server.ask("a")
+        server.runners["a"].released.clear()
+        threads.submit(server.ask, "a")
+        until(lambda: server.service.slots[0].users)
+        blocked = threads.submit(server.ask, "b")
+        until(lambda: server.service.slots[0].is_leaving)
+        try:
+            assert server.ask("c") == "c"
+        finally:
+            server.runners["a"].released.set()
+        assert blocked.result() == "b"
+
+
+def test_closing_ends_a_load(serve, tiny_gguf):
+    with serve(1) as server, ThreadPoolExecutor() as threads:
+        server.may_load.clear()
+        waiting = threads.submit(server.post, "a")
+        until(lambda: server.loads)
+        server.service.close()
+        assert waiting.result().status_code == 500
+    context = contextvars.copy_context()
+    context.run(cancellation.is_cancelled.set, lambda: True)
+    with pytest.raises(cancellation.CancelledError):
+        context.run(LLM, tiny_gguf)
 
 
 def test_many_clients_of_models_that_do_not_fit_together_all_get_their_answers(serve, random):
