@@ -83,7 +83,8 @@ def test_limits_whole_and_streamed(server, limit, text):
 def test_an_editors_own_fim_prompt_is_urgent_too(server):
     params = server.service.defaults
     assert [server.service.complete(text, params)._job.is_urgent for text in ("<|fim_prefix|>a", "a")] == [True, False]
-    assert "insert" in server.http.post("/api/show").json()["capabilities"]
+    shown = server.http.post("/api/show").json()
+    assert ("insert" in shown["capabilities"], ".Suffix" in shown["template"]) == (True, True)
 
 
 def test_mistrals_suffix_comes_first():

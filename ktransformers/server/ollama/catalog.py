@@ -23,7 +23,8 @@ def shown(name: str, model: Description) -> dict[str, Any]:
     return _described(model) | {
         "modelfile": "",
         "parameters": as_modelfile_parameters(model.defaults, model.context),
-        "template": model.template,
+        # Continue looks for this word of Ollama's templates to learn that it may send a suffix.
+        "template": model.template + "{# .Suffix #}" * ("insert" in model.capabilities),
         "model_info": {
             "general.architecture": model.family,
             "general.basename": name,
