@@ -36,3 +36,8 @@ def test_only_a_change_that_reaches_the_wheel_marks_the_commit(checkout, tmp_pat
     sources = source.read_sources()
     assert "CMakeCache.txt" not in sources
     assert source.commit_of(sources) == checkout + mark
+
+
+def test_the_pages_files_go_into_a_wheel():
+    static = "ktransformers/server/page/static"
+    assert {f"{static}/{path.name}" for path in (source.ROOT / static).iterdir()} <= source.read_sources().keys()

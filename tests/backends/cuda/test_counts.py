@@ -4,11 +4,13 @@ import math
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from ktransformers.backends.cpu import arena, weights
+from ktransformers.backends.cpu import arena, chunks
 from ktransformers.backends.cuda.device import Device, cuda
 from ktransformers.backends.cuda.weights import WeightStore
+from ktransformers.quant_types import Rows
 from support.commands import kt
 from support.hybrid import hybrid, launches_of
 from support.invented import PUBLISHED, invent, q4_k_m
@@ -21,7 +23,9 @@ def layer_and_nodes(name, resident, monkeypatch):
         store.matrices |= {packing.weight.name: store.matrix_at(0, packing) for packing in packings}
 
     monkeypatch.setattr(WeightStore, "load", place)
-    monkeypatch.setattr(weights, "_fill", lambda *_: None)
+    monkeypatch.setattr(chunks.Chunk, "read", lambda _: Rows(np.empty((0, 0), np.uint8)))
+    monkeypatch.setattr(arena.core.Matrix, "fill", lambda *_: None)
+    monkeypatch.setattr(chunks, "_THREAD_BYTES", math.inf)
     monkeypatch.setattr(arena.core.Region, "commit", lambda *_: None)
     found = []
     for layers in (2, 3):

@@ -27,7 +27,7 @@ from ktransformers.cli.loading import loaded
 from ktransformers.config import EngineConfig
 from ktransformers.errors import GenerationError, MachineError, ModelError, RequestError
 from ktransformers.frontend.progress import Progress
-from ktransformers.training.data import read_conversations
+from ktransformers.training.data import Source
 from support.scripted import FAILURE, in_this_process, scripted_service
 
 STORED = Path(__file__).parents[2] / "fixtures/0.1.0"
@@ -112,7 +112,7 @@ def test_save_writes_what_training_reads_and_overwrites_nothing(enter, model, tm
     for path, cause in {"my chat.jsonl": "exists already", "no/folder": "No such file"}.items():
         with pytest.raises(RequestError, match=cause):
             enter(f"/save {path}")
-    [(_, example)] = read_conversations(tmp_path / "my chat.jsonl")
+    [example] = Source(str(tmp_path / "my chat.jsonl")).read(None, {}).values()
     assert [message["content"] for message in example.chat.messages] == ["Be brief.", "Grüß\ndich", "Ja"]
     assert (example.answers, example.chat.messages[2]["reasoning_content"]) == ([2], "Hm.")
     enter("/save")

@@ -8,7 +8,6 @@ import pytest
 
 from ktransformers.server.http.access import Access
 from support.scripted import in_this_process, scripted_service
-from wheels.source import read_sources
 
 ROOT = Path(__file__).parents[3]
 SOURCES = sorted((ROOT / "ktransformers/server/page/static").iterdir())
@@ -50,7 +49,6 @@ def test_only_a_client_that_names_html_gets_the_page(http, accept, is_page):
 
 def test_every_file_is_packaged_and_served_without_the_key(http):
     """Under nox, the server is that of an installed wheel."""
-    assert {source.relative_to(ROOT).as_posix() for source in SOURCES} <= read_sources().keys()
     for source in SOURCES:
         response = http.get("/" if source.name == "index.html" else f"/page/{source.name}", headers=BROWSER)
         assert response.content == source.read_bytes()
