@@ -159,8 +159,14 @@ class Registry:
 
     def _manage(self) -> None:
         cancellation.is_cancelled.set(lambda: bool(self._stopped))
-        while job := self._next_job():
-            job()
+        try:
+            while job := self._next_job():
+                job()
+        except cancellation.CancelledError:
+            pass
+        except Exception as error:  # or requests would wait for ever
+            _log.exception("Managing the models failed")
+            self.stop(f"Managing the models failed: {error!r}. Please report this as a bug.")
 
     def _next_job(self) -> Callable[[], None] | None:
         with self._changed:
@@ -200,8 +206,10 @@ class Registry:
 
     def _detach(self, slot: Slot, why: str) -> Callable[[], None]:
         assert slot.service
+        if not slot.known:  # which is slow to find, so not under the lock
+            return lambda: setattr(slot, "known", slot.description)
         held = [slot.service]  # in a list, so that the job can let go of it
-        slot.known, slot.service, slot.keep_alive, self._unloading = slot.description, None, None, slot
+        slot.service, slot.keep_alive, self._unloading = None, None, slot
 
         def unload() -> None:
             held.pop().engine.close()
