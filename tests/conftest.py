@@ -51,8 +51,10 @@ def stand_in(stand_in_library, monkeypatch):
     monkeypatch.setenv("STAND_IN_GPUS", stand_in_library.gpus(2 * 10**9, 10**9))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     stand_in_library.stand_in_forget_faults()
-    if stand_in_library.stand_in_bytes_allocated():
+    # The kernels' own tables stay allocated, and collecting takes longer than most of these tests.
+    if stand_in_library.stand_in_bytes_allocated() != getattr(stand_in_library, "bytes_that_stay", 0):
         gc.collect()  # an earlier test's traceback may hold a model
+        stand_in_library.bytes_that_stay = stand_in_library.stand_in_bytes_allocated()
     return stand_in_library
 
 
