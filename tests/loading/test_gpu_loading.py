@@ -14,6 +14,8 @@ from kt_machine.machine import Machine
 from kt_machine.selftest import BASIC_KERNELS
 from ktransformers import LLM, KTransformersError
 from ktransformers.backends import gpus
+from ktransformers.cli.serve.settings import ModelSettings
+from ktransformers.cli.serve.startup import opened
 from ktransformers.config import EngineConfig
 from ktransformers.loading.serving import load
 from support.commands import kt, serving
@@ -125,6 +127,19 @@ def test_after_a_gpu_fails_the_server_is_unhealthy_and_says_why(staged, tiny_ggu
     loaded.runner.stages[0].device.launch("select_rows", (1,), (32,), SelectRows(View.of(64, 8), 64, 64))
     assert "The GPU failed (CUDA error 700" in client.post("/v1/completions", json=body).text
     assert client.get("/health").status_code == 503
+
+
+def test_two_served_models_take_turns_in_vram(staged, stand_in, tiny_gguf):
+    staged(10**9)
+    config = EngineConfig(context=256, shares_memory=True)
+    with opened([ModelSettings(str(tiny_gguf), name, config, {}, False) for name in "ab"], Machine(), 600) as registry:
+        client, used = TestClient(app_of(registry), "http://localhost"), []
+        for name in "ab":
+            client.post("/v1/completions", json={"model": name, "prompt": "the", "max_tokens": 1}).raise_for_status()
+            (running,) = client.get("/api/ps").json()["models"]
+            assert (running["name"], running["size_vram"] > 0) == (f"{name}:latest", True)
+            used.append(stand_in.stand_in_bytes_allocated())
+        assert used[0] == used[1]
 
 
 def test_bench_gives_the_figures_that_we_would_ask_a_user_for(stand_in, tiny_gguf):
