@@ -9,7 +9,7 @@ from ktransformers.checkpoint.source.hub_id import AmbiguousError, HubId
 from ktransformers.checkpoint.source.inventory import CachedModel
 
 _GGUF_ENDING = re.compile(r"(?<=\w)[-_.]gguf$", re.IGNORECASE)
-_SIMILAR, _MAX_SUGGESTIONS = 0.75, 3
+_SIMILAR, _MAX_SUGGESTIONS, _LEAST_START = 0.75, 3, 6
 
 
 def name_among(model: CachedModel, models: list[CachedModel]) -> str:
@@ -43,7 +43,8 @@ def did_you_mean(text: str, models: list[CachedModel]) -> str:
     for model in models:
         name = str(model.hub_id) if "/" in text else name_among(model, models)
         bare = model.hub_id.repo_id.lower(), _short_name(HubId(model.hub_id.repo_id)).lower()
-        score = max(difflib.SequenceMatcher(None, typed, own).ratio() for own in (name.lower(), *bare))
+        start = bare[1][: max(_LEAST_START, len(typed) + 1)]  # people leave out the end of a long name
+        score = max(difflib.SequenceMatcher(None, typed, own).ratio() for own in (name.lower(), *bare, start))
         if name != text and (score >= _SIMILAR or (len(typed) > 2 and typed in name.lower())):
             scores[name] = score
     best = sorted(scores, key=lambda name: -scores[name])[:_MAX_SUGGESTIONS]

@@ -151,6 +151,8 @@ def test_short_names(hub, tmp_path):
     assert not hub.requests
     assert "Did you mean org/Llama?" in refusal(locate, "org/Lama")
 
+    cache(hub, "org/SmolLM2-135M-Instruct", PLAIN)
+    assert "Did you mean SmolLM2-135M-Instruct?" in refusal(locate, "smolm2")
     cache(hub, "other/llama", PLAIN)
     assert "several downloaded models: org/Llama, other/llama." in refusal(locate, "llama")
     local = shutil.copytree(plain, tmp_path / "llama")
