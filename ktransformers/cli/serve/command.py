@@ -36,7 +36,7 @@ from ktransformers.config import DEFAULT_CACHE_GB
 
 def serve(
     invocation: typer.Context,
-    model: Annotated[list[str] | None, typer.Argument(metavar="MODEL...", help=MODEL_HELP, show_default=False)] = None,
+    model: Annotated[list[str] | None, typer.Argument(metavar="MODEL", help=MODEL_HELP, show_default=False)] = None,
     config: Annotated[
         str | None, typer.Option(metavar="FILE", help="A TOML file of models and their settings.")
     ] = None,
