@@ -10,6 +10,8 @@ from ktransformers.loading.loader import ModelLoader
 
 def cache_identity(loader: ModelLoader, placement: Placement) -> bytes:
     checkpoint, layout = loader.checkpoint, placement.layout
+    if layout.graph.has_mtp:  # which may come from a file of its own
+        checkpoint = checkpoint.with_mtp() or checkpoint
     files = {file for tensor in (*checkpoint.tensors.values(), *checkpoint.stored.values()) for file in tensor.files}
     facts = (
         sorted(repr(file.identity()) for file in files),

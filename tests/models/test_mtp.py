@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from kt_machine.machine import Machine
 from ktransformers import LLM
 from ktransformers.config import EngineConfig
+from ktransformers.loading.identity import cache_identity
 from ktransformers.loading.loader import ModelLoader
 from ktransformers.loading.serving import load
 from ktransformers.runner.step import SequenceChunk, Step
@@ -120,6 +121,15 @@ def test_a_gguf_takes_the_layer_from_an_mtp_file_of_its_own_sizes_beside_it(tmp_
     assert graph_with_mtp(model) is None
     write("mtp-model.gguf", True)
     assert agrees(draft_logits(model, TOKENS), draft_logits(folder, TOKENS))
+
+    def identity():
+        loader = ModelLoader(str(model), EngineConfig(), (machine := Machine()).cpu, dry_run=True)
+        return cache_identity(loader, loader.place_for_serving(machine.memory, []))
+
+    before = identity()
+    assert identity() == before
+    write("mtp-model.gguf", True)
+    assert identity() != before  # the layer's pages are in the cache on disk too
 
 
 def test_a_dspark_draft_in_the_place_of_the_layer_is_skipped_without_a_warning(tmp_path, caplog):
